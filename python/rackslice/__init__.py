@@ -1,0 +1,72 @@
+"""A scheduling core for rack-scale GPU fleets: events in, actions out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rackslice._core import (
+    Action,
+    Decision,
+    DefragPlan,
+    Explanation,
+    Job,
+    JobStatus,
+    NodeStatus,
+    Policy,
+    Refusal,
+    Scheduler,
+    Topology,
+    __version__,
+)
+from rackslice._enums import ActionKind, Cause, JobState, Reason
+from rackslice._errors import (
+    AuditError,
+    ConflictError,
+    InputFileError,
+    InvalidTypeError,
+    InvalidValueError,
+    RacksliceError,
+    SnapshotError,
+    UnknownNameError,
+)
+from rackslice._views import Occupancy
+
+# Loaded on first use, so that `import rackslice` stays quick.
+_LAZY: dict[str, str] = {}
+
+if TYPE_CHECKING:
+    pass
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'rackslice' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+
+__all__ = [
+    "Action",
+    "ActionKind",
+    "AuditError",
+    "Cause",
+    "ConflictError",
+    "Decision",
+    "DefragPlan",
+    "Explanation",
+    "InputFileError",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "Job",
+    "JobState",
+    "JobStatus",
+    "NodeStatus",
+    "Occupancy",
+    "Policy",
+    "RacksliceError",
+    "Reason",
+    "Refusal",
+    "Scheduler",
+    "SnapshotError",
+    "Topology",
+    "UnknownNameError",
+    "__version__",
+]

@@ -1,0 +1,5 @@
+"""`python -m rackslice`."""
+
+from rackslice._cli import main
+
+main()

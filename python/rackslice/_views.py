@@ -1,0 +1,66 @@
+"""Read-only views that are built in Python from what the Rust module hands over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from rackslice._core import JobStatus, Scheduler
+
+
+class Occupancy(NamedTuple):
+    """The fleet as arrays: by node in the order of `topology.nodes`, then by rack."""
+
+    rack: NDArray[np.uint32]
+    """By node: the index of its rack in `topology.racks`."""
+    failed: NDArray[np.bool_]
+    draining: NDArray[np.bool_]
+    gpus_protected: NDArray[np.uint8]
+    """By node: the GPUs that protected and unmanaged jobs hold."""
+    gpus_borrowed: NDArray[np.uint8]
+    reserve: NDArray[np.uint8]
+    """By rack: how many nodes the policy keeps back, dead ones included."""
+    room: NDArray[np.uint8]
+    """By rack: on how many more nodes protected jobs may be placed."""
+
+
+def occupancy_from(columns: list[bytes]) -> Occupancy:
+    """Wrap the core's columns without copying them."""
+    import numpy as np
+
+    rack, failed, draining, protected, borrowed, reserve, room = columns
+    return Occupancy(
+        np.frombuffer(rack, np.uint32),
+        np.frombuffer(failed, np.bool_),
+        np.frombuffer(draining, np.bool_),
+        np.frombuffer(protected, np.uint8),
+        np.frombuffer(borrowed, np.uint8),
+        np.frombuffer(reserve, np.uint8),
+        np.frombuffer(room, np.uint8),
+    )
+
+
+class Jobs(Mapping[str, "JobStatus"]):
+    """A scheduler's jobs by name. It is safe to release jobs while iterating."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def __getitem__(self, name: str) -> JobStatus:
+        return self._scheduler.job(name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._scheduler._has_job(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scheduler._job_names())
+
+    def __len__(self) -> int:
+        return self._scheduler._job_count()
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} jobs>"
