@@ -1,0 +1,1 @@
+"""The simulator's Python side: scenarios in, results out. The simulation itself is in Rust."""
