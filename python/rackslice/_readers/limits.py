@@ -1,0 +1,13 @@
+"""The limits past which a reader refuses, before it has spent the time or the memory."""
+
+MAX_NODES = 8_388_608
+MAX_RACK_NODES = 128
+MAX_GPUS_PER_NODE = 16
+MAX_LEVELS = 8
+MAX_NAME_BYTES = 1024
+MAX_TEXT_BYTES = 2**31
+"""Of a file after decompression, and of the names that its hostlists expand to."""
+MAX_NESTING = 100
+"""Of YAML collections. Kubernetes' deepest fields, in managedFields, reach about 20."""
+MAX_ALIASED_VALUES = 10_000_000
+"""How many values a YAML file's aliases may stand for."""

@@ -1,0 +1,169 @@
+"""A user's file as text, however it was saved, and the errors that point into it."""
+
+import bz2
+import codecs
+import gc
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rackslice._errors import InputFileError, InvalidTypeError
+from rackslice._readers import limits
+
+StrPath = str | os.PathLike[str]
+
+_CHUNK_BYTES = 2**22
+_DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    b"BZh9": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+}
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook: save the sheet as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: decompress it first",
+    b"PAR1\x15": "a Parquet file: export it as CSV",
+}
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Text whose lines end in a line feed, and the name of the file or command that gave it."""
+
+    name: str
+    text: str
+    notes: tuple[str, ...] = ()
+    """What was assumed in decoding it."""
+
+    def error(self, line: int | None, cause: str) -> InputFileError:
+        """An error to raise. Lines count from 1; None stands for the whole file."""
+        place = self.name if line is None else f"{self.name}, line {line}"
+        return InputFileError(f"{place}: {cause}")
+
+    def line_at(self, offset: int) -> int:
+        """The line that holds this character."""
+        return self.text.count("\n", 0, offset) + 1
+
+
+def read_source(path: StrPath) -> Source:
+    """Read a file or a pipe, decompressing and decoding it by its content."""
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"expected the path of a file, not {type(path).__name__}")
+    name = os.fsdecode(path)
+    try:
+        with open(path, "rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, name)
+            data = _read_bounded(file, name)
+    except OSError as error:
+        raise InputFileError(f"{name}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise InputFileError(f"{name!r}: {error}") from error
+    return decode(data, name)
+
+
+def decode(data: bytes, name: str) -> Source:
+    """Turn a file's bytes into text."""
+    data = _decompress(data, name)
+    for magic, what in _UNREADABLE.items():
+        if data.startswith(magic):
+            raise InputFileError(f"{name}: this is {what}")
+    encoding = _declared_encoding(data)
+    notes: tuple[str, ...] = ()
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        if encoding:
+            cause = f"the {encoding.upper()} text is damaged or cut short"
+            raise Source(name, "").error(line, cause) from None
+        text = data.decode("cp1252", errors="replace")
+        notes = (f"line {line} is not UTF-8, so the file was read as Windows-1252",)
+    # Files that were joined with `cat` have a mark at each seam, and DOS ends a file with Ctrl-Z.
+    text = text.replace("\ufeff", "").rstrip("\x1a")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    source = Source(name, text, notes)
+    if "\0" in text:
+        raise source.error(source.line_at(text.index("\0")), "a NUL byte: this is not a text file")
+    if not text or text.isspace():
+        raise source.error(None, "the file is empty")
+    return source
+
+
+def quote(text: object) -> str:
+    """A user's value for a message: escaped, and cut if it is long."""
+    shown = repr(text)
+    return shown if len(shown) <= 80 else f"{shown[:76]}...{shown[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" and "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def option(name: str) -> str:
+    """An argument of `read_topology`, as both the command line and Python spell it."""
+    return f"--{name.replace('_', '-')} ({name}= in Python)"
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Readers build millions of containers and no cycles; collecting would triple their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > limits.MAX_TEXT_BYTES:
+        raise InputFileError(f"{name}: more than the limit of {limits.MAX_TEXT_BYTES:,} bytes")
+
+
+def _read_bounded(file: io.BufferedIOBase, name: str) -> bytes:
+    buffer = io.BytesIO()
+    while chunk := file.read(_CHUNK_BYTES):
+        _check_size(buffer.tell() + len(chunk), name)
+        buffer.write(chunk)
+        if not chunk.strip(b"\0") and len(chunk) >= 4:
+            raise InputFileError(f"{name}: NUL bytes: this is not a text file")
+    return buffer.getvalue()
+
+
+def _decompress(data: bytes, name: str) -> bytes:
+    for magic, opener in _DECOMPRESSORS.items():
+        if data.startswith(magic):
+            try:
+                return _read_bounded(opener(io.BytesIO(data)), name)
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                cause = f"the compressed data is damaged or cut short ({error})"
+                raise InputFileError(f"{name}: {cause}") from None
+    return data
+
+
+def _declared_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # UTF-16 without a mark: in mostly ASCII text, every other byte is zero.
+    head = data[:512]
+    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if high_bytes.count(0) > len(head) // 4:
+            return encoding
+    return None
