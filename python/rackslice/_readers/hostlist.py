@@ -39,7 +39,13 @@ class Hostlist:
         self.characters = 0
         """An upper bound on the length of all the names."""
         for item in _ITEM.findall(text):
-            self._add(item, text)
+            if item[-1] not in "[]" and "[" not in item and len(item) <= limits.MAX_NAME_BYTES:
+                self._items.append((item, []))
+                self.count += 1
+                self.characters += len(item)
+            else:
+                self._add(item, text)
+        check_total(self.count, self.characters, f"the hostlist {quote(text[:100])}")
 
     def _add(self, item: str, text: str) -> None:
         if item in "[]":
@@ -58,7 +64,6 @@ class Hostlist:
             raise InvalidValueError(
                 f"a name in {quote(item)} is over the limit of {limits.MAX_NAME_BYTES:,} bytes"
             )
-        check_total(self.count, self.characters, f"the hostlist {quote(text[:100])}")
         self._items.append((prefix, brackets))
 
     def names(self) -> list[str]:

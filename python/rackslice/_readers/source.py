@@ -10,7 +10,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rackslice._errors import InputFileError, InvalidTypeError
 from rackslice._readers import limits
@@ -47,6 +47,8 @@ class Source:
     text: str
     notes: tuple[str, ...] = ()
     """What was assumed in decoding it."""
+    is_file: bool = False
+    """Whether `name` is a path, beside which other files may be looked for."""
 
     def error(self, line: int | None, cause: str) -> InputFileError:
         """An error to raise. Lines count from 1; None stands for the whole file."""
@@ -71,7 +73,7 @@ def read_source(path: StrPath) -> Source:
         raise InputFileError(f"{name}: {error.strerror or error}") from error
     except ValueError as error:
         raise InputFileError(f"{name!r}: {error}") from error
-    return decode(data, name)
+    return replace(decode(data, name), is_file=True)
 
 
 def decode(data: bytes, name: str) -> Source:

@@ -1,0 +1,176 @@
+"""Racks from the labels of Kubernetes node objects, detected or named by a Kueue Topology."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rackslice._errors import InvalidValueError
+from rackslice._readers import limits
+from rackslice._readers.documents import line_of, mapping_at, mappings_in, text_of
+from rackslice._readers.kubernetes_health import DEFAULT_RULES, Node, gpu_count
+from rackslice._readers.layout import Layout, Rack
+from rackslice._readers.source import Source, counted, quote
+
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+
+
+class _Scheme(NamedTuple):
+    rack: str
+    above: tuple[str, ...] = ()
+    """Fine to coarse."""
+    nested: bool = False
+    """Whether a rack's name need only be unique within the domain above it."""
+
+
+def _labels(prefix: str, *names: str) -> tuple[str, ...]:
+    return tuple(prefix + name for name in names)
+
+
+_SCHEMES = (
+    _Scheme("nvidia.com/gpu.clique"),
+    _Scheme("accelerator.topograph.run/domain", _labels("fabric.topograph.run/tier-", *"0123456")),
+    _Scheme(
+        "network.topology.nvidia.com/accelerator",
+        _labels("network.topology.nvidia.com/", "leaf", "spine", "core"),
+    ),
+    _Scheme(
+        "cloud.google.com/gce-topology-subblock",
+        ("cloud.google.com/gce-topology-block",),
+        nested=True,
+    ),
+    _Scheme(
+        "topology.k8s.aws/ultraserver-id", _labels("topology.k8s.aws/network-node-layer-", *"4321")
+    ),
+    _Scheme(
+        "oci.oraclecloud.com/host.gpu_memory_fabric_id",
+        _labels("oci.oraclecloud.com/rdma.", "local_block_id", "network_block_id", "hpc_island_id"),
+    ),
+    _Scheme(
+        "ds.coreweave.com/nvlink.domain",
+        _labels("backend.coreweave.cloud/", "leafgroup", "superpod", "fabric"),
+    ),
+    _Scheme(
+        "topology.nebius.com/nvl-instance-group-id",
+        _labels("topology.nebius.com/", "tier-1", "tier-2", "gpu-cluster-id"),
+    ),
+)
+RACK_LABELS = tuple(scheme.rack for scheme in _SCHEMES)
+_API = Source("the cluster's nodes", "")
+
+
+def name_of(node: Node) -> str:
+    return text_of(mapping_at(node, "metadata").get("name"))
+
+
+def labels_of(node: Node) -> Mapping[str, Any]:
+    return mapping_at(node, "metadata", "labels")
+
+
+def detect_levels(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The label keys of the levels, coarse to fine; empty if no node has a known rack label.
+
+    The rack's label is the known one that most nodes carry. A network level is kept only if no
+    rack lies across two of its domains.
+    """
+    labelled = [labels_of(node) for node in nodes]
+    uses = Counter(key for labels in labelled for key, value in labels.items() if value)
+    scheme = max(_SCHEMES, key=lambda scheme: uses[scheme.rack])
+    if not uses[scheme.rack]:
+        return ()
+    # The clique label comes with no network, so that is taken from whoever labelled the most.
+    network = max((scheme, *_SCHEMES), key=lambda other: sum(uses[key] for key in other.above))
+    above = [key for key in reversed(network.above) if uses[key]]
+    if not (scheme.nested and network is scheme):
+        above = [key for key in above if not _splits(labelled, scheme.rack, key)]
+    return (*above, scheme.rack)
+
+
+def kueue_levels(topology: Mapping[str, Any]) -> tuple[str, ...]:
+    """A Kueue Topology's labels down to the rack: a known rack label, or the last above hosts."""
+    levels = mappings_in(mapping_at(topology, "spec").get("levels"))
+    keys = [text_of(level.get("nodeLabel")) for level in levels]
+    keys = [key for key in keys if key != HOSTNAME_LABEL]
+    if not keys or not all(keys):
+        raise InvalidValueError(
+            f"the Kueue Topology {quote(name_of(topology))} needs a nodeLabel at every level, "
+            f"and a level other than {HOSTNAME_LABEL}"
+        )
+    last = max((index for index, key in enumerate(keys) if key in RACK_LABELS), default=len(keys))
+    return tuple(keys[: last + 1][-limits.MAX_LEVELS :])
+
+
+def layout_of_nodes(
+    nodes: Iterable[Node],
+    levels: Sequence[str],
+    source: Source = _API,
+    gpu_resource: str = DEFAULT_RULES.gpu_resource,
+) -> Layout:
+    """Group nodes by these labels. Those without the last are left out, and counted in a note."""
+    members: dict[tuple[str, ...], list[str]] = {}
+    lines: dict[tuple[str, ...], int | None] = {}
+    outside: list[str] = []
+    gpus: Counter[int | None] = Counter()
+    for node in nodes:
+        name, labels = name_of(node), labels_of(node)
+        if not name:
+            raise source.error(line_of(node), "a node has no metadata.name")
+        path = tuple([text_of(labels.get(key)) for key in levels])
+        if not path[-1]:
+            outside.append(name)
+            continue
+        if path not in members:
+            members[path], lines[path] = [], line_of(node)
+        members[path].append(name)
+        gpus[gpu_count(node, "capacity", gpu_resource)] += 1
+
+    layout = Layout(source, [])
+    racks: dict[tuple[str, ...], Rack] = {}
+    for path, whole in _completed(members).items():
+        racks.setdefault(whole, Rack(whole, [], source, lines[path])).nodes.extend(members[path])
+    layout.racks.extend(racks.values())
+    if outside:
+        layout.notes.append(
+            f"skipped {counted(len(outside), 'node')} without the label {levels[-1]}, "
+            f"such as {quote(outside[0])}"
+        )
+    if partly := sum(len(names) for path, names in members.items() if not all(path)):
+        layout.notes.append(f"a label above the rack is missing on {counted(partly, 'node')}")
+    _set_gpus(layout, gpus)
+    return layout
+
+
+def _splits(labelled: list[Mapping[str, Any]], rack_key: str, key: str) -> bool:
+    domains: dict[str, str] = {}
+    for labels in labelled:
+        rack, domain = text_of(labels.get(rack_key)), text_of(labels.get(key))
+        if rack and domain and domains.setdefault(rack, domain) != domain:
+            return True
+    return False
+
+
+def _completed(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Fill in missing upper labels from a node's rack mates, or else with the domain below."""
+    known: dict[tuple[str, int], set[str]] = {}
+    for path in paths:
+        for level, domain in enumerate(path[:-1]):
+            known.setdefault((path[-1], level), set()).update([domain] if domain else [])
+    completed = {}
+    for path in paths:
+        whole = list(path)
+        for level in reversed(range(len(path) - 1)):
+            mates = known[path[-1], level]
+            whole[level] = path[level] or (next(iter(mates)) if len(mates) == 1 else whole[level + 1])
+        completed[path] = tuple(whole)
+    return completed
+
+
+def _set_gpus(layout: Layout, gpus: Counter[int | None]) -> None:
+    # Time-slicing multiplies the advertised count past anything that a node can hold.
+    counts = {n: nodes for n, nodes in gpus.items() if n and n <= limits.MAX_GPUS_PER_NODE}
+    if counts:
+        layout.gpus_per_node = max(counts, key=lambda count: (counts[count], count))
+    if len(counts) > 1:
+        layout.notes.append(
+            f"nodes differ in GPUs ({', '.join(map(str, sorted(counts)))}); "
+            f"the commonest is {layout.gpus_per_node}"
+        )
