@@ -1,0 +1,116 @@
+"""`rackslice plan`: usable nodes by slice size, and the spares and standby to keep."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rackslice._cli.options import log_options, topology_options
+from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._errors import InvalidValueError
+from rackslice._planner import wording
+from rackslice._planner.plan import plan
+from rackslice._planner.result import Plan
+from rackslice._policy_file import write_policy
+from rackslice._readers.fleet import Fleet
+from rackslice._readers.logs import FaultLog
+from rackslice._report import write_plan_report
+from rackslice._report.option import report_option
+
+
+@click.command("plan")
+@click.option("--racks", type=int, help="How many racks; of 18 nodes, or of --rack-size.")
+@click.option("--zones", default=1, help="Equal zones of --racks, which no slice may leave.")
+@topology_options(required=False)
+@click.option(
+    "--unavailable",
+    "unavailability",
+    type=float,
+    metavar="SHARE",
+    help="The share of nodes that is down on average.  [default: 0.02]",
+)
+@click.option("--mtbf-h", type=float, help="A node's mean hours between failures.")
+@click.option("--repair-h", type=float, help="A node's mean hours to repair.")
+@click.option("--rack-mtbf-h", type=float, help="A rack's mean hours between whole outages.")
+@click.option("--rack-repair-h", type=float, help="How long those last.  [default: --repair-h]")
+@log_options(jobs=False, faults=True)
+@click.option(
+    "--fault-nodes",
+    type=int,
+    help="How many nodes the fault log covers. Leave out if it names the topology's nodes.",
+)
+@click.option("--slice-size", type=int, help="The slice size to recommend for.  [default: 16]")
+@click.option("--spares", type=int, help="Fix the spares a rack, instead of choosing them.")
+@click.option(
+    "--risk",
+    default=0.01,
+    show_default=True,
+    metavar="SHARE",
+    help="The accepted share of the time that standby is too small.",
+)
+@click.option(
+    "--save-policy",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Write the recommendation as a policy file, for --policy.",
+)
+@report_option
+@json_option
+def command(
+    racks: int | None,
+    fleet: Fleet | None,
+    fault_log: FaultLog | None,
+    save_policy: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Size a fleet: usable nodes, spares and standby.
+
+    Give the fleet as --racks or --topology. Give its failures as --unavailable, as --mtbf-h with
+    --repair-h, or as a log with --faults, which allows for bursts.
+
+    \b
+      rackslice plan --racks 128 --unavailable 0.02
+      rackslice plan --topology topology.conf --faults events.csv --save-policy policy.toml
+    """
+    racks_or_topology = fleet.topology if fleet else racks
+    if racks_or_topology is None or (fleet and racks is not None):
+        raise click.UsageError("give the fleet as either --racks or --topology")
+    if fleet is None:
+        arguments["rack_size"] = click.get_current_context().params["rack_size"]
+    try:
+        result = plan(racks_or_topology, faults=fault_log, **arguments)
+    except InvalidValueError as error:
+        raise click.UsageError(_with_flags(str(error))) from None
+
+    if save_policy:
+        comment = [wording.fleet_sentence(result), *wording.recommendation(result)[:2]]
+        write_policy(save_policy, result.policy, "\n".join(comment))
+        click.echo(f"Wrote {printable(str(save_policy))}", err=True)
+    if report:
+        write_plan_report(report, result)
+        click.echo(f"Wrote {printable(str(report))}", err=True)
+    if as_json:
+        echo_json(result.to_dict())
+    else:
+        _echo_plan(result)
+
+
+def _with_flags(message: str) -> str:
+    flags = {option.name: option.opts[0] for option in command.params} | {"faults": "--faults"}
+    return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)
+
+
+def _echo_plan(result: Plan) -> None:
+    for sentence in (wording.fleet_sentence(result), *result.notes, ""):
+        click.echo(printable(sentence))
+    echo_table(*wording.sizing_table(result))
+    if comparison := wording.trace_comparison(result):
+        holds, table, moral = comparison
+        click.echo(f"\n{holds}\n")
+        echo_table(*table)
+        click.echo(f"\n{moral}")
+    advice, *consequences = wording.recommendation(result)
+    click.secho(f"\n{advice}", bold=True)
+    click.echo("\n".join(consequences))

@@ -1,0 +1,1 @@
+"""The capacity planner: probability on a fleet's shape. It places nothing."""

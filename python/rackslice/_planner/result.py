@@ -1,0 +1,104 @@
+"""What the planner found."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rackslice._core import Policy
+
+if TYPE_CHECKING:
+    from rackslice._planner.sizing import Layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizing:
+    """The fleet, filled with slices of one size. A chance is a number from 0 to 1."""
+
+    slice_size: int
+    usable_nodes: float
+    """The mean number of healthy nodes that make whole slices, with nothing held back."""
+    spares: int
+    """The reserve of each rack."""
+    no_spare_chance: float
+    """The share of the failures that hit a slice for which its rack has no spare left."""
+    short_racks: float
+    """The mean number of racks with too few healthy nodes for all their slices."""
+    slices: int
+    """How many fit outside the reserve when every node is healthy."""
+    standby: int
+    """How many of those to leave free, to stay within the risk."""
+    protected_nodes: int
+    """The nodes of the other slices: what can be promised to jobs of fixed size."""
+    stall_chance: float
+    """The share of the time that more slices are lost than `standby` covers."""
+    one_job_standby: int
+    """The standby that gives the most running time to one job that fills the other slices."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceSummary:
+    """A fault trace: the nodes that it covers, and how many of them were down at once."""
+
+    nodes: int
+    days: float
+    outages: int
+    down_mean: float
+    down_p99: int
+    down_p99_if_independent: int
+    down_peak: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Capacity, spares and standby for one fleet. docs/planner.md describes each field."""
+
+    racks: int
+    nodes: int
+    rack_size: int
+    zones: int
+    unavailability: float
+    risk: float
+    slice_size: int
+    sizings: dict[int, Sizing]
+    policy: Policy
+    notes: tuple[str, ...]
+    trace: TraceSummary | None
+    if_independent: dict[int, Sizing] | None
+    """With a trace: what independent failures of the same unavailability would give."""
+    stall_chance_if_misled: float | None
+    """With a trace: the real stall chance of the standby that independence recommends."""
+    _layouts: tuple["Layout", ...] = field(repr=False, compare=False)
+    """For charts: the model behind `recommended`, then with a trace its independent twin."""
+
+    @property
+    def recommended(self) -> Sizing:
+        """The sizing for `slice_size`, which `policy` puts into effect."""
+        return self.sizings[self.slice_size]
+
+    @property
+    def usable_nodes(self) -> dict[int, float]:
+        """Slice size to usable nodes."""
+        return {size: sizing.usable_nodes for size, sizing in self.sizings.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `rackslice plan --json` prints. As in JSON, slice sizes are strings."""
+        return {
+            "racks": self.racks,
+            "nodes": self.nodes,
+            "rack_size": self.rack_size,
+            "zones": self.zones,
+            "unavailability": self.unavailability,
+            "risk": self.risk,
+            "slice_size": self.slice_size,
+            "usable_nodes": {str(size): nodes for size, nodes in self.usable_nodes.items()},
+            "recommended": asdict(self.recommended),
+            "sizings": _by_size(self.sizings),
+            "trace": self.trace and asdict(self.trace),
+            "if_independent": self.if_independent and _by_size(self.if_independent),
+            "stall_chance_if_misled": self.stall_chance_if_misled,
+            "policy": self.policy.to_dict(),
+            "notes": list(self.notes),
+        }
+
+
+def _by_size(sizings: dict[int, Sizing]) -> dict[str, Any]:
+    return {str(size): asdict(sizing) for size, sizing in sizings.items()}

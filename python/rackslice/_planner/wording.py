@@ -1,0 +1,93 @@
+"""A plan in sentences and tables, the same on the terminal and in the report."""
+
+from rackslice._planner.result import Plan
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def percent(chance: float) -> str:
+    """Enough digits to tell small chances apart, and no rounding to "never" or "always"."""
+    if chance < 1e-12:
+        return "0%"
+    if chance < 1e-4:
+        return "<0.01%"
+    if 0.999 < chance < 1 - 1e-12:
+        return ">99.9%"
+    return (
+        f"{100 * chance:.2g}%" if chance < 0.01 else f"{100 * chance:.1f}".removesuffix(".0") + "%"
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 rack" and "2,048 racks"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def fleet_sentence(plan: Plan) -> str:
+    zones = f" in {plan.zones:,} zones" if plan.zones > 1 else ""
+    return (
+        f"{counted(plan.racks, 'rack')}{zones}, {counted(plan.nodes, 'node')}, "
+        f"{percent(plan.unavailability)} of them down on average."
+    )
+
+
+def sizing_table(plan: Plan) -> Table:
+    header = ["slice size", "usable nodes", "of fleet", "spares", "finds no spare", "standby"]
+    rows = []
+    for size, sizing in plan.sizings.items():
+        reserve = [str(sizing.spares), percent(sizing.no_spare_chance), f"{sizing.standby:,}"]
+        rows.append(
+            [
+                str(size),
+                f"{sizing.usable_nodes:,.0f}",
+                f"{sizing.usable_nodes / plan.nodes:.1%}",
+                *(reserve if sizing.slices else ["-"] * len(reserve)),
+                f"{sizing.protected_nodes:,}",
+            ]
+        )
+    return [*header, "protected nodes"], rows
+
+
+def recommendation(plan: Plan) -> list[str]:
+    """The advice, then what follows from it."""
+    sizing = plan.recommended
+    zones = f" ({sizing.standby // plan.zones:,} a zone)" if plan.zones > 1 else ""
+    return [
+        f"For slices of {plan.slice_size}, keep {counted(sizing.spares, 'spare')} a rack and "
+        f"{counted(sizing.standby, 'standby slice')}{zones}.",
+        f"That protects {counted(sizing.protected_nodes, 'node')}, "
+        f"{sizing.protected_nodes / plan.nodes:.1%} of the fleet.",
+        f"The chance that a failure finds no spare in its rack is {percent(sizing.no_spare_chance)}.",
+        f"Standby runs out {percent(sizing.stall_chance)} of the time; "
+        f"the accepted risk is {100 * plan.risk:g}%.",
+        f"One job that fills the fleet runs the most with {sizing.one_job_standby:,} standby, "
+        f"{percent(sizing.one_job_standby / sizing.slices)} of the slices.",
+    ]
+
+
+def trace_comparison(plan: Plan) -> tuple[str, Table, str] | None:
+    """With a trace: what it holds, its figures beside independence, and the moral."""
+    trace, misled = plan.trace, plan.stall_chance_if_misled
+    if trace is None or plan.if_independent is None or misled is None:
+        return None
+    real, naive = plan.recommended, plan.if_independent[plan.slice_size]
+    both = (real, naive)
+    rows = [
+        ["its nodes down, p99", f"{trace.down_p99:,}", f"{trace.down_p99_if_independent:,}"],
+        ["racks short of a slice", *(percent(each.short_racks / plan.racks) for each in both)],
+        ["failure finds no spare", *(percent(each.no_spare_chance) for each in both)],
+        ["usable nodes", *(f"{each.usable_nodes:,.0f}" for each in both)],
+        ["standby", *(f"{each.standby:,}" for each in both)],
+    ]
+    if naive.standby == real.standby:
+        moral = "Assuming independence would have given the same standby."
+    else:
+        moral = (
+            f"Assuming independence would have kept {naive.standby:,} standby, which runs out "
+            f"{percent(misled)} of the time instead of the {percent(naive.stall_chance)} expected."
+        )
+    holds = (
+        f"The trace has {counted(trace.outages, 'outage')} on {counted(trace.nodes, 'node')} "
+        f"in {trace.days:,.0f} days, with up to {trace.down_peak:,} down at once."
+    )
+    return holds, ([f"slices of {plan.slice_size}", "this trace", "if independent"], rows), moral

@@ -1,0 +1,121 @@
+"""The page for a comparison of policies."""
+
+from rackslice._planner.plan import SLICE_SIZES
+from rackslice._planner.shape import RackKind
+from rackslice._planner.wording import counted, percent
+from rackslice._report.capacity import capacity_figure
+from rackslice._report.hours import hours_section
+from rackslice._report.page import Card, Section, Table, View, render
+from rackslice._report.rack_map import map_section
+from rackslice._report.waits import waits_section
+from rackslice._simulation.results import PolicyResult, SimulationResult
+
+_BORROWERS_A_POLICY = 5
+
+
+def simulation_page(result: SimulationResult) -> str:
+    """The page's HTML."""
+    sections = [
+        hours_section(result),
+        map_section(result),
+        _recovery(result),
+        waits_section(result),
+        _borrowers(result),
+        _capacity(result),
+    ]
+    return render(
+        "Scheduling policies compared"
+        if len(result.policies) > 1
+        else "Scheduling policy simulated",
+        result.description,
+        _cards(result),
+        [section for section in sections if section],
+    )
+
+
+def _cards(result: SimulationResult) -> list[Card]:
+    def protected(policy: PolicyResult) -> float:
+        return policy.percent["protected"].mean
+
+    def work(policy: PolicyResult) -> float:
+        return protected(policy) + policy.percent["borrowed"].mean
+
+    safest, busiest = max(result.policies, key=protected), max(result.policies, key=work)
+    most = "Most p" if len(result.policies) > 1 else "P"
+    return [
+        Card(
+            "Fleet",
+            f"{result.gpus:,} GPUs",
+            f"{counted(result.racks, 'rack')}, {result.days:,.4g} days",
+        ),
+        Card("Down", percent(_down(result)), "of GPU-hours"),
+        Card(f"{most}rotected work", f"{protected(safest):.1f}%", safest.title),
+        Card(f"{most}rotected and borrowed work", f"{work(busiest):.1f}%", busiest.title),
+    ]
+
+
+def _down(result: SimulationResult) -> float:
+    return result.policies[0].percent["down"].mean / 100
+
+
+def _recovery(result: SimulationResult) -> Section:
+    counts = [policy.counts for policy in result.policies]
+    keys = [key for key in counts[0] if any(each.get(key) for each in counts)]
+    return Section(
+        "recovery",
+        "What each policy had to do",
+        "Counts for one run, as a mean. Time stalled is the share of protected jobs' time spent "
+        "stalled or back in the queue.",
+        table=Table(
+            ["policy", "time stalled", *(key.replace("_", " ") for key in keys)],
+            [
+                [
+                    policy.title,
+                    percent(policy.stall_percent.mean / 100),
+                    *(_count(policy.counts.get(key, 0)) for key in keys),
+                ]
+                for policy in result.policies
+            ],
+        ),
+    )
+
+
+def _count(mean: float) -> str:
+    return f"{mean:.2g}" if mean < 10 else f"{mean:,.0f}"
+
+
+def _borrowers(result: SimulationResult) -> Section | None:
+    rows = [
+        [
+            f"{borrower.name} · {policy.title}",
+            f"{borrower.gpus:,}",
+            f"{borrower.evictions:,}",
+            f"{borrower.lost_gpu_hours:,.1f}",
+            f"{borrower.work_gpu_hours:,.1f}",
+        ]
+        for policy in result.policies
+        for borrower in policy.borrowers[:_BORROWERS_A_POLICY]
+    ]
+    if not rows:
+        return None
+    return Section(
+        "borrowers",
+        "Borrowers that lost the most",
+        "In the first run. A borrower that loses much of its work should run as a protected job. "
+        "--json lists them all.",
+        table=Table(["borrower", "GPUs", "evictions", "GPU-hours lost", "GPU-hours kept"], rows),
+    )
+
+
+def _capacity(result: SimulationResult) -> Section:
+    size = result.rack_size
+    # Racks too small for the usual sizes still get a chart.
+    sizes = SLICE_SIZES if size >= min(SLICE_SIZES) else sorted({max(size // 2, 1), size})
+    figure = capacity_figure({RackKind(size, size): result.racks}, sizes, _down(result))
+    return Section(
+        "capacity",
+        "Capacity by slice size",
+        f"The share of nodes in whole, healthy slices, for racks of {size} with independent "
+        "failures. rackslice plan sizes spares and standby from the same model.",
+        [View("", figure)],
+    )
