@@ -31,10 +31,14 @@ from rackslice._errors import (
 from rackslice._views import Occupancy
 
 # Loaded on first use, so that `import rackslice` stays quick.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "Plan": "rackslice._planner.result",
+    "plan": "rackslice._planner.plan",
+}
 
 if TYPE_CHECKING:
-    pass
+    from rackslice._planner.plan import plan
+    from rackslice._planner.result import Plan
 else:
 
     def __getattr__(name: str) -> object:
@@ -60,6 +64,7 @@ __all__ = [
     "JobStatus",
     "NodeStatus",
     "Occupancy",
+    "Plan",
     "Policy",
     "RacksliceError",
     "Reason",
@@ -69,4 +74,5 @@ __all__ = [
     "Topology",
     "UnknownNameError",
     "__version__",
+    "plan",
 ]
