@@ -159,7 +159,9 @@ def _completed(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[
         whole = list(path)
         for level in reversed(range(len(path) - 1)):
             mates = known[path[-1], level]
-            whole[level] = path[level] or (next(iter(mates)) if len(mates) == 1 else whole[level + 1])
+            whole[level] = path[level] or (
+                next(iter(mates)) if len(mates) == 1 else whole[level + 1]
+            )
         completed[path] = tuple(whole)
     return completed
 

@@ -98,7 +98,9 @@ def health_of_nodes(nodes: list[Node], gpus_per_node: int | None = None) -> Heal
     return Health(
         listed=frozenset(names),
         failed=frozenset(
-            name for name, node in named if judged and node_failure(node, DEFAULT_RULES, gpus_per_node)
+            name
+            for name, node in named
+            if judged and node_failure(node, DEFAULT_RULES, gpus_per_node)
         ),
         draining=frozenset(name for name, node in named if is_cordoned(node)),
     )

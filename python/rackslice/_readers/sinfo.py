@@ -15,25 +15,28 @@ _FAILED = frozenset(
     (
         *("down", "error", "err", "fail", "failing", "failg", "future", "futr"),
         *("inval", "invalid", "invalid_reg", "not_responding", "no_respond", "unknown", "unk"),
-        *("reboot_issued", "notready"),
+        *("reboot_issued", "notready", "failed", "offline", "unhealthy", "dead", "broken", "bad"),
     )
 )
 _DRAINING = frozenset(
     (
         *("drain", "drained", "draining", "drng", "maint", "maintenance", "reboot", "boot"),
         *("reboot_requested", "power_down", "pow_dn", "powering_down", "schedulingdisabled"),
+        "cordoned",
     )
 )
 _BUSY = frozenset(
     (
         *("alloc", "allocated", "mix", "mixed", "comp", "completing", "draining", "drng"),
         *("failing", "failg", "resv", "reserved", "blocked", "block", "perfctrs", "npc"),
+        "busy",
     )
 )
 _FREE = frozenset(
     (
         *("idle", "planned", "plnd", "cloud", "dynamic", "dynamic_norm", "dynamic_future"),
         *("powered_down", "powering_up", "power_up", "pow_up", "external", "ready", "up"),
+        *("ok", "healthy", "online", "active", "available", "free", "good"),
     )
 )
 _KNOWN = _FAILED | _DRAINING | _BUSY | _FREE
@@ -188,6 +191,11 @@ def _health(source: Source, rows: Iterable[_Row], notes: tuple[str, ...] = ()) -
         by_state.setdefault(state, set()).update(hostlist.names())
     if not by_state:
         raise source.error(None, "no nodes with a state: expected the output of sinfo")
+    return health_of_states(by_state, notes or source.notes)
+
+
+def health_of_states(by_state: dict[str, set[str]], notes: tuple[str, ...] = ()) -> Health:
+    """Sort nodes, given by the text of their state."""
     groups = [(node_state(state), state, names) for state, names in by_state.items()]
     unknown = (
         f"counted {counted(len(names), 'node')} in the unknown state {quote(state)} as down"
@@ -199,5 +207,5 @@ def _health(source: Source, rows: Iterable[_Row], notes: tuple[str, ...] = ()) -
         failed=frozenset().union(*(names for meaning, _, names in groups if meaning.failed)),
         draining=frozenset().union(*(names for meaning, _, names in groups if meaning.draining)),
         busy=frozenset().union(*(names for meaning, _, names in groups if meaning.busy)),
-        notes=(*(notes or source.notes), *unknown),
+        notes=(*notes, *unknown),
     )

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rackslice._errors import InputFileError
 from rackslice._readers.source import Source, counted, quote
 
@@ -47,6 +50,7 @@ class Table:
     delimiter: str = ""
     skipped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    _first_lines: dict[str, str] = field(default_factory=dict)
 
     def error(self, row: int, cause: str) -> InputFileError:
         if not self.lines[row]:
@@ -58,18 +62,47 @@ class Table:
         cell = self.columns[name][row]
         return self.error(row, f"{quote(cell)} in column {quote(self.headings[name])} {cause}")
 
-    def skip(self, unwanted: Iterable[object], reason: str) -> None:
+    def value_error(self, name: str, cell: str, cause: str) -> InputFileError:
+        """As `cell_error`, at the first row that holds `cell`."""
+        return self.cell_error(name, self.columns[name].index(cell), cause)
+
+    def nothing_left(self, what: str) -> InputFileError:
+        skips = (f"; {note}" for note in self.all_notes() if note.startswith("skipped"))
+        return self.source.error(None, f"no {what}{''.join(skips)}")
+
+    def usable(self, faults: Mapping[str, NDArray[np.bool_]], what: str) -> NDArray[np.bool_]:
+        """The rows that no mask marks. The others count as skipped, each for its first reason."""
+        usable = np.ones(len(self.lines), np.bool_)
+        for reason, mask in faults.items():
+            if (dropped := usable & mask).any():
+                self._count(reason, int(dropped.sum()), int(dropped.argmax()))
+                usable &= ~mask
+        if not usable.any():
+            raise self.nothing_left(what)
+        return usable
+
+    def skip(self, unwanted: Sequence[object], reason: str) -> None:
         """Drop the rows for which `unwanted` is true, and count them under `reason`."""
-        kept = [row for row, drop in enumerate(unwanted) if not drop]
-        if len(kept) < len(self.lines):
-            self.skipped[reason] += len(self.lines) - len(kept)
+        if any(unwanted):
+            kept = [row for row, drop in enumerate(unwanted) if not drop]
+            first = next(row for row, drop in enumerate(unwanted) if drop)
+            self._count(reason, len(self.lines) - len(kept), first)
             self.lines = [self.lines[row] for row in kept]
             for name, cells in self.columns.items():
                 self.columns[name] = [cells[row] for row in kept]
 
     def all_notes(self) -> tuple[str, ...]:
-        skips = (f"skipped {counted(n, 'row')}: {reason}" for reason, n in self.skipped.items())
+        """What the user should be told."""
+        skips = (
+            f"skipped {counted(rows, 'row')}: {reason}{self._first_lines.get(reason, '')}"
+            for reason, rows in self.skipped.items()
+        )
         return (*self.source.notes, *self.notes, *skips)
+
+    def _count(self, reason: str, rows: int, first: int) -> None:
+        self.skipped[reason] += rows
+        if self.lines[first]:
+            self._first_lines.setdefault(reason, f" (first on line {self.lines[first]})")
 
 
 def candidate_headers(source: Source) -> Iterator[Header]:
@@ -97,16 +130,25 @@ def candidate_headers(source: Source) -> Iterator[Header]:
         yield from sorted(splits, key=lambda h: (h.delimiter == " ", -len(h.names)))
 
 
-def find_header(source: Source, fits: Callable[[list[str]], object]) -> Header | None:
-    """The first line whose cells `fits` accepts."""
-    return next((header for header in candidate_headers(source) if fits(header.names)), None)
+def find_header(
+    source: Source, fits: Callable[[list[str]], object], above_rows: bool = False
+) -> Header | None:
+    """The first line whose cells `fits` accepts.
+
+    With `above_rows`, the next rows must be about as wide, which tells a header from a title.
+    """
+    found = [header for header in candidate_headers(source) if fits(header.names)]
+    if above_rows:
+        texts = source.text[:1_000_000].split("\n")
+        found.sort(key=lambda header: not _is_above_rows(source, header, texts))
+    return found[0] if found else None
 
 
-def likeliest_header(source: Source) -> Header | None:
-    """For a message about columns that were not recognised: the first of the widest lines."""
+def likeliest_header(source: Source, score: Callable[[list[str]], int]) -> Header | None:
+    """For a message about columns that are missing: the first of the best and widest lines."""
     return max(
         candidate_headers(source),
-        key=lambda header: (header.delimiter != " ", sum(map(bool, header.names))),
+        key=lambda h: (h.delimiter != " " or bool(h.spans), score(h.names), len(h.names)),
         default=None,
     )
 
@@ -188,7 +230,7 @@ def _is_rule(text: str) -> bool:
 
 
 def _has_words(text: str) -> bool:
-    return bool(text.strip("-=+|:;,\" \t\xa0"))
+    return bool(text.strip('-=+|:;," \t\xa0'))
 
 
 def _is_filler(cells: list[str], header: Header, table: Table) -> bool:
@@ -215,3 +257,9 @@ def _is_ragged(cells: list[str], needed: int, header: Header) -> bool:
 def _is_footer(cells: list[str], header: Header) -> bool:
     """A sentence, such as "(12 rows)", and not a row that was cut short."""
     return header.delimiter != " " and len(cells) == 1 and " " in cells[0].strip()
+
+
+def _is_above_rows(source: Source, header: Header, texts: list[str]) -> bool:
+    near = texts[: header.line + 20]
+    rows = [cells for _, cells in _rows(source, header, near) if _has_words("".join(cells))]
+    return sum(len(cells) == len(header.names) for cells in rows[:5]) * 2 > len(rows[:5])

@@ -1,0 +1,145 @@
+"""The options of `place` and `show` that say what a fleet is doing, and its `Scheduler`."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rackslice._cli.options import (
+    Command,
+    echo_notes,
+    option_group,
+    policy_option,
+    topology_options,
+)
+from rackslice._core import Job, Policy, Scheduler, Topology
+from rackslice._errors import InputFileError, InvalidValueError
+from rackslice._readers.health import Health
+from rackslice._readers.hostlist import expand_hostlist
+from rackslice._readers.source import counted, quote
+
+if TYPE_CHECKING:
+    from rackslice._readers.fleet import Fleet
+
+_HOSTLISTS = {
+    "down": "Nodes that have failed.",
+    "drained": "Nodes that take no new work.",
+    "busy": "Nodes that protected work holds.",
+    "borrowed": "Nodes that preemptible work holds.",
+}
+_OPTIONS = [
+    click.option(
+        "--racks",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="A generated fleet of NVL72 racks, in place of --topology.",
+    ),
+    click.option(
+        "--health",
+        metavar="FILE",
+        help="Node states: the output of sinfo, or a Kubernetes node list.",
+    ),
+    *(
+        click.option(f"--{name}", metavar="HOSTLIST", multiple=True, help=text)
+        for name, text in _HOSTLISTS.items()
+    ),
+]
+
+slice_size_option = click.option(
+    "--slice-size",
+    type=click.IntRange(1, 128),
+    default=16,
+    show_default=True,
+    metavar="N",
+    help="The nodes of a slice, which must share a rack.",
+)
+
+
+def fleet_state_options(command: Command) -> Command:
+    """Passes `scheduler`. Each borrowed node is a job of its own, named after the node."""
+    with_state = option_group(_OPTIONS, _read)(command)
+    return topology_options()(policy_option(with_state))
+
+
+def _read(arguments: dict[str, Any]) -> None:
+    fleet: Fleet | None = arguments.pop("fleet")
+    racks, health_path = arguments.pop("racks"), arguments.pop("health")
+    if (fleet is None) == (racks is None):
+        raise click.UsageError("give either --topology FILE or --racks N")
+    topology = fleet.topology if fleet else Topology.nvl72(racks)
+    known = frozenset(topology.nodes)
+    given = {name: _named(name, arguments.pop(name), known) for name in _HOSTLISTS}
+    if both := given["busy"] & given["borrowed"]:
+        raise click.UsageError(f"node {quote(min(both))} is both --busy and --borrowed")
+    reports = [fleet.health] if fleet else []
+    if health_path is not None:
+        reports.append(_health_file(health_path, known))
+    for report in reports:
+        given["down"] |= report.failed & known
+        given["drained"] |= report.draining & known
+        given["busy"] |= (report.busy & known) - given["borrowed"]
+    arguments["scheduler"] = _scheduler(topology, arguments.pop("policy"), **given)
+
+
+def _named(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> set[str]:
+    try:
+        names = expand_hostlist(",".join(hostlists))
+    except InvalidValueError as error:
+        raise click.UsageError(f"--{flag}: {error}") from None
+    if unknown := [name for name in names if name not in known]:
+        more = f", nor {counted(len(unknown) - 1, 'other')}" if len(unknown) > 1 else ""
+        raise click.UsageError(
+            f"--{flag}: the topology has no node {quote(unknown[0])}{more}; "
+            f"its nodes have names such as {quote(min(known))}"
+        )
+    return set(names)
+
+
+def _health_file(path: str, known: frozenset[str]) -> Health:
+    from rackslice._readers.fleet import read_health
+
+    health = read_health(path)
+    notes, failed = list(health.notes), health.failed
+    # `sinfo -R` lists only the nodes that are out of service, so absence from it is good news.
+    complete = bool(health.listed - health.failed - health.draining)
+    if complete and known.isdisjoint(health.listed):
+        raise InputFileError(
+            f"{path}: none of its nodes, such as {quote(min(health.listed))}, is in the topology, "
+            f"which has names such as {quote(min(known))}"
+        )
+    if strangers := health.listed - known:
+        notes.append(_about("skipped", strangers, "that the topology lacks"))
+    if complete and (absent := known - health.listed):
+        notes.append(_about("counted as down", absent, "of the topology that it does not list"))
+        failed |= absent
+    echo_notes(path, notes)
+    return Health(health.listed, failed, health.draining, health.busy)
+
+
+def _about(verb: str, nodes: frozenset[str], which: str) -> str:
+    return f"{verb} {counted(len(nodes), 'node')} {which}, such as {quote(min(nodes))}"
+
+
+def _scheduler(
+    topology: Topology,
+    policy: Policy,
+    *,
+    down: set[str],
+    drained: set[str],
+    busy: set[str],
+    borrowed: set[str],
+) -> Scheduler:
+    def in_order(nodes: Iterable[str], wanted: set[str]) -> list[str]:
+        return [node for node in nodes if node in wanted]
+
+    scheduler = Scheduler(topology, policy)
+    scheduler.fail(*in_order(topology.nodes, down))
+    busy, borrowed = busy - down, borrowed - down
+    for rack, nodes in topology.racks.items():
+        if held := in_order(nodes, busy):
+            name = f"busy {rack}"[-200:] + f" {len(scheduler.jobs)}"
+            scheduler.adopt(Job(name, len(held), slice_size=len(held), managed=False), held)
+    for node in in_order(topology.nodes, borrowed):
+        scheduler.adopt(Job(node, 1, preemptible=True), [node])
+    scheduler.drain(*in_order(topology.nodes, drained))
+    return scheduler

@@ -1,0 +1,176 @@
+"""A user's fleet from a file of any known format, detected from its content."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rackslice._core import Topology
+from rackslice._errors import InvalidTypeError, InvalidValueError
+from rackslice._readers import limits
+from rackslice._readers.documents import is_json, is_yaml, load_documents, mapping_at
+from rackslice._readers.health import Health
+from rackslice._readers.kubernetes_file import (
+    health_of_nodes,
+    levels_from_kueue,
+    nodes_in,
+    objects_in,
+    parse_node_list,
+)
+from rackslice._readers.layout import Layout
+from rackslice._readers.records import records_in
+from rackslice._readers.sinfo import health_from_json, parse_sinfo
+from rackslice._readers.slurm_topology import is_slurm_topology, parse_slurm_topology
+from rackslice._readers.slurm_yaml import is_slurm_yaml, parse_slurm_yaml
+from rackslice._readers.source import Source, StrPath, option, paused_collector, read_source
+from rackslice._readers.topology_table import parse_topology_table
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A topology, with what its file says about the nodes' health."""
+
+    source: str
+    topology: Topology
+    health: Health
+    notes: tuple[str, ...]
+    """What was skipped or assumed."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The arguments of `read_topology`, which settle what a file leaves open."""
+
+    topology_name: str | None = None
+    levels: Sequence[str] | None = None
+    node_column: str | None = None
+    kueue_topology: StrPath | None = None
+    keep_first: bool = False
+    rack_size: int | None = None
+    gpus_per_node: int | None = None
+
+
+def read_topology(
+    path: StrPath,
+    *,
+    topology_name: str | None = None,
+    levels: Sequence[str] | None = None,
+    node_column: str | None = None,
+    kueue_topology: StrPath | None = None,
+    keep_first: bool = False,
+    rack_size: int | None = None,
+    gpus_per_node: int | None = None,
+) -> Topology:
+    """Read a Slurm topology, a Kubernetes node list, or a table of nodes and racks.
+
+    The format is detected from the content. A wrong or ambiguous file raises `InputFileError`,
+    and whatever was skipped or assumed is reported as a `UserWarning`.
+
+    Args:
+        topology_name: which topology of a topology.yaml, or which Kueue Topology object.
+        levels: the node labels or the table's columns, coarse to fine. The last is the rack.
+        node_column: the heading of a table's column of nodes.
+        kueue_topology: a file with a Kueue Topology object, which names the labels.
+        keep_first: leave a node in its first rack, and a switch under its first parent.
+        rack_size: the nodes of a whole rack; by default those of the largest.
+        gpus_per_node: by default what the file says, or else 4.
+    """
+    choices = Choices(
+        topology_name, levels, node_column, kueue_topology, keep_first, rack_size, gpus_per_node
+    )
+    fleet = parse_fleet(read_source(path), choices)
+    for note in fleet.notes:
+        warnings.warn(f"{fleet.source}: {note}", stacklevel=2)
+    return fleet.topology
+
+
+def read_fleet(path: StrPath, **choices: Any) -> Fleet:
+    """As `read_topology`, with the nodes' health, and with notes in place of warnings."""
+    return parse_fleet(read_source(path), Choices(**choices))
+
+
+def parse_fleet(source: Source, choices: Choices) -> Fleet:
+    """As `read_fleet`, from text."""
+    with paused_collector():
+        layout, health = _detect(source, _with_levels(choices))
+        topology = layout.topology(
+            gpus_per_node=choices.gpus_per_node,
+            rack_size=choices.rack_size,
+            keep_first=choices.keep_first,
+        )
+    notes = dict.fromkeys((*source.notes, *layout.notes, *health.notes))
+    return Fleet(source.name, topology, health, tuple(notes))
+
+
+def read_health(path: StrPath) -> Health:
+    """Read a Kubernetes node list, or Slurm's `sinfo` or `scontrol show nodes`."""
+    return parse_health(read_source(path))
+
+
+def parse_health(source: Source) -> Health:
+    """As `read_health`, from text."""
+    with paused_collector():
+        if not (is_json(source) or is_yaml(source)):
+            return parse_sinfo(source)
+        documents = load_documents(source)
+        nodes = nodes_in(objects_in(documents))
+        return health_of_nodes(nodes) if nodes else health_from_json(source, documents)
+
+
+def _with_levels(choices: Choices) -> Choices:
+    """Check `levels`, or take them from the Kueue Topology."""
+    levels = choices.levels
+    if choices.kueue_topology is not None:
+        if levels:
+            raise InvalidValueError(
+                f"give {option('levels')} or {option('kueue_topology')}, not both"
+            )
+        source = read_source(choices.kueue_topology)
+        levels = levels_from_kueue(
+            source, objects_in(load_documents(source)), choices.topology_name
+        )
+        return replace(choices, levels=levels, topology_name=None)
+    if isinstance(levels, str):
+        levels = [level.strip() for level in levels.split(",")]
+    if not isinstance(levels, Sequence | None) or not all(isinstance(x, str) for x in levels or ()):
+        raise InvalidTypeError("levels must be a sequence of label keys or of column headings")
+    if levels and (len(levels) > limits.MAX_LEVELS or len(set(levels)) < len(levels)):
+        raise InvalidValueError(f"{option('levels')} takes 1 to {limits.MAX_LEVELS} distinct names")
+    return replace(choices, levels=levels)
+
+
+def _detect(source: Source, choices: Choices) -> tuple[Layout, Health]:
+    levels = choices.levels or ()
+    records = None
+    if not is_json(source) and not is_yaml(source) and is_slurm_topology(source):
+        _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
+        name, keep_first = choices.topology_name, choices.keep_first
+        return parse_slurm_topology(source, topology_name=name, keep_first=keep_first), Health()
+    if is_json(source) or is_yaml(source):
+        documents = load_documents(source)
+        items = [item for d in documents for item in (d if isinstance(d, list) else [d])]
+        if items and is_slurm_yaml(items[0]):
+            _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
+            name, keep_first = choices.topology_name, choices.keep_first
+            layout = parse_slurm_yaml(source, items, topology_name=name, keep_first=keep_first)
+            return layout, Health()
+        objects = objects_in(documents)
+        if objects or any("apiVersion" in mapping_at(document) for document in documents):
+            _refuse_unused(source, choices, "a node list", "node_column")
+            layout = parse_node_list(source, objects, levels, choices.topology_name)
+            gpus = choices.gpus_per_node or layout.gpus_per_node
+            return layout, health_of_nodes(nodes_in(objects), gpus)
+        if any(
+            "meta" in top and ("nodes" in top or "sinfo" in top) for top in map(mapping_at, items)
+        ):
+            raise source.error(None, "no racks: this lists Slurm's nodes; give it with --health")
+        records = records_in(source, documents)
+    _refuse_unused(source, choices, "a table", "topology_name")
+    return parse_topology_table(source, records, levels, choices.node_column)
+
+
+def _refuse_unused(source: Source, choices: Choices, kind: str, *names: str) -> None:
+    for name in names:
+        if getattr(choices, name):
+            given = "kueue_topology" if name == "levels" and choices.kueue_topology else name
+            raise source.error(None, f"this is {kind}, to which {option(given)} does not apply")

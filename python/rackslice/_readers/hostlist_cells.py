@@ -1,0 +1,26 @@
+"""A table's column of nodes, in which a cell may be a hostlist."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rackslice._errors import InvalidValueError
+from rackslice._readers.hostlist import Hostlist, check_total
+from rackslice._readers.table import Table
+
+
+def names_by_cell(table: Table, name: str) -> Callable[[str], Sequence[str]]:
+    """Check the whole column's size, and return the function that expands one cell."""
+    cells = table.columns[name]
+    count, characters = len(cells), 0
+    hostlists = {}
+    for cell, rows in Counter(cell for cell in cells if "[" in cell or "," in cell).items():
+        try:
+            hostlist = hostlists[cell] = Hostlist(cell)
+            count += (hostlist.count - 1) * rows
+            characters += hostlist.characters * rows
+            check_total(count, characters, "the file")
+        except InvalidValueError as error:
+            raise table.error(cells.index(cell), str(error)) from None
+        if not hostlist.count:
+            raise table.value_error(name, cell, "names no node")
+    return lambda cell: hostlists[cell].names() if cell in hostlists else (cell,)

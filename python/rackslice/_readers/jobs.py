@@ -1,0 +1,225 @@
+"""Job logs: `sacct` output, the Standard Workload Format, and tables."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackslice._readers.documents import is_json, load_documents
+from rackslice._readers.logs import JobLog, JobSizes
+from rackslice._readers.numbers import MISSING, Floats, looked_up, read_counts, read_numbers
+from rackslice._readers.records import Schema, open_table, records_in, table_of_records
+from rackslice._readers.sacct import flat_jobs, is_sacct, read_tres, skip_steps
+from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
+from rackslice._readers.swf import is_swf, processors_per_node, swf_table
+from rackslice._readers.table import Table, column_key
+from rackslice._readers.times import Notation, read_durations, read_moments
+
+
+def _missing(found: Mapping[str, int]) -> str | None:
+    if not found.keys() & {"submit", "start"}:
+        return "submit"
+    if "duration" not in found and not found.keys() >= {"start", "end"}:
+        return "duration"
+    return None if found.keys() & {"nodes", "gpus", "tres"} else "nodes"
+
+
+_GPUS = "gpus numgpus gpunum ngpus gpucount numgpu totalgpus numberofgpus gpu"
+JOBS = Schema(
+    fields={
+        "id": "jobid jobidraw id job jobnumber",
+        "submit": "submit submittime submitted submittedat submittedtime submission submissiontime "
+        "timesubmit arrival arrivaltime queued queuedat created createdat creationtime eligible "
+        "timestamp time date",
+        "start": "start starttime started startedat timestart begin begintime scheduledtime",
+        "end": "end endtime ended endedat timeend finish finishtime finished finishedat "
+        "completed completedat completiontime",
+        "duration": "duration elapsedraw elapsed elapsedtime runtime run runningtime executiontime",
+        "nodes": "nodes nnodes allocnodes numnodes nodenum nodecount numberofnodes nodesalloc "
+        "reqnodes",
+        "gpus": _GPUS,
+        "tres": "alloctres tresalloc reqtres tres allocgres",
+        "limit": "limit timelimit timelimitraw walltime requestedtime walltimelimit",
+        "priority": "priority prio",
+        "preemptible": "preemptible preemptable borrower spot",
+    },
+    missing=_missing,
+    flag="--job-column",
+    hint="; from Slurm: sacct -aXP -o JobID,Submit,Start,End,NNodes,AllocTRES,Timelimit",
+    free_text="jobname submitline comment",
+)
+_SIZES = Schema(
+    fields={"gpus": _GPUS, "jobs": "jobs count", "gpu_seconds": "gpuseconds gputime"},
+    missing=lambda found: next(
+        (f for f in ("gpus", "jobs", "gpu_seconds") if f not in found), None
+    ),
+    flag="",
+)
+_TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "on", "x", "wahr", "vrai"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "off", "falsch", "faux", *MISSING), 0.0),
+}
+
+
+def read_jobs(
+    path: StrPath,
+    *,
+    columns: Mapping[str, str] | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    time_unit: str | None = None,
+) -> JobLog:
+    """Read a job log. `columns` maps a field of `JOBS` to the file's own heading."""
+    notation = Notation("--job-time-unit", date_order, decimal, time_unit)
+    with paused_collector():
+        return parse_jobs(read_source(path), columns or {}, notation)
+
+
+def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -> JobLog:
+    """As `read_jobs`, from text."""
+    JOBS.check(columns)
+    per_node = 1
+    if is_json(source):
+        documents = load_documents(source)
+        records = flat_jobs(documents) or records_in(source, documents)
+        table = table_of_records(source, records, JOBS, columns)
+    elif not columns and is_swf(source):
+        table, per_node = swf_table(source), processors_per_node(source)
+        if per_node > 1:
+            table.notes.append(f"counted {per_node} processors as one node, as the header has it")
+    else:
+        table = open_table(source, JOBS, columns)
+    if is_sacct(table):
+        skip_steps(table)
+    values = _times(table, notation) | _sizes(table, notation)
+    values["nodes"] = np.ceil(values["nodes"] / per_node)
+    return _log(table, values, _usable(table, values))
+
+
+def read_job_sizes(path: StrPath) -> JobSizes:
+    """Read a table of how many jobs, and how many GPU-seconds, each size of job had."""
+    table = open_table(read_source(path), _SIZES)
+    gpus, jobs = (read_counts(table, name, None) for name in ("gpus", "jobs"))
+    seconds = read_numbers(table, "gpu_seconds", None)
+    rows = np.flatnonzero(table.usable({"no size or no jobs": ~((gpus > 0) & (jobs > 0))}, "sizes"))
+    rows = rows[np.argsort(gpus[rows], kind="stable")]
+    return JobSizes(
+        source=table.source.name,
+        skipped=dict(table.skipped),
+        notes=table.all_notes(),
+        gpus=gpus[rows].astype(np.int64),
+        jobs=jobs[rows].astype(np.int64),
+        gpu_seconds=np.nan_to_num(seconds[rows]),
+    )
+
+
+def _times(table: Table, notation: Notation) -> dict[str, Floats]:
+    absent = np.full(len(table.lines), np.nan)
+    moments = read_moments(table, ("submit", "start", "end"), notation)
+    start, end = moments.get("start", absent), moments.get("end", absent)
+    values = {"submit": moments.get("submit", start), "start": start, "end": end}
+    for name, fallback in (("duration", end - start), ("limit", absent)):
+        values[name] = fallback
+        if name in table.columns:
+            in_minutes = column_key(table.headings[name]) == "timelimitraw"
+            unit = (
+                "min" if in_minutes else "s" if is_sacct(table) and not notation.time_unit else None
+            )
+            given = read_durations(table, name, notation, unit)
+            values[name] = np.where(np.isnan(given), fallback, given)
+    values["limit"] = np.where(values["limit"] > 0, values["limit"], np.nan)
+    return values
+
+
+def _sizes(table: Table, notation: Notation) -> dict[str, Floats]:
+    absent = np.full(len(table.lines), np.nan)
+    nodes, gpus = read_tres(table) if "tres" in table.columns else (absent, absent)
+    values = {"nodes": nodes, "gpus": gpus, "priority": absent, "preemptible": absent}
+    for name in ("nodes", "gpus"):
+        if name in table.columns:
+            # A share of a GPU takes a whole one.
+            values[name] = read_counts(table, name, notation.decimal, fractions=name == "gpus")
+    if "priority" in table.columns:
+        values["priority"] = _priorities(table, notation)
+    if "preemptible" in table.columns:
+        cells = set(table.columns["preemptible"])
+        truth = {cell: _TRUTH[cell.lower()] for cell in cells if cell.lower() in _TRUTH}
+        values["preemptible"] = looked_up(table, "preemptible", truth, "true or false")
+    return values
+
+
+def _priorities(table: Table, notation: Notation) -> Floats:
+    cells = table.columns["priority"]
+    if all(cell[:1].isalpha() or not cell for cell in cells):
+        table.notes.append(f"ignored the column {table.headings['priority']!r}: it has no numbers")
+        return np.zeros(len(cells))
+    # Slurm's priorities are unsigned, and reach 2**32.
+    return np.clip(np.round(read_numbers(table, "priority", notation.decimal)), -(2**31), 2**31 - 1)
+
+
+def _usable(table: Table, values: dict[str, Floats]) -> NDArray[np.bool_]:
+    duration, nodes, gpus = values["duration"], values["nodes"], values["gpus"]
+    unstarted = np.isnan(values["start"]) & ("start" in table.columns)
+    usable = table.usable(
+        {
+            "never started": unstarted & ~(duration > 0),
+            "no submit time": np.isnan(values["submit"]),
+            "no run time": np.isnan(duration) | (duration == -1),
+            "a negative run time": duration < 0,
+            # In a log that never mentions GPUs, every job is taken to use them.
+            "no GPUs": (gpus == 0) & (gpus > 0).any(),
+            "no size": ~((nodes > 0) | (gpus > 0)),
+        },
+        "jobs",
+    )
+    if "end" in table.columns and (running := int((usable & np.isnan(values["end"])).sum())):
+        table.notes.append(
+            f"kept {counted(running, 'job')} still running, with the time run so far"
+        )
+    return usable
+
+
+def _id_ranks(table: Table, submit: Floats) -> Floats:
+    """The order of the ids of those jobs that share a submit time; 9 comes before 10."""
+    ranks = np.zeros(len(submit))
+    if ids := table.columns.get("id"):
+        _, group, sizes = np.unique(submit, return_inverse=True, return_counts=True)
+        tied = np.flatnonzero(sizes[group] > 1)
+        names = [ids[row] for row in tied.tolist()]
+        ordered = sorted(sorted(dict.fromkeys(names)), key=len)
+        ranks[tied] = list(map(dict(zip(ordered, range(len(ordered)), strict=True)).get, names))
+    return ranks
+
+
+def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_]) -> JobLog:
+    values["id"] = _id_ranks(table, values["submit"])
+    # Every column breaks ties, so that the order of the file's rows cannot matter.
+    names = (
+        "submit",
+        "id",
+        "start",
+        "duration",
+        "nodes",
+        "gpus",
+        "limit",
+        "priority",
+        "preemptible",
+    )
+    keys = np.stack([np.nan_to_num(values[name][usable]) for name in names])
+    varying = [key for key in keys[:0:-1] if key.min() < key.max()]
+    keys = keys[:, np.lexsort([*varying, keys[0]])]
+    if repeats := int((keys[:, 1:] == keys[:, :-1]).all(axis=0).sum()):
+        table.notes.append(f"kept {counted(repeats, 'job')} that equal another in every field")
+    column = dict(zip(names, keys, strict=True))
+    return JobLog(
+        source=table.source.name,
+        skipped=dict(table.skipped),
+        notes=table.all_notes(),
+        submit_s=column["submit"] - column["submit"][0],
+        duration_s=column["duration"].copy(),
+        nodes=column["nodes"].clip(0).astype(np.int64),
+        gpus=column["gpus"].clip(0).astype(np.int64),
+        limit_s=np.where(column["limit"] > 0, column["limit"], np.nan),
+        priority=column["priority"].astype(np.int64),
+        preemptible=column["preemptible"] > 0 if "preemptible" in table.columns else None,
+    )
