@@ -107,10 +107,10 @@ def _echo_plan(result: Plan) -> None:
         click.echo(printable(sentence))
     echo_table(*wording.sizing_table(result))
     if comparison := wording.trace_comparison(result):
-        holds, table, moral = comparison
+        holds, table, morals = comparison
         click.echo(f"\n{holds}\n")
         echo_table(*table)
-        click.echo(f"\n{moral}")
+        click.echo("\n".join(["", *morals]))
     advice, *consequences = wording.recommendation(result)
     click.secho(f"\n{advice}", bold=True)
     click.echo("\n".join(consequences))

@@ -109,10 +109,10 @@ def _slice_size(shape: Shape, asked: int | None, spares: int) -> int:
         usual = max(nodes for kind, nodes in room.items() if kind.size == commonest_size(shape))
         return min(16, 1 << (max(usual, 1).bit_length() - 1))
     size = checks.whole("slice_size", asked, 1, MAX_RACK_NODES)
-    if size > max(room.values()):
+    if size > (most := max(room.values())):
         beside = f" beside {spares} spares" if spares else ""
         raise InvalidValueError(
-            f"`slice_size` is {size}, but no rack holds more than {max(room.values())} nodes{beside}"
+            f"`slice_size` is {size}, but no rack holds more than {most} nodes{beside}"
         )
     return size
 
@@ -138,12 +138,16 @@ def _build(
     sizes = sorted({*SLICE_SIZES, slice_size})
     real = layouts(source.health)
     sizings = {size: layout.sizing(risk) for size, layout in real.items()}
-    drawn, if_independent, if_misled = [real[slice_size]], None, None
+    drawn = [real[slice_size]]
+    if_independent = if_misled = if_local = None
     if source.trace:
         naive = layouts(ChanceHealth.independent(shape, zones, source.unavailability))
         if_independent = {size: layout.sizing(risk) for size, layout in naive.items()}
         if_misled = real[slice_size].stall_chance(if_independent[slice_size].standby)
         drawn.append(naive[slice_size])
+    if source.local:
+        drawn.append(layouts(source.local)[slice_size])
+        if_local = drawn[-1].sizing(risk).standby
 
     chosen = sizings[slice_size]
     notes = source.notes
@@ -164,12 +168,13 @@ def _build(
             spares=chosen.spares,
             standby=chosen.standby,
             standby_slice_size=slice_size,
-            unavailability=source.unavailability,
+            unavailability=float(f"{source.unavailability:.6g}"),
             risk=risk,
         ),
         notes=notes,
         trace=source.trace,
         if_independent=if_independent,
         stall_chance_if_misled=if_misled,
+        standby_if_local=if_local,
         _layouts=tuple(drawn),
     )

@@ -30,7 +30,7 @@ class ReplayHealth:
         changes = self._changes[kind]
         lasted_s = np.diff(self._history.time_s[changes], append=0.0)
         rack_s = np.bincount(self._down[changes], lasted_s, minlength=kind.nodes + 1)
-        shares = rack_s / (self._history.span_s * self._racks[kind])
+        shares: Floats = rack_s / (self._history.span_s * self._racks[kind])
         # Differences that span two racks fell in this bin, as did no time before a first fault.
         shares[0] = 1 - shares[1:].sum()
         return shares

@@ -66,8 +66,10 @@ class Plan:
     """With a trace: what independent failures of the same unavailability would give."""
     stall_chance_if_misled: float | None
     """With a trace: the real stall chance of the standby that independence recommends."""
+    standby_if_local: int | None
+    """For a fleet larger than its trace: the standby if each part has bad spells of its own."""
     _layouts: tuple["Layout", ...] = field(repr=False, compare=False)
-    """For charts: the model behind `recommended`, then with a trace its independent twin."""
+    """For charts: the model behind `recommended`, then the independent and the local one."""
 
     @property
     def recommended(self) -> Sizing:
@@ -95,6 +97,7 @@ class Plan:
             "trace": self.trace and asdict(self.trace),
             "if_independent": self.if_independent and _by_size(self.if_independent),
             "stall_chance_if_misled": self.stall_chance_if_misled,
+            "standby_if_local": self.standby_if_local,
             "policy": self.policy.to_dict(),
             "notes": list(self.notes),
         }

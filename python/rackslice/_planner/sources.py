@@ -1,6 +1,7 @@
 """The three ways to describe failures: an unavailability, rates, or a fault trace."""
 
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Source(NamedTuple):
     unavailability: float
     notes: tuple[str, ...]
     trace: TraceSummary | None = None
+    local: Health | None = None
+    """For a fleet larger than its trace: the same, if bad spells do not spread."""
 
 
 def from_unavailability(shape: Shape, zones: int, unavailability: object) -> Source:
@@ -111,12 +114,11 @@ def _fitted(shape: Shape, zones: int, log: FaultLog, covered: int) -> Source:
     history = History.of(log.node, log.start_s, log.end_s, log.span_s)
     trace = summarise(history, covered)
     notes = ["The trace's nodes are taken as spread over racks at random, so no rack fails whole."]
+    health, local = fit_spells(history, covered, shape, zones), None
     if sum(kind.nodes * racks for kind, racks in shape.items()) > covered:
-        notes.append(
-            "The fleet is larger than the trace: its bad spells are taken to hit all of it."
-        )
-    health = fit_spells(history, covered, shape, zones)
-    return Source(health, trace.down_mean / covered, tuple(notes), trace)
+        notes.append("The fleet is larger than the trace; bad spells are taken to hit all of it.")
+        local = replace(health, spell_nodes=covered)
+    return Source(health, trace.down_mean / covered, tuple(notes), trace, local)
 
 
 def _replayed(topology: Topology, log: FaultLog) -> Source:

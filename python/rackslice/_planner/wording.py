@@ -57,7 +57,7 @@ def recommendation(plan: Plan) -> list[str]:
         f"{counted(sizing.standby, 'standby slice')}{zones}.",
         f"That protects {counted(sizing.protected_nodes, 'node')}, "
         f"{sizing.protected_nodes / plan.nodes:.1%} of the fleet.",
-        f"The chance that a failure finds no spare in its rack is {percent(sizing.no_spare_chance)}.",
+        f"The chance that a failure finds no spare is {percent(sizing.no_spare_chance)}.",
         f"Standby runs out {percent(sizing.stall_chance)} of the time; "
         f"the accepted risk is {100 * plan.risk:g}%.",
         f"One job that fills the fleet runs the most with {sizing.one_job_standby:,} standby, "
@@ -65,7 +65,7 @@ def recommendation(plan: Plan) -> list[str]:
     ]
 
 
-def trace_comparison(plan: Plan) -> tuple[str, Table, str] | None:
+def trace_comparison(plan: Plan) -> tuple[str, Table, list[str]] | None:
     """With a trace: what it holds, its figures beside independence, and the moral."""
     trace, misled = plan.trace, plan.stall_chance_if_misled
     if trace is None or plan.if_independent is None or misled is None:
@@ -80,14 +80,20 @@ def trace_comparison(plan: Plan) -> tuple[str, Table, str] | None:
         ["standby", *(f"{each.standby:,}" for each in both)],
     ]
     if naive.standby == real.standby:
-        moral = "Assuming independence would have given the same standby."
+        moral = "Independence would have given the same standby."
     else:
         moral = (
-            f"Assuming independence would have kept {naive.standby:,} standby, which runs out "
-            f"{percent(misled)} of the time instead of the {percent(naive.stall_chance)} expected."
+            f"Independence would have said {naive.standby:,} standby, which runs out "
+            f"{percent(misled)} of the time, not {percent(naive.stall_chance)}."
+        )
+    morals = [moral]
+    if plan.standby_if_local not in (None, real.standby):
+        morals.append(
+            f"If each {trace.nodes:,} nodes had bad spells of their own, "
+            f"the standby would be {plan.standby_if_local:,}."
         )
     holds = (
         f"The trace has {counted(trace.outages, 'outage')} on {counted(trace.nodes, 'node')} "
         f"in {trace.days:,.0f} days, with up to {trace.down_peak:,} down at once."
     )
-    return holds, ([f"slices of {plan.slice_size}", "this trace", "if independent"], rows), moral
+    return holds, ([f"slices of {plan.slice_size}", "this trace", "if independent"], rows), morals

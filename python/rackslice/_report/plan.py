@@ -37,9 +37,9 @@ def plan_page(plan: Plan) -> str:
     ]
     sections = [_capacity(plan), _standby(plan)]
     if comparison := wording.trace_comparison(plan):
-        holds, table, moral = comparison
+        holds, table, morals = comparison
         title = "What assuming independence would miss"
-        sections.append(Section("bursts", title, f"{holds} {moral}", table=Table(*table)))
+        sections.append(Section("bursts", title, " ".join([holds, *morals]), table=Table(*table)))
     sections.append(
         Section(
             "policy",
@@ -86,8 +86,12 @@ def _standby_figure(plan: Plan) -> go.Figure:
     standby = np.union1d(standby, [chosen]) * plan.zones
 
     figure = new_figure(360)
-    names = ["this trace", "if independent"] if plan.trace else ["independent failures"]
-    for index, (name, layout) in enumerate(zip(names, plan._layouts, strict=True)):
+    names = (
+        ["this trace", "if independent", "if bad spells stay local"]
+        if plan.trace
+        else ["independent failures"]
+    )
+    for index, (name, layout) in enumerate(zip(names, plan._layouts, strict=False)):
         chances = np.array([layout.stall_chance(count) for count in standby])
         figure.add_scatter(
             x=standby,

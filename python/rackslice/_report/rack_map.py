@@ -84,8 +84,8 @@ def _figure(grid: RackMap) -> go.Figure:
         )
         figure.add_scatter(
             # Plotly leaves a trace with no points out of the legend.
-            x=[round(event.time_s / unit_s, 5) for event in events] or [None],
-            y=[round(event.rack - lift, 2) for event in events] or [None],
+            x=[round(event.time_s / unit_s, 5) for event in events] or [np.nan],
+            y=[round(event.rack - lift, 2) for event in events] or [np.nan],
             text=[names[event.rack] for event in events],
             name=kind,
             mode="markers",

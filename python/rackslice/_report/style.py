@@ -21,10 +21,16 @@ BUCKET_COLOURS = {
     "down": "#2b3240",
 }
 _SERIES = ("#2463b0", "#ee8a3c", "#1f9e89", "#9a7bc8", "#cf3f45", "#7a8698", "#c9a018", "#e377b4")
-_AXIS = {"gridcolor": "#e8ecf2", "zeroline": False, "automargin": True, "title": {"standoff": 10}}
+_AXIS = {
+    "gridcolor": "#e8ecf2",
+    "zeroline": False,
+    "automargin": True,
+    "ticklabelstandoff": 6,
+    "title": {"standoff": 10, "font": {"size": 13, "color": MUTED}},
+}
 _TEMPLATE = {
     "layout": {
-        "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 13, "color": INK},
+        "font": {"family": "Segoe UI, Helvetica, Arial, sans-serif", "size": 13, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "margin": {"l": 10, "r": 20, "t": 30, "b": 10},

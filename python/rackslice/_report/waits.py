@@ -27,7 +27,7 @@ def waits_section(result: SimulationResult) -> Section:
     by_policy = [{waits.size: waits for waits in policy.waits} for policy in result.policies]
     sizes = list(dict.fromkeys(size for waits in by_policy for size in waits))
     if not sizes:
-        lead = "No protected job came through the queue. Simulate a job log or a shared fleet to see waits."
+        lead = "No job queued here. Simulate a job log or a shared fleet to see waits."
         return Section("waits", _TITLE, lead)
     longest_s = max([60.0, *(s for by in by_policy for w in by.values() for s in w.percentiles_s)])
     views = [View(size, _figure(result, by_policy, size, longest_s)) for size in sizes]
