@@ -34,11 +34,15 @@ from rackslice._views import Occupancy
 _LAZY: dict[str, str] = {
     "Plan": "rackslice._planner.result",
     "plan": "rackslice._planner.plan",
+    "read_policy": "rackslice._policy_file",
+    "read_topology": "rackslice._readers.fleet",
 }
 
 if TYPE_CHECKING:
     from rackslice._planner.plan import plan
     from rackslice._planner.result import Plan
+    from rackslice._policy_file import read_policy
+    from rackslice._readers.fleet import read_topology
 else:
 
     def __getattr__(name: str) -> object:
@@ -75,4 +79,6 @@ __all__ = [
     "UnknownNameError",
     "__version__",
     "plan",
+    "read_policy",
+    "read_topology",
 ]
