@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rackslice._cli.output import printable
 from rackslice._core import Scheduler
+from rackslice._readers.source import counted
 
 # Each state has a character of its own, so that the map needs no colour.
 _STATES = {
@@ -109,7 +110,6 @@ def _summary(scheduler: Scheduler, slice_size: int) -> str:
     room = int((scheduler.occupancy().room.astype(np.int64) // slice_size).sum())
     racks = len(scheduler.topology.racks)
     standby = f"; {room - fit:,} more are kept as standby" if room > fit else ""
-    return (
-        f"{fit:,} more {'slice' if fit == 1 else 'slices'} of {slice_size} "
-        f"{'fits' if fit == 1 else 'fit'} on {racks:,} {'rack' if racks == 1 else 'racks'}{standby}."
-    )
+    slices = counted(fit, "more slice")
+    verb = "fits" if fit == 1 else "fit"
+    return f"{slices} of {slice_size} {verb} on {counted(racks, 'rack')}{standby}."

@@ -150,9 +150,8 @@ def _children_first(named: dict[str, Entry], children: dict[str, list[str]]) -> 
             elif child in trail:
                 cycle = [*list(trail)[list(trail).index(child) :], child]
                 shown = cycle if len(cycle) <= 8 else [*cycle[:4], "...", *cycle[-3:]]
-                raise named[name].error(
-                    f"a cycle of switches, {' -> '.join(map(quote, shown))}; remove one of its links"
-                )
+                links = " -> ".join(map(quote, shown))
+                raise named[name].error(f"a cycle of switches, {links}; remove one of its links")
             else:
                 trail[child] = iter(children[child])
     return list(finished)

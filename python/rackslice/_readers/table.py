@@ -112,11 +112,10 @@ def candidate_headers(source: Source) -> Iterator[Header]:
         if _is_rule(text):
             continue
         if _is_rule(below) and not set(below) - set("- ") and "|" not in text:
-            spans = tuple(slice(*run.span()) for run in re.finditer("-+", below))
-            if len(spans) > 1:
-                # A column that is aligned to the right may overhang its dashes on the left.
-                starts = [0, *(span.stop for span in spans[:-1])]
-                spans = tuple(map(slice, starts, [*starts[1:], None]))
+            # A cell may overhang its dashes on the left, so each column ends where they do.
+            ends = [run.end() for run in re.finditer("-+", below)][:-1]
+            if ends:
+                spans = tuple(slice(a, b) for a, b in zip([0, *ends], [*ends, None], strict=True))
                 yield Header([text[span].strip() for span in spans], number, " ", spans)
         text = _COMMENT_MARK.sub("", text)
         splits = []
@@ -179,10 +178,9 @@ def read_table(
             if len(cells) > width and free_text is not None and any(cells[width:]):
                 cells[free_text : free_text + len(cells) - width + 1] = [cells[free_text]]
             if _is_ragged(cells, needed, header):
-                if len(cells) == 1 or not any(map(_has_words, texts[line : line + 1000])):
-                    if lines and _is_footer(cells, header):
-                        table.skipped["text among or below the rows"] += 1
-                        continue
+                if _is_sentence(cells, header):
+                    table.skipped["text among or below the rows"] += 1
+                    continue
                 cause = f"{counted(len(cells), 'cell')}, but the header has {width}"
                 raise source.error(line, f"{cause}: {quote(texts[line - 1].strip())}")
             cells += [""] * (needed - len(cells))
@@ -251,12 +249,15 @@ def _is_ragged(cells: list[str], needed: int, header: Header) -> bool:
     width = len(header.names)
     if len(cells) > width:
         return any(cell.strip() for cell in cells[width:])
-    return len(cells) < (needed if header.delimiter == " " else min(2, needed))
+    return len(cells) < (needed if header.delimiter in " |" else min(2, needed))
 
 
-def _is_footer(cells: list[str], header: Header) -> bool:
-    """A sentence, such as "(12 rows)", and not a row that was cut short."""
-    return header.delimiter != " " and len(cells) == 1 and " " in cells[0].strip()
+def _is_sentence(cells: list[str], header: Header) -> bool:
+    """Such as "(12 rows)", and not a row that was cut short or has another delimiter."""
+    text = cells[0].strip()
+    return (
+        header.delimiter != " " and len(cells) == 1 and " " in text and not set(text) & set(",;|\t")
+    )
 
 
 def _is_above_rows(source: Source, header: Header, texts: list[str]) -> bool:

@@ -81,9 +81,13 @@ def _find(keys: list[str], wanted: Sequence[str]) -> int | None:
     return next((keys.index(key) for key in wanted if key in keys), None)
 
 
+def _stems(names: list[str]) -> list[str]:
+    return [column_key(name).removesuffix("id").removesuffix("name") for name in names]
+
+
 def _known_levels(names: list[str]) -> list[int]:
     """The columns whose headings are known levels, coarse to fine, if one can be the rack."""
-    keys = [column_key(name).removesuffix("id").removesuffix("name") for name in names]
+    keys = _stems(names)
     above = [keys.index(key) for key in _LEVELS if key in keys]
     rack = _find(keys, _RACKS)
     return above if rack is None else [*above, rack]
@@ -107,8 +111,8 @@ def _read(
     unknown = [
         i for i, key in enumerate(keys) if key not in _NOT_LEVELS and i not in found.values()
     ]
-    has_rack = levels or _find([k.removesuffix("id").removesuffix("name") for k in keys], _RACKS)
-    guessed = has_rack in ((), [], None) and not set(unknown) <= set(named)
+    # Without a heading that says "rack", any column might be one.
+    guessed = not levels and _find(_stems(names), _RACKS) is None and not set(unknown) <= set(named)
     indexes = [index for index in (unknown if guessed else named) if index != found["node"]]
     if not 0 < len(indexes) <= limits.MAX_LEVELS:
         raise source.error(
