@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rackslice._cli.options import log_options, topology_options
+from rackslice._cli.options import log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
 from rackslice._errors import InvalidValueError
 from rackslice._planner import wording
@@ -19,9 +19,17 @@ from rackslice._report import write_plan_report
 from rackslice._report.option import report_option
 
 
+def _claim_rack_size(arguments: dict[str, Any]) -> None:
+    # --rack-size is one of --topology's options, but here it also goes with --racks.
+    arguments["nodes_a_rack"] = None
+    if arguments["topology"] is None:
+        arguments["nodes_a_rack"], arguments["rack_size"] = arguments["rack_size"], None
+
+
 @click.command("plan")
 @click.option("--racks", type=int, help="How many racks; of 18 nodes, or of --rack-size.")
 @click.option("--zones", default=1, help="Equal zones of --racks, which no slice may leave.")
+@option_group([], _claim_rack_size)
 @topology_options(required=False)
 @click.option(
     "--unavailable",
@@ -58,6 +66,7 @@ from rackslice._report.option import report_option
 @json_option
 def command(
     racks: int | None,
+    nodes_a_rack: int | None,
     fleet: Fleet | None,
     fault_log: FaultLog | None,
     save_policy: Path | None,
@@ -77,10 +86,8 @@ def command(
     racks_or_topology = fleet.topology if fleet else racks
     if racks_or_topology is None or (fleet and racks is not None):
         raise click.UsageError("give the fleet as either --racks or --topology")
-    if fleet is None:
-        arguments["rack_size"] = click.get_current_context().params["rack_size"]
     try:
-        result = plan(racks_or_topology, faults=fault_log, **arguments)
+        result = plan(racks_or_topology, rack_size=nodes_a_rack, faults=fault_log, **arguments)
     except InvalidValueError as error:
         raise click.UsageError(_with_flags(str(error))) from None
 
