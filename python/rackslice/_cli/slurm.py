@@ -1,0 +1,123 @@
+"""`rackslice slurm`: place and repair the jobs of a Slurm cluster."""
+
+import math
+import re
+from pathlib import Path
+
+import click
+
+from rackslice import Policy
+from rackslice._cli.options import policy_option
+from rackslice._cli.output import json_option
+from rackslice._host.journal import Journal
+from rackslice._host.signals import stop_on_signals
+from rackslice._slurm.adapter import Adapter
+from rackslice._slurm.settings import Settings
+
+
+def _priorities(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
+    priorities = {}
+    for value in values:
+        if not (match := re.fullmatch(r"([^=]+)=(-?[0-9]{1,9})", value)):
+            raise click.BadParameter(f"expected NAME=N, such as urgent=10, not {value!r}")
+        priorities[match[1]] = int(match[2])
+    return priorities
+
+
+def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
+    if math.isnan(value) or not 0 < value <= 86_400:
+        raise click.BadParameter(f"expected more than 0 seconds and at most 86400, not {value}")
+    return value
+
+
+@click.group()
+def command() -> None:
+    """Place and repair the jobs of a Slurm cluster."""
+
+
+@command.command()
+@policy_option
+@click.option(
+    "--partition",
+    "partitions",
+    multiple=True,
+    metavar="NAME",
+    help="Use only this partition's nodes and jobs. Repeatable. By default, every partition.",
+)
+@click.option(
+    "--borrower-partition",
+    "borrower_partitions",
+    multiple=True,
+    metavar="NAME",
+    help="Jobs of this partition are borrowers: they may use spares, and give way. Repeatable.",
+)
+@click.option(
+    "--borrower-qos", multiple=True, metavar="NAME", help="The same for a QOS. Repeatable."
+)
+@click.option(
+    "--priority",
+    "priorities",
+    multiple=True,
+    metavar="NAME=N",
+    callback=_priorities,
+    help="The priority of the jobs of a QOS or partition; 0 for the rest. Repeatable.",
+)
+@click.option(
+    "--rack-size",
+    type=click.IntRange(1, 128),
+    metavar="NODES",
+    help="A rack's size when whole. By default, that of the largest.",
+)
+@click.option("--keep-first", is_flag=True, help="Put a node that two racks list in the first.")
+@click.option(
+    "--state",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A file that keeps each node's history of failures over a restart.",
+)
+@click.option(
+    "--interval-s",
+    default=1.0,
+    show_default=True,
+    callback=_seconds,
+    help="The pause between two looks at Slurm.",
+)
+@click.option(
+    "--start-timeout-s",
+    default=Settings.start_timeout_s,
+    show_default=True,
+    callback=_seconds,
+    help="A job that Slurm does not start in this time gives up its nodes for as long.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the commands that would change Slurm.")
+@json_option
+def run(
+    policy: Policy,
+    partitions: tuple[str, ...],
+    borrower_partitions: tuple[str, ...],
+    borrower_qos: tuple[str, ...],
+    priorities: dict[str, int],
+    rack_size: int | None,
+    keep_first: bool,
+    state: Path | None,
+    interval_s: float,
+    start_timeout_s: float,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Pin held jobs to slices, and restart them on a spare when a node fails.
+
+    A job opts in with: sbatch --hold --comment=rackslice. Run one adapter for each pool, as root or
+    SlurmUser, with scontrol, sinfo, squeue and scancel on PATH. It runs until it is stopped.
+    """
+    settings = Settings(
+        partitions=partitions,
+        borrower_partitions=borrower_partitions,
+        borrower_qos=borrower_qos,
+        priorities=priorities,
+        rack_size=rack_size,
+        keep_first=keep_first,
+        start_timeout_s=start_timeout_s,
+    )
+    adapter = Adapter(settings, policy, Journal(as_json=as_json), state=state, dry_run=dry_run)
+    with stop_on_signals() as stop:
+        adapter.run(stop, interval_s)

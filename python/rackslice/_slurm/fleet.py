@@ -1,0 +1,87 @@
+"""Slurm's racks, partitions and node health, from scontrol and sinfo."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from rackslice import InputFileError, Topology
+from rackslice._readers.health import Health
+from rackslice._readers.hostlist import expand_hostlist
+from rackslice._readers.sinfo import parse_sinfo
+from rackslice._readers.slurm_topology import is_slurm_topology, parse_slurm_topology
+from rackslice._readers.source import Source, quote
+from rackslice._slurm.commands import SlurmError, SlurmRefusedError, run
+from rackslice._slurm.jobs import count_gpus
+from rackslice._slurm.settings import Settings
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What changes only when Slurm is reconfigured."""
+
+    topology: Topology
+    """The pool."""
+    partitions: Mapping[str, frozenset[str]]
+    """Every partition's nodes, in the pool or not."""
+    whole_racks: Mapping[str, frozenset[str]]
+    """For each partition, the racks of the pool that lie wholly in it."""
+    uses_blocks: bool
+
+    def racks_in(self, partitions: Iterable[str]) -> tuple[str, ...]:
+        """Slurm runs a job in one of its partitions, so these are the racks common to all."""
+        racks = [self.whole_racks.get(name, frozenset()) for name in partitions]
+        return tuple(sorted(frozenset.intersection(*racks)))
+
+    def nodes_in(self, partitions: Iterable[str]) -> frozenset[str]:
+        return frozenset().union(*(self.partitions.get(name, ()) for name in partitions))
+
+
+def read_fleet(settings: Settings) -> Fleet:
+    """Ask Slurm for its topology and partitions."""
+    partitions = run(("sinfo", "--all", "--noheader", "--exact", "--format=%R|%N|%G"))
+    return parse_fleet(run(("scontrol", "show", "topology")), partitions, settings)
+
+
+def parse_fleet(topology_text: str, partition_text: str, settings: Settings) -> Fleet:
+    """`partition_text` has lines of partition, nodes and generic resources."""
+    partitions: dict[str, frozenset[str]] = {}
+    gpus: dict[str, int] = {}
+    for line in partition_text.splitlines():
+        if line.count("|") != 2:
+            raise SlurmError(f"sinfo: expected a partition, nodes and GRES in {quote(line)}")
+        name, hostlist, resources = line.split("|")
+        nodes = expand_hostlist(hostlist) if hostlist else []
+        partitions[name] = partitions.get(name, frozenset()).union(nodes)
+        gpus.update(dict.fromkeys(nodes, count_gpus(resources)))
+    for name in (*settings.partitions, *settings.borrower_partitions):
+        if name not in partitions:
+            known = ", ".join(partitions)
+            raise SlurmError(f"Slurm has no partition {quote(name)}; it has {known}")
+    pool = {node for name in settings.partitions or partitions for node in partitions[name]}
+
+    source = Source("scontrol show topology", topology_text)
+    if not is_slurm_topology(source):
+        raise source.error(None, "no racks: set TopologyPlugin to topology/block or topology/tree")
+    layout = parse_slurm_topology(source, keep_first=settings.keep_first)
+    layout.racks = [
+        rack._replace(nodes=[node for node in rack.nodes if node in pool]) for rack in layout.racks
+    ]
+    most_gpus = max((gpus[node] for rack in layout.racks for node in rack.nodes), default=0)
+    topology = layout.topology(
+        gpus_per_node=most_gpus or None,
+        rack_size=settings.rack_size,
+        keep_first=settings.keep_first,
+    )
+    whole_racks = {
+        name: frozenset(rack for rack, held in topology.racks.items() if members.issuperset(held))
+        for name, members in partitions.items()
+    }
+    return Fleet(topology, partitions, whole_racks, uses_blocks="BlockName=" in topology_text)
+
+
+def read_health() -> Health:
+    """Ask Slurm for the state of every node."""
+    try:
+        return parse_sinfo(Source("sinfo --json", run(("sinfo", "--all", "--json"))))
+    except (SlurmRefusedError, InputFileError):
+        # Slurm can be built without JSON. The text has one state and one flag for each node.
+        return parse_sinfo(Source("sinfo", run(("sinfo", "--all", "--Node", "--format=%N %T"))))
