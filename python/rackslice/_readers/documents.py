@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
 
 from rackslice._readers import limits
-from rackslice._readers.source import Source, quote
+from rackslice._readers.source import Source, counted, quote
 
 _JSON_START = re.compile(r"""\s*+(?:\{\s*+["}/]|\[\s*+[\[{\]"/])""")
 _SPACE = re.compile(r"\s*")
-_YAML_LINE = re.compile(r"""(?:-\s+)*+(?:&\S+\s+)?["']?[\w./-]++["']?\s*+:(?:\s|$)|---|%YAML|-$""")
+_YAML_LINE = re.compile(r"""["']?[\w./<-]++["']?\s*+:(?:\s|$)|---$|%YAML|-(?:\s|$)""")
+_DOCUMENT_START = re.compile(r"""(?m)^(?:[\[{] *$|\[? *\{ *"|apiVersion:|- topology:)""")
 _CONTENT_LINE = re.compile(r"^[^\S\n]*+([^\s#].*)", re.MULTILINE)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -32,9 +33,24 @@ def is_json(source: Source) -> bool:
 
 
 def is_yaml(source: Source) -> bool:
-    """Do the first two lines look like YAML? One could be a table's title, as in "Site: east"."""
-    lines = _CONTENT_LINE.findall(source.text[:100_000])[:2]
-    return bool(lines) and all(_YAML_LINE.match(line) or line[:2] == "- " for line in lines)
+    """Do the first lines look like YAML? A few could be a table's title, as in "Site: east"."""
+    lines = _CONTENT_LINE.findall(source.text[:100_000])[:20]
+    alike = [bool(_YAML_LINE.match(line)) for line in lines]
+    return bool(alike) and alike[0] and (sum(alike) >= 0.8 * len(alike) or _has_marker(source))
+
+
+def without_title(source: Source) -> Source:
+    """Blank what stands above a JSON or YAML document, such as the command that printed it."""
+    start = _DOCUMENT_START.search(source.text[:10_000])
+    if not start or is_json(source) or (start[0][0] not in "[{" and is_yaml(source)):
+        return source
+    title = source.text[: start.start()]
+    lines = len(_CONTENT_LINE.findall(title))
+    if lines > 10:
+        return source
+    note = (f"skipped {counted(lines, 'line')} above the document",) if lines else ()
+    text = "\n" * title.count("\n") + source.text[start.start() :]
+    return replace(source, text=text, notes=(*source.notes, *note))
 
 
 def load_documents(source: Source) -> list[Any]:
@@ -84,9 +100,13 @@ def is_true(value: object) -> bool:
     return text_of(value).lower() in ("true", "yes", "on", "y", "1")
 
 
+def _has_marker(source: Source) -> bool:
+    return re.search(r"(?m)^(?:apiVersion|- topology):", source.text[:100_000]) is not None
+
+
 def _load_yaml(source: Source) -> list[Any]:
     try:
-        return _Builder(source).build(yaml.parse(source.text, _Parser))
+        return _Builder(source).build(yaml.parse(source.text.replace("\xa0", " "), _Parser))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise source.error(line, f"not valid YAML: {error.problem}") from None

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rackslice._readers.header import column_key
 from rackslice._readers.hostlist_cells import names_by_cell
 from rackslice._readers.logs import FaultLog
 from rackslice._readers.numbers import MISSING
 from rackslice._readers.records import Schema, open_table
-from rackslice._readers.sinfo import node_state, state_words
+from rackslice._readers.sinfo import state_words
 from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
-from rackslice._readers.table import Table, column_key
+from rackslice._readers.table import Table
 from rackslice._readers.times import EPOCH_FROM_S, Notation, read_durations, read_moments
 
 _Fault = tuple[str, float, float]
@@ -43,6 +44,7 @@ FAULTS = Schema(
     hint="; from Slurm: sacctmgr -P show event format=NodeName,TimeStart,TimeEnd,State",
     free_text="reason",
 )
+_POWER_SAVING = {"idle", "cloud", "pow_dn", "power_down", "powered_down", "powering_down"}
 _BEGINS = {
     **dict.fromkeys(("faultstart", "start", "down", "fail", "failed", "failure", "fault"), True),
     **dict.fromkeys(("faultend", "end", "up", "repair", "repaired", "recovered", "resume"), False),
@@ -80,7 +82,8 @@ def _skip_other_events(table: Table) -> bool:
     """Keep the rows that say a node was out of service. True if the states are Slurm's."""
     nodes = table.columns["node"]
     table.skip([cell.lower() in MISSING for cell in nodes], "no node, as in a cluster's own event")
-    if column_key(table.headings.get("start", "")) != "timestart":
+    keys = {column_key(heading) for heading in table.headings.values()}
+    if "timestart" not in keys and not keys >= {"nodename", "state"}:
         return False
     for cell in table.columns["node"]:
         if cell.endswith("+"):
@@ -92,8 +95,8 @@ def _skip_other_events(table: Table) -> bool:
 
 
 def _is_planned(state: str) -> bool:
-    meaning = node_state(state)
-    return bool(state_words(state) & {"future", "futr"}) or not (meaning.failed or meaning.draining)
+    words = state_words(state)
+    return bool(words & {"future", "futr"}) or (bool(words) and words <= _POWER_SAVING)
 
 
 def _intervals(table: Table, begin: str, notation: Notation) -> list[_Fault]:

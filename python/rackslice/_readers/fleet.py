@@ -8,7 +8,7 @@ from typing import Any
 from rackslice._core import Topology
 from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._readers import limits
-from rackslice._readers.documents import is_json, is_yaml, load_documents, mapping_at
+from rackslice._readers.documents import is_json, is_yaml, load_documents, mapping_at, without_title
 from rackslice._readers.health import Health
 from rackslice._readers.kubernetes_file import (
     health_of_nodes,
@@ -91,6 +91,7 @@ def read_fleet(path: StrPath, **choices: Any) -> Fleet:
 
 def parse_fleet(source: Source, choices: Choices) -> Fleet:
     """As `read_fleet`, from text."""
+    source = without_title(source)
     with paused_collector():
         layout, health = _detect(source, _with_levels(choices))
         topology = layout.topology(
@@ -109,6 +110,7 @@ def read_health(path: StrPath) -> Health:
 
 def parse_health(source: Source) -> Health:
     """As `read_health`, from text."""
+    source = without_title(source)
     with paused_collector():
         if not (is_json(source) or is_yaml(source)):
             return parse_sinfo(source)

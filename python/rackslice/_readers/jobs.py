@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from rackslice._readers.documents import is_json, load_documents
+from rackslice._readers.documents import is_json, load_documents, without_title
+from rackslice._readers.header import column_key
 from rackslice._readers.logs import JobLog, JobSizes
 from rackslice._readers.numbers import MISSING, Floats, looked_up, read_counts, read_numbers
 from rackslice._readers.records import Schema, open_table, records_in, table_of_records
 from rackslice._readers.sacct import flat_jobs, is_sacct, read_tres, skip_steps
 from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
 from rackslice._readers.swf import is_swf, processors_per_node, swf_table
-from rackslice._readers.table import Table, column_key
+from rackslice._readers.table import Table
 from rackslice._readers.times import Notation, read_durations, read_moments
 
 
@@ -78,7 +79,7 @@ def read_jobs(
 def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -> JobLog:
     """As `read_jobs`, from text."""
     JOBS.check(columns)
-    per_node = 1
+    source, per_node = without_title(source), 1
     if is_json(source):
         documents = load_documents(source)
         records = flat_jobs(documents) or records_in(source, documents)
@@ -221,5 +222,7 @@ def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_]) -> 
         gpus=column["gpus"].clip(0).astype(np.int64),
         limit_s=np.where(column["limit"] > 0, column["limit"], np.nan),
         priority=column["priority"].astype(np.int64),
-        preemptible=column["preemptible"] > 0 if "preemptible" in table.columns else None,
+        preemptible=column["preemptible"] > 0
+        if any(table.columns.get("preemptible", ()))
+        else None,
     )

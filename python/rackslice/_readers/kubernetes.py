@@ -110,10 +110,10 @@ def layout_of_nodes(
     lines: dict[tuple[str, ...], int | None] = {}
     outside: list[str] = []
     gpus: Counter[int | None] = Counter()
-    for node in nodes:
+    for number, node in enumerate(nodes, 1):
         name, labels = name_of(node), labels_of(node)
         if not name:
-            raise source.error(line_of(node), "a node has no metadata.name")
+            raise source.error(line_of(node), f"node {number} of the list has no metadata.name")
         path = tuple([text_of(labels.get(key)) for key in levels])
         if not path[-1]:
             outside.append(name)

@@ -1,6 +1,7 @@
 """Columns of numbers, with decimal commas and thousands separators settled by the evidence."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -28,7 +29,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?:\.[0-9]*)?"),
     ",": re.compile(r"[-+]?[0-9]{1,3}(?:\.[0-9]{3})+(?:,[0-9]*)?"),
 }
-_SPACED = re.compile(r"[-+]?[0-9]{1,3}(?:[ '\u2019\xa0\u202f\u2009][0-9]{3})+(?:[.,][0-9]*)?")
+_SPACED = re.compile(r"[-+]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?")
 
 
 def bare_number(cell: str) -> str | None:
@@ -36,7 +37,12 @@ def bare_number(cell: str) -> str | None:
     if len(cell) > 60 or ":" in cell or _DOTTED_DATE.fullmatch(cell):
         return None
     if not _NUMBER.fullmatch(cell):
-        cell = cell.lstrip("'=").strip('"').replace("\N{MINUS SIGN}", "-")
+        cell = (
+            unicodedata.normalize("NFKC", cell)
+            .lstrip("'=")
+            .strip('"')
+            .replace("\N{MINUS SIGN}", "-")
+        )
         if _SPACED.fullmatch(cell):
             cell = re.sub(r"[^-+0-9.,]", "", cell)
     return cell if _NUMBER.fullmatch(cell) else None

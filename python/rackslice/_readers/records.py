@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rackslice._errors import InputFileError, InvalidValueError
-from rackslice._readers.documents import is_json, line_of, load_documents, text_of
+from rackslice._readers.documents import is_json, line_of, load_documents, text_of, without_title
+from rackslice._readers.header import column_key, find_header, likeliest_header
 from rackslice._readers.source import Source, quote
-from rackslice._readers.table import Table, column_key, find_header, likeliest_header, read_table
+from rackslice._readers.table import Table, read_table
 from rackslice._readers.units import split_unit
 from rackslice._toml import suggestion
 
@@ -55,6 +56,7 @@ def open_table(source: Source, schema: Schema, mapped: Mapping[str, str] | None 
     """Read the schema's fields. `mapped` gives a field the file's own heading."""
     columns = dict(mapped or {})
     schema.check(columns)
+    source = without_title(source)
     if is_json(source):
         return table_of_records(source, records_in(source, load_documents(source)), schema, columns)
 

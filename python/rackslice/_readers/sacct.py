@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from rackslice._readers.documents import mapping_at, mappings_in, text_of
+from rackslice._readers.header import column_key
 from rackslice._readers.numbers import Floats, looked_up
-from rackslice._readers.table import Table, column_key
+from rackslice._readers.table import Table
 
 _HEADINGS = frozenset(
     (

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from rackslice._errors import InvalidValueError
 from rackslice._readers.documents import is_json, load_documents, mapping_at, mappings_in, text_of
+from rackslice._readers.header import Header, column_key, find_header
 from rackslice._readers.health import Health
 from rackslice._readers.hostlist import Hostlist, check_total
 from rackslice._readers.source import Source, counted, quote
-from rackslice._readers.table import Header, column_key, find_header, read_table
+from rackslice._readers.table import read_table
 
 _FAILED = frozenset(
     (
@@ -40,6 +41,8 @@ _FREE = frozenset(
     )
 )
 _KNOWN = _FAILED | _DRAINING | _BUSY | _FREE
+# `sinfo --long` gives a state 11 characters.
+_CUT_SHORT = {word[:11]: word for word in sorted(_KNOWN) if len(word) > 11}
 # The suffixes of sinfo's states. The others, for power saving and backfill plans, change nothing.
 _SUFFIXES = {
     "*": "not_responding",
@@ -72,7 +75,7 @@ class _Row(NamedTuple):
 
 def state_words(state: str) -> set[str]:
     """The words of a state in any spelling: "drain*", "mix-", "IDLE+DRAIN"."""
-    words = set(re.findall(r"[a-z_]+", state.lower()))
+    words = {_CUT_SHORT.get(word, word) for word in re.findall(r"[a-z_]+", state.lower())}
     return words | {word for suffix, word in _SUFFIXES.items() if suffix in state}
 
 
@@ -121,30 +124,39 @@ def _scontrol_rows(source: Source) -> Iterator[_Row]:
                 name = None
 
 
-def _column(names: list[str], wanted: Iterable[str]) -> int | None:
+def _columns(names: list[str]) -> dict[str, int]:
+    """The columns of nodes and of states, or none. `sinfo -R` gives a reason and no state."""
+    kinds = {"node": _NODE_COLUMNS, "state": _STATE_COLUMNS, "reason": ("reason",)}
     keys = [column_key(name) for name in names]
-    return next((keys.index(key) for key in wanted if key in keys), None)
+    found = {
+        field: keys.index(heading)
+        for field, headings in kinds.items()
+        for heading in reversed(headings)
+        if heading in keys
+    }
+    return found if "node" in found and len(found) > 1 else {}
 
 
 def _table_health(source: Source) -> Health:
-    def columns(names: list[str]) -> tuple[int, int] | None:
-        node, state = _column(names, _NODE_COLUMNS), _column(names, _STATE_COLUMNS)
-        return None if node is None or state is None else (node, state)
-
-    header = find_header(source, columns)
+    header = find_header(source, _columns)
     if header is None:
         return _health(source, _headless_rows(source))
-    node, state = columns(header.names) or (0, 0)
+    columns = _columns(header.names)
     if header.delimiter == " " and not header.spans:
-        return _health(source, _aligned_rows(source, header, node, state))
-    table = read_table(source, header, {"node": node, "state": state})
-    rows = map(_Row, table.columns["node"], table.columns["state"], table.lines)
-    return _health(source, rows, table.all_notes())
+        return _health(source, _aligned_rows(source, header, columns))
+    table = read_table(source, header, columns)
+    table.skip([not cell for cell in table.columns["node"]], "no node")
+    states = table.columns.get("state") or map(_state_for, table.columns.get("reason", ()))
+    return _health(source, map(_Row, table.columns["node"], states, table.lines), table.all_notes())
 
 
-def _aligned_rows(source: Source, header: Header, node: int, state: int) -> Iterator[_Row]:
+def _state_for(reason: str) -> str:
+    return "idle" if reason.lower() in ("", "none", "(null)") else "down"
+
+
+def _aligned_rows(source: Source, header: Header, columns: dict[str, int]) -> Iterator[_Row]:
     """sinfo's columns are not always filled, and a reason has spaces."""
-    reason = _column(header.names, ["reason"])
+    node, state, reason = columns["node"], columns.get("state"), columns.get("reason")
     for number, text in enumerate(source.text.split("\n")[header.line :], header.line + 1):
         words = text.split()
         surplus = len(words) - len(header.names)
@@ -152,11 +164,12 @@ def _aligned_rows(source: Source, header: Header, node: int, state: int) -> Iter
             continue
         if reason is not None and surplus > 0:
             words[reason : reason + surplus + 1] = [words[reason]]
-        if len(words) > state and words[state] == "n/a":
+        if state is not None and words[state : state + 1] == ["n/a"]:
             continue  # A partition that has no nodes.
-        if len(words) <= max(node, state):
+        if len(words) <= max(node, columns.get("state", reason or 0)):
             raise source.error(number, f"expected a node list and a state in {quote(text.strip())}")
-        yield _Row(words[node], words[state], number)
+        meaning = _state_for(words[reason or 0]) if state is None else words[state]
+        yield _Row(words[node], meaning, number)
 
 
 def _headless_rows(source: Source) -> Iterator[_Row]:
@@ -165,8 +178,7 @@ def _headless_rows(source: Source) -> Iterator[_Row]:
         if not (words := text.replace("|", " ").split()):
             continue
         # From the right, since the column AVAIL says "up" or "down" too.
-        states = [word for word in words if state_words(word.rstrip("*")) - _KNOWN == set()]
-        states = [word for word in states if re.match("[A-Za-z]", word)]
+        states = [w for w in words if re.fullmatch(r"[A-Za-z]\D*", w) and state_words(w) <= _KNOWN]
         if not states or len(words) < 2:
             cause = "expected the output of sinfo with a column of nodes and one of states"
             raise source.error(number, f"{cause}, as from: sinfo -N -o '%N %T'")

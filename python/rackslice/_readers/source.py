@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -97,6 +98,11 @@ def decode(data: bytes, name: str) -> Source:
     text = text.replace("\ufeff", "").rstrip("\x1a")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b[" in text:
+        text, codes = re.subn(r"\x1b\[[0-9;]*+[mK]", "", text)
+        notes += (f"removed {counted(codes, 'terminal colour code')}",) if codes else ()
+    if text[:1000].lstrip().startswith("```"):
+        text = re.sub(r"(?m)^```.*", "", text)  # Pasted from a chat or a wiki.
     source = Source(name, text, notes)
     if "\0" in text:
         raise source.error(source.line_at(text.index("\0")), "a NUL byte: this is not a text file")

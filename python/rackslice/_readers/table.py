@@ -1,40 +1,17 @@
-"""Tables as people save them: any common delimiter, a title above, blank rows, aligned columns."""
+"""Tables as people save them: the rows under a header, past blank rows, rules and comments."""
 
 import csv
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple
+from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rackslice._errors import InputFileError
+from rackslice._readers.header import Header, has_words
 from rackslice._readers.source import Source, counted, quote
-
-_DELIMITERS = ("|", "\t", ";", ",", " ")
-_HEADER_SEARCH_LINES = 100
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-_COMMENT_MARK = re.compile(r"^\s*#\s*")
-_WORD = re.compile(r'"((?:[^"]|"")*+)"(?!\S)|(\S+)')
-
-
-def column_key(name: str) -> str:
-    """A heading without case, spaces or punctuation, so that "Node Name" is "nodename"."""
-    return _NOT_ALPHANUMERIC.sub("", name.casefold()) or name.strip()
-
-
-class Header(NamedTuple):
-    """Where a table's header is, and how its rows are cut."""
-
-    names: list[str]
-    line: int
-    delimiter: str
-    """A space stands for any run of white space."""
-    spans: tuple[slice, ...] = ()
-    """The columns' places, where a rule of dashes under the header shows them."""
 
 
 @dataclass
@@ -105,53 +82,6 @@ class Table:
             self._first_lines.setdefault(reason, f" (first on line {self.lines[first]})")
 
 
-def candidate_headers(source: Source) -> Iterator[Header]:
-    """Each way to read each of the first lines as a header, the likeliest first."""
-    head = source.text[:1_000_000].split("\n", _HEADER_SEARCH_LINES + 1)[:_HEADER_SEARCH_LINES]
-    for number, (text, below) in enumerate(zip(head, [*head[1:], ""], strict=True), 1):
-        if _is_rule(text):
-            continue
-        if _is_rule(below) and not set(below) - set("- ") and "|" not in text:
-            # A cell may overhang its dashes on the left, so each column ends where they do.
-            ends = [run.end() for run in re.finditer("-+", below)][:-1]
-            if ends:
-                spans = tuple(slice(a, b) for a, b in zip([0, *ends], [*ends, None], strict=True))
-                yield Header([text[span].strip() for span in spans], number, " ", spans)
-        text = _COMMENT_MARK.sub("", text)
-        splits = []
-        for delimiter in _DELIMITERS:
-            try:
-                names = [name.strip() for name in next(_cut([text + "\n"], delimiter), [])]
-            except csv.Error:
-                continue
-            if sum(map(bool, names)) > 1:
-                splits.append(Header(names, number, delimiter))
-        yield from sorted(splits, key=lambda h: (h.delimiter == " ", -len(h.names)))
-
-
-def find_header(
-    source: Source, fits: Callable[[list[str]], object], above_rows: bool = False
-) -> Header | None:
-    """The first line whose cells `fits` accepts.
-
-    With `above_rows`, the next rows must be about as wide, which tells a header from a title.
-    """
-    found = [header for header in candidate_headers(source) if fits(header.names)]
-    if above_rows:
-        texts = source.text[:1_000_000].split("\n")
-        found.sort(key=lambda header: not _is_above_rows(source, header, texts))
-    return found[0] if found else None
-
-
-def likeliest_header(source: Source, score: Callable[[list[str]], int]) -> Header | None:
-    """For a message about columns that are missing: the first of the best and widest lines."""
-    return max(
-        candidate_headers(source),
-        key=lambda h: (h.delimiter != " " or bool(h.spans), score(h.names), len(h.names)),
-        default=None,
-    )
-
-
 def read_table(
     source: Source, header: Header, wanted: Mapping[str, int], *, free_text: int | None = None
 ) -> Table:
@@ -163,14 +93,15 @@ def read_table(
     lines: list[int] = []
     table = Table(source, headings, {name: [] for name in wanted}, lines, header.delimiter)
     texts = source.text.split("\n")
-    above = [text for text in texts[: header.line - 1] if _has_words(text)]
+    above = [text for text in texts[: header.line - 1] if has_words(text)]
     if titles := sum(not text.lower().lstrip('"').startswith("sep=") for text in above):
         table.skipped["above the header"] = titles
     width = len(header.names)
     needed = max(wanted.values()) + 1
     probe = min(wanted.values())
     sinks = [(index, table.columns[name].append) for name, index in wanted.items()]
-    for line, cells in _rows(source, header, texts):
+    spanning: list[int] = []
+    for line, cells in _rows(source, header, texts, spanning):
         first = cells[probe].strip() if len(cells) == width else ""
         if first[:1] in ("", "-", "#", "=", ":") or first == header.names[probe] or "#" in cells[0]:
             if _is_filler(cells, header, table):
@@ -187,53 +118,40 @@ def read_table(
         lines.append(line)
         for index, add in sinks:
             add(cells[index].strip())
+    if spanning:
+        where = f"{counted(len(spanning), 'row')} (first on line {spanning[0]})"
+        table.notes.append(f"a quoted cell runs over several lines in {where}")
     return table
 
 
-def _cut(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    if delimiter == " ":
-        return (_words(text) for text in texts)
-    # Slurm's parsable output never quotes, and a job's name may begin with a quotation mark.
-    if delimiter == "|":
-        return (text.rstrip("\n").split("|") for text in texts)
-    return csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
-
-
-def _words(text: str) -> list[str]:
-    if '"' not in text:
-        return text.split()
-    return [bare or quoted.replace('""', '"') for quoted, bare in _WORD.findall(text)]
-
-
-def _rows(source: Source, header: Header, texts: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    source: Source, header: Header, texts: list[str], spanning: list[int]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its line. The lines of rows that run over several are added to `spanning`."""
     body = islice(texts, header.line, None)
-    if header.spans:
-        cut = ([text[span] for span in header.spans] for text in body)
-        yield from enumerate(cut, header.line + 1)
-    elif header.delimiter in " |":
-        yield from enumerate(_cut(body, header.delimiter), header.line + 1)
+    if not header.is_csv:
+        yield from enumerate(map(header.cut, body), header.line + 1)
     else:
-        reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True)
+        # Only a quote that is never closed reads on into the extra line.
+        ended = chain((text + "\n" for text in body), [""])
+        reader = csv.reader(ended, delimiter=header.delimiter, skipinitialspace=True)
         line = header.line + 1
         try:
             for cells in reader:
+                after = header.line + reader.line_num + 1
+                if after > line + 1:
+                    if after > len(texts) + 1:
+                        raise source.error(line, "a quote is not closed")
+                    spanning.append(line)
                 yield line, cells
-                line = header.line + reader.line_num + 1
+                line = after
         except csv.Error as error:
             raise source.error(line, f"a quote may be unclosed: {error}") from None
 
 
-def _is_rule(text: str) -> bool:
-    return "---" in text and not text.strip("-=+|: \t")
-
-
-def _has_words(text: str) -> bool:
-    return bool(text.strip('-=+|:;," \t\xa0'))
-
-
 def _is_filler(cells: list[str], header: Header, table: Table) -> bool:
     """Is this a blank row, a rule, a comment, or the header again?"""
-    if not _has_words("".join(cells)):
+    if not has_words("".join(cells)):
         return True
     if cells[0].lstrip().startswith("#"):
         table.skipped["a comment"] += 1
@@ -258,9 +176,3 @@ def _is_sentence(cells: list[str], header: Header) -> bool:
     return (
         header.delimiter != " " and len(cells) == 1 and " " in text and not set(text) & set(",;|\t")
     )
-
-
-def _is_above_rows(source: Source, header: Header, texts: list[str]) -> bool:
-    near = texts[: header.line + 20]
-    rows = [cells for _, cells in _rows(source, header, near) if _has_words("".join(cells))]
-    return sum(len(cells) == len(header.names) for cells in rows[:5]) * 2 > len(rows[:5])

@@ -185,12 +185,7 @@ class _Moments:
         if unit == "excel":
             return np.round((numbers - _EXCEL_DAY_OF_1970) * 86400)
         serial = _EXCEL_DAYS[0] <= known.min() and known.max() < _EXCEL_DAYS[1]
-        if (
-            unit is None
-            and serial
-            and len(known) == np.isfinite(numbers).sum()
-            and (known % 1).any()
-        ):
+        if unit is None and serial and len(known) == np.isfinite(numbers).sum():
             row = next(row for row, cell in enumerate(self._table.columns[name]) if cell)
             flag = self._notation.unit_flag
             cause = f"is seconds or a spreadsheet's date; settle it with {flag} s or {flag} excel"

@@ -1,5 +1,6 @@
 """A table of nodes with their racks and higher levels, and perhaps their states and GPUs."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -7,14 +8,15 @@ from typing import Any
 
 from rackslice._errors import InputFileError
 from rackslice._readers import limits
+from rackslice._readers.header import column_key, find_header, likeliest_header
 from rackslice._readers.health import Health
 from rackslice._readers.hostlist_cells import names_by_cell
 from rackslice._readers.layout import Layout, Rack
 from rackslice._readers.numbers import MISSING
 from rackslice._readers.records import listing, record_columns, record_names
 from rackslice._readers.sinfo import health_of_states, node_state
-from rackslice._readers.source import Source, option, quote
-from rackslice._readers.table import Table, column_key, find_header, likeliest_header, read_table
+from rackslice._readers.source import Source, counted, option, quote
+from rackslice._readers.table import Table, read_table
 
 _NODES = (
     *("node", "nodename", "nodes", "nodelist", "hostname", "host", "hosts", "hostlist", "nodeid"),
@@ -123,6 +125,8 @@ def _read(
     fields = [f"level {index}" for index in indexes]
     table = read(found | dict(zip(fields, indexes, strict=True)))
     table.skip([cell.lower() in MISSING for cell in table.columns["node"]], "no node")
+    for field in fields:
+        _unify_spellings(table, field)
     if guessed and len(fields) > 1:
         fields = _coarse_to_fine(table, fields, line)
     if guessed:
@@ -132,6 +136,23 @@ def _read(
     if ignored and not levels:
         table.notes.append(f"ignored the columns {listing(ignored)}; see {option('levels')}")
     return table, fields
+
+
+def _unify_spellings(table: Table, field: str) -> None:
+    """A domain typed as both "East" and "east" is one domain, under its commonest spelling."""
+    usual: dict[str, str] = {}
+    others = {}
+    for name, _ in Counter(table.columns[field]).most_common():
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if usual.setdefault(key, name) != name:
+            others[name] = usual[key]
+    if others:
+        table.columns[field] = [others.get(name, name) for name in table.columns[field]]
+        name, spelling = next(iter(others.items()))
+        table.notes.append(
+            f"merged {counted(len(others), 'other spelling')} in column "
+            f"{quote(table.headings[field])}, such as {quote(name)} into {quote(spelling)}"
+        )
 
 
 def _coarse_to_fine(table: Table, fields: list[str], line: int | None) -> list[str]:

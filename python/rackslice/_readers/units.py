@@ -2,7 +2,7 @@
 
 import re
 
-from rackslice._readers.table import column_key
+from rackslice._readers.header import column_key
 
 UNIT_SECONDS = {
     "ns": 1e-9,
