@@ -6,12 +6,20 @@ anew for each one.
 
 import re
 from datetime import date, datetime, timedelta
+from itertools import repeat
+from operator import itemgetter
 from typing import NamedTuple
+
+import numpy as np
+
+from rackslice._readers.numbers import MISSING, Floats
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _EPOCH = datetime(1970, 1, 1)
 _SECOND = timedelta(seconds=1)
+_DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
+_ISO_SHAPE = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0{1,9})?)?Z?)?")
 _CLOCK = re.compile(
     r"(?<![0-9])([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?(?![0-9:])"
     r"\s*(?:([ap])\.?m\b\.?)?\s*(z|utc|gmt|[a-z]{1,3}[sde]t)?\s*(?:([-+])([0-9]{1,2}):?([0-9]{2})?)?",
@@ -47,6 +55,50 @@ def iso_moment(cell: str) -> tuple[float, bool] | None:
     if moment.tzinfo is None:
         return (moment - _EPOCH) / _SECOND, False
     return moment.timestamp(), True
+
+
+def iso_column(cells: list[str]) -> tuple[Floats, bool] | None:
+    """The quick way, for ISO times that all end in Z or all have no zone; and which it is."""
+    text = "\n".join(cells)
+    if not text.isascii() or text.count("\n") != len(cells) - 1:
+        return None
+    shapes = set(text.translate(_DIGITS_TO_ZERO).split("\n"))
+    absent = {shape for shape in shapes if shape.lower() in MISSING}
+    zoned = {shape.endswith("Z") for shape in shapes - absent}
+    if len(zoned) != 1 or not all(map(_ISO_SHAPE.fullmatch, shapes - absent)):
+        return None
+    if True in zoned:
+        cells = [cell.removesuffix("Z") for cell in cells]
+    if absent:
+        cells = ["NaT" if cell in absent else cell for cell in cells]
+    try:
+        moments = np.array(cells, "datetime64[us]")
+    except ValueError:
+        return None
+    return np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1e6), zoned.pop()
+
+
+def split_column(cells: list[str]) -> tuple[list[str], Floats, set[bool]] | None:
+    """Each cell's date, and its time of day, which a long log repeats; and whether zones appear.
+
+    None unless every time of day follows the first space or T.
+    """
+    sample = next((cell for cell in cells if ":" in cell), "")
+    separator = "T" if sample[10:11] == "T" else " "
+    parts = list(map(str.partition, cells, repeat(separator)))
+    clocks = list(map(itemgetter(2), parts))
+    seconds, zoned = {"": 0.0}, set()
+    for clock in dict.fromkeys(clocks):
+        if clock:
+            moment = split_moment(clock)
+            if moment is None or moment.day.strip():
+                return None
+            seconds[clock] = moment.seconds
+            zoned.add(moment.zoned)
+    days = list(map(itemgetter(0), parts))
+    if not zoned or not all(day_readings(day) or day.lower() in MISSING for day in set(days)):
+        return None
+    return days, np.fromiter(map(seconds.__getitem__, clocks), np.float64, len(cells)), zoned
 
 
 def split_moment(cell: str) -> Moment | None:

@@ -17,6 +17,7 @@ _YAML_LINE = re.compile(r"""["']?[\w./<-]++["']?\s*+:(?:\s|$)|---$|%YAML|-(?:\s|
 _DOCUMENT_START = re.compile(r"""(?m)^(?:[\[{] *$|\[? *\{ *"|apiVersion:|- topology:)""")
 _CONTENT_LINE = re.compile(r"^[^\S\n]*+([^\s#].*)", re.MULTILINE)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_SCALARS = (str, int, float)
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -78,10 +79,13 @@ def line_of(value: object) -> int | None:
     return value.line if isinstance(value, Located) else None
 
 
-def mapping_at(value: object, *keys: str) -> Mapping[str, Any]:
+def mapping_at(value: Any, *keys: str) -> Mapping[str, Any]:
     """The mapping under these keys, or an empty one."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+    try:
+        for key in keys:
+            value = value.get(key)
+    except AttributeError:
+        return {}
     return value if isinstance(value, dict) else {}
 
 
@@ -92,7 +96,9 @@ def mappings_in(value: object) -> list[Mapping[str, Any]]:
 
 def text_of(value: object) -> str:
     """A scalar as text, and anything else as none."""
-    return str(value) if isinstance(value, str | int | float) else ""
+    if type(value) is str:
+        return value
+    return str(value) if isinstance(value, _SCALARS) else ""
 
 
 def is_true(value: object) -> bool:

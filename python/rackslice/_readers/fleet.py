@@ -78,7 +78,7 @@ def read_topology(
     choices = Choices(
         topology_name, levels, node_column, kueue_topology, keep_first, rack_size, gpus_per_node
     )
-    fleet = parse_fleet(read_source(path), choices)
+    fleet = parse_fleet(read_source(path), choices, with_health=False)
     for note in fleet.notes:
         warnings.warn(f"{fleet.source}: {note}", stacklevel=2)
     return fleet.topology
@@ -89,11 +89,11 @@ def read_fleet(path: StrPath, **choices: Any) -> Fleet:
     return parse_fleet(read_source(path), Choices(**choices))
 
 
-def parse_fleet(source: Source, choices: Choices) -> Fleet:
+def parse_fleet(source: Source, choices: Choices, *, with_health: bool = True) -> Fleet:
     """As `read_fleet`, from text."""
     source = without_title(source)
     with paused_collector():
-        layout, health = _detect(source, _with_levels(choices))
+        layout, health = _detect(source, _with_levels(choices), with_health)
         topology = layout.topology(
             gpus_per_node=choices.gpus_per_node,
             rack_size=choices.rack_size,
@@ -141,7 +141,7 @@ def _with_levels(choices: Choices) -> Choices:
     return replace(choices, levels=levels)
 
 
-def _detect(source: Source, choices: Choices) -> tuple[Layout, Health]:
+def _detect(source: Source, choices: Choices, with_health: bool) -> tuple[Layout, Health]:
     levels = choices.levels or ()
     records = None
     if not is_json(source) and not is_yaml(source) and is_slurm_topology(source):
@@ -161,7 +161,7 @@ def _detect(source: Source, choices: Choices) -> tuple[Layout, Health]:
             _refuse_unused(source, choices, "a node list", "node_column")
             layout = parse_node_list(source, objects, levels, choices.topology_name)
             gpus = choices.gpus_per_node or layout.gpus_per_node
-            return layout, health_of_nodes(nodes_in(objects), gpus)
+            return layout, health_of_nodes(nodes_in(objects), gpus) if with_health else Health()
         if any(
             "meta" in top and ("nodes" in top or "sinfo" in top) for top in map(mapping_at, items)
         ):

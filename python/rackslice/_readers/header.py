@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from rackslice._readers.source import Source
 
+RULE = '-=+|:;," \t\xa0'
+"""What a line may be made of and yet say nothing."""
+
 _DELIMITERS = ("|", "\t", ";", ",", " ")
 _HEADER_SEARCH_LINES = 100
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -106,7 +109,7 @@ def _is_rule(text: str) -> bool:
 
 def has_words(text: str) -> bool:
     """Is there more to this line than delimiters and a rule?"""
-    return bool(text.strip('-=+|:;," \t\xa0'))
+    return bool(text.strip(RULE))
 
 
 def _is_above_rows(header: Header, texts: list[str]) -> bool:

@@ -29,23 +29,23 @@ class _Range(NamedTuple):
 class Hostlist:
     """A checked hostlist whose size is known before any name is built."""
 
-    __slots__ = ("_items", "characters", "count")
+    __slots__ = ("_items", "_plain", "characters", "count")
 
     def __init__(self, text: str) -> None:
         """Raises `InvalidValueError` for bad syntax, and for a list past the limits."""
         # Each item is the text before its first bracket, then each bracket with the text after it.
         self._items: list[tuple[str, list[tuple[list[_Range], str]]]] = []
+        self._plain: list[str] = []
         self.count = 0
         self.characters = 0
         """An upper bound on the length of all the names."""
-        for item in _ITEM.findall(text):
-            if item[-1] not in "[]" and "[" not in item and len(item) <= limits.MAX_NAME_BYTES:
-                self._items.append((item, []))
-                self.count += 1
-                self.characters += len(item)
-            else:
+        if "[" in text or "]" in text or len(text) > limits.MAX_NAME_BYTES:
+            for item in _ITEM.findall(text):
                 self._add(item, text)
-        check_total(self.count, self.characters, f"the hostlist {quote(text[:100])}")
+        else:
+            self._plain = text.replace(",", " ").split()
+            self.count, self.characters = len(self._plain), len(text)
+        check_total(self.count, self.characters, "the hostlist")
 
     def _add(self, item: str, text: str) -> None:
         if item in "[]":
@@ -56,8 +56,12 @@ class Hostlist:
         for inside, suffix in zip(rest[::2], rest[1::2], strict=True):
             ranges = [_parse_range(piece, item) for piece in inside.split(",")]
             brackets.append((ranges, suffix))
-            count = min(count * sum(r.high - r.low + 1 for r in ranges), limits.MAX_NODES + 1)
-            length += max(max(r.width, len(str(r.high))) for r in ranges) + len(suffix)
+            numbers = digits = 0
+            for low, high, width in ranges:
+                numbers += high - low + 1
+                digits = max(digits, width, len(str(high)))
+            count = min(count * numbers, limits.MAX_NODES + 1)
+            length += digits + len(suffix)
         self.count += count
         self.characters += count * length
         if length > limits.MAX_NAME_BYTES:
@@ -68,16 +72,16 @@ class Hostlist:
 
     def names(self) -> list[str]:
         """Every name, in the order written, repeats included."""
-        result: list[str] = []
+        result = self._plain.copy()
         for prefix, brackets in self._items:
             names = [prefix]
             for ranges, suffix in brackets:
-                numbers = [
-                    str(number).zfill(width) + suffix
+                names = [
+                    f"{name}{str(number).zfill(width)}{suffix}"
+                    for name in names
                     for low, high, width in ranges
                     for number in range(low, high + 1)
                 ]
-                names = [name + number for name in names for number in numbers]
             result += names
         return result
 

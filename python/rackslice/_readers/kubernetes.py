@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rackslice._errors import InvalidValueError
@@ -73,7 +74,7 @@ def detect_levels(nodes: Iterable[Node]) -> tuple[str, ...]:
     rack lies across two of its domains.
     """
     labelled = [labels_of(node) for node in nodes]
-    uses = Counter(key for labels in labelled for key, value in labels.items() if value)
+    uses = Counter(chain.from_iterable(labelled))
     scheme = max(_SCHEMES, key=lambda scheme: uses[scheme.rack])
     if not uses[scheme.rack]:
         return ()
@@ -111,7 +112,8 @@ def layout_of_nodes(
     outside: list[str] = []
     gpus: Counter[int | None] = Counter()
     for number, node in enumerate(nodes, 1):
-        name, labels = name_of(node), labels_of(node)
+        metadata = mapping_at(node, "metadata")
+        name, labels = text_of(metadata.get("name")), mapping_at(metadata, "labels")
         if not name:
             raise source.error(line_of(node), f"node {number} of the list has no metadata.name")
         path = tuple([text_of(labels.get(key)) for key in levels])

@@ -2,16 +2,23 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, repeat
+from operator import add
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rackslice._errors import InputFileError
-from rackslice._readers.header import Header, has_words
+from rackslice._readers.header import RULE, Header, has_words
 from rackslice._readers.source import Source, counted, quote
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_CHUNK_LINES = 500
 
 
 @dataclass
@@ -96,57 +103,111 @@ def read_table(
     above = [text for text in texts[: header.line - 1] if has_words(text)]
     if titles := sum(not text.lower().lstrip('"').startswith("sep=") for text in above):
         table.skipped["above the header"] = titles
-    width = len(header.names)
-    needed = max(wanted.values()) + 1
-    probe = min(wanted.values())
-    sinks = [(index, table.columns[name].append) for name, index in wanted.items()]
+    while not texts[-1]:
+        texts.pop()
     spanning: list[int] = []
-    for line, cells in _rows(source, header, texts, spanning):
-        first = cells[probe].strip() if len(cells) == width else ""
-        if first[:1] in ("", "-", "#", "=", ":") or first == header.names[probe] or "#" in cells[0]:
-            if _is_filler(cells, header, table):
-                continue
-            if len(cells) > width and free_text is not None and any(cells[width:]):
-                cells[free_text : free_text + len(cells) - width + 1] = [cells[free_text]]
-            if _is_ragged(cells, needed, header):
-                if _is_sentence(cells, header):
-                    table.skipped["text among or below the rows"] += 1
-                    continue
-                cause = f"{counted(len(cells), 'cell')}, but the header has {width}"
-                raise source.error(line, f"{cause}: {quote(texts[line - 1].strip())}")
-            cells += [""] * (needed - len(cells))
-        lines.append(line)
-        for index, add in sinks:
-            add(cells[index].strip())
+    done = header.line
+    while done < len(texts):
+        chunk = texts[done : done + _CHUNK_LINES]
+        if columns := _regular_columns(chunk, header, wanted):
+            lines.extend(range(done + 1, done + len(chunk) + 1))
+            for name, cells in columns.items():
+                table.columns[name] += cells
+            done += len(chunk)
+            continue
+        stop = done + len(chunk)
+        for line, last, cells in _rows(source, header, texts, done):
+            spanning += [line] if last > line else []
+            if _fit_row(cells, line, header, wanted, free_text, table):
+                lines.append(line)
+                for name, index in wanted.items():
+                    table.columns[name].append(cells[index].strip())
+            if (done := last) >= stop:
+                break
     if spanning:
         where = f"{counted(len(spanning), 'row')} (first on line {spanning[0]})"
         table.notes.append(f"a quoted cell runs over several lines in {where}")
     return table
 
 
-def _rows(
-    source: Source, header: Header, texts: list[str], spanning: list[int]
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line. The lines of rows that run over several are added to `spanning`."""
-    body = islice(texts, header.line, None)
-    if not header.is_csv:
-        yield from enumerate(map(header.cut, body), header.line + 1)
+def _regular_columns(
+    chunk: list[str], header: Header, wanted: Mapping[str, int]
+) -> dict[str, list[str]] | None:
+    """The quick way, with no Python code for each row, for lines that are all ordinary rows."""
+    width, delimiter = len(header.names), header.delimiter
+    joined = delimiter.join(chunk)
+    if "#" in joined and any(text.lstrip('" \t')[:1] == "#" for text in chunk):
+        return None
+    if delimiter != " " and not (header.is_csv and '"' in joined):
+        regular = set(map(str.count, chunk, repeat(delimiter))) == {width - 1}
+        cells = joined.split(delimiter)
     else:
-        # Only a quote that is never closed reads on into the extra line.
-        ended = chain((text + "\n" for text in body), [""])
-        reader = csv.reader(ended, delimiter=header.delimiter, skipinitialspace=True)
-        line = header.line + 1
         try:
-            for cells in reader:
-                after = header.line + reader.line_num + 1
-                if after > line + 1:
-                    if after > len(texts) + 1:
-                        raise source.error(line, "a quote is not closed")
-                    spanning.append(line)
-                yield line, cells
-                line = after
-        except csv.Error as error:
-            raise source.error(line, f"a quote may be unclosed: {error}") from None
+            rows = list(_csv_rows(chunk, header) if header.is_csv else map(header.cut, chunk))
+        except csv.Error:
+            return None
+        if header.is_csv and rows.pop():
+            return None
+        regular = len(rows) == len(chunk) and set(map(len, rows)) == {width}
+        cells = list(chain.from_iterable(rows))
+    if not regular:
+        return None
+    columns = {name: list(map(str.strip, cells[index::width])) for name, index in wanted.items()}
+    # A blank row, a rule or a second header shows in every column, so one clean column will do.
+    for name, column in columns.items():
+        if header.names[wanted[name]] not in column and all(map(str.strip, column, repeat(RULE))):
+            return columns
+    return None
+
+
+def _csv_rows(texts: Iterable[str], header: Header) -> "Reader":
+    """The rows, and then an empty one, unless a quote was never closed and has swallowed it."""
+    ended = chain(map(add, texts, repeat("\n")), [""])
+    return csv.reader(ended, delimiter=header.delimiter, skipinitialspace=True)
+
+
+def _rows(
+    source: Source, header: Header, texts: list[str], done: int
+) -> Iterator[tuple[int, int, list[str]]]:
+    """The rows after line `done`, each with its first and its last line."""
+    body = map(texts.__getitem__, range(done, len(texts)))
+    if not header.is_csv:
+        yield from ((line, line, header.cut(text)) for line, text in enumerate(body, done + 1))
+        return
+    reader, line = _csv_rows(body, header), done + 1
+    try:
+        for cells in reader:
+            last = done + reader.line_num
+            if last > len(texts):
+                raise source.error(line, "a quote is not closed")
+            yield line, last, cells
+            line = last + 1
+    except csv.Error as error:
+        raise source.error(line, f"a quote may be unclosed: {error}") from None
+
+
+def _fit_row(
+    cells: list[str],
+    line: int,
+    header: Header,
+    wanted: Mapping[str, int],
+    free_text: int | None,
+    table: Table,
+) -> bool:
+    """Bring a row to the header's width. False if it holds no data."""
+    if _is_filler(cells, header, table):
+        return False
+    width, needed = len(header.names), max(wanted.values()) + 1
+    if len(cells) > width and free_text is not None:
+        cells[free_text : free_text + len(cells) - width + 1] = [cells[free_text]]
+    if _is_ragged(cells, needed, header):
+        if _is_sentence(cells, header):
+            table.skipped["text among or below the rows"] += 1
+            return False
+        cause = f"{counted(len(cells), 'cell')}, but the header has {width}"
+        raise table.source.error(line, f"{cause}: {quote(header.delimiter.join(cells))}")
+    cells += [""] * (needed - len(cells))
+    return True
 
 
 def _is_filler(cells: list[str], header: Header, table: Table) -> bool:
@@ -155,7 +216,7 @@ def _is_filler(cells: list[str], header: Header, table: Table) -> bool:
         return True
     if cells[0].lstrip().startswith("#"):
         table.skipped["a comment"] += 1
-    elif [cell.strip() for cell in cells] == header.names:
+    elif list(map(str.strip, cells)) == header.names:
         table.skipped["the header again"] += 1
     else:
         return False

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rackslice._errors import InvalidValueError
-from rackslice._readers.dates import DATE_ORDERS, Moment, day_readings, iso_moment, split_moment
+from rackslice._readers.dates import (
+    DATE_ORDERS,
+    Moment,
+    day_readings,
+    iso_column,
+    iso_moment,
+    split_column,
+    split_moment,
+)
 from rackslice._readers.numbers import DECIMALS, Floats, looked_up, numbers_in, plain_numbers
 from rackslice._readers.source import quote
 from rackslice._readers.table import Table
@@ -47,17 +55,17 @@ def read_moments(
     table: Table, names: Sequence[str], notation: Notation, default_unit: str | None = None
 ) -> dict[str, Floats]:
     """Those of these columns that the table has. They share one order of day and month."""
-    reader = _Moments(table, notation, default_unit)
-    present = [name for name in names if name in table.columns]
-    columns = {name: reader.quick(name) for name in present}
-    values = {name: reader.gather(name) for name in present if columns[name] is None}
+    # The copy's columns may lose their times of day.
+    reader = _Moments(replace(table, columns=dict(table.columns)), notation, default_unit)
+    columns = {name: reader.quick(name) for name in names if name in table.columns}
+    values = {name: reader.gather(name) for name, column in columns.items() if column is None}
     midnights = reader.midnights()
     for name, cell, moment in reader.pending:
         values[name][cell] = midnights[moment.day] + moment.seconds
     if len(reader.zoned) > 1:
         table.notes.append("some times give a zone and some do not; those were read as UTC")
     return {
-        name: looked_up(table, name, values[name], "a time") if column is None else column
+        name: reader.finish(name, values[name]) if column is None else column
         for name, column in columns.items()
     }
 
@@ -107,25 +115,38 @@ class _Moments:
         self.pending: list[tuple[str, str, Moment]] = []
         """Cells that wait for the order of day and month."""
         self.zoned: set[bool] = set()
+        self._times_of_day: dict[str, Floats] = {}
 
     def quick(self, name: str) -> Floats | None:
-        """A column of plain numbers."""
+        """A column of plain numbers, or of plain ISO times."""
         if self._is_compact(name):
             return None
         column = plain_numbers(self._table, name, self._notation.decimal)
-        return None if column is None else self._to_seconds(name, column)
+        if column is not None:
+            return self._to_seconds(name, column)
+        if iso := iso_column(self._table.columns[name]):
+            self.zoned.add(iso[1])
+            return iso[0]
+        return None
+
+    def finish(self, name: str, values: dict[str, float]) -> Floats:
+        """A gathered column, once every cell has its value."""
+        return looked_up(self._table, name, values, "a time") + self._times_of_day.get(name, 0.0)
 
     def gather(self, name: str) -> dict[str, float]:
         """The value of each distinct cell, apart from those that join `pending`."""
         values: dict[str, float] = {}
         compact = self._is_compact(name)
         rest = []
+        zoned: set[bool] = set()
+        if split := split_column(self._table.columns[name]):
+            self._table.columns[name], self._times_of_day[name], _ = split
         for cell in dict.fromkeys(self._table.columns[name]):
             text = f"{cell[:8]}T{cell[8:] or '00'}" if compact else cell
             # fromisoformat would take the number 20240101.5 for a date.
             if (compact or "-" in cell[4:5] or "T" in cell) and (iso := iso_moment(text)):
                 values[cell] = iso[0]
-                self.zoned.add(iso[1])
+                zoned.add(iso[1])
             else:
                 rest.append(cell)
         numbers = numbers_in(self._table, name, self._notation.decimal, among=rest)
@@ -134,7 +155,8 @@ class _Moments:
         for cell in rest:
             if cell not in numbers and (moment := split_moment(cell)):
                 self.pending.append((name, cell, moment))
-                self.zoned.add(moment.zoned)
+                zoned.add(moment.zoned)
+        self.zoned |= split[2] if split else zoned
         return values
 
     def midnights(self) -> dict[str, float]:
