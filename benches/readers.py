@@ -1,6 +1,6 @@
 """How long the readers take on generated files of two sizes, ten times apart.
 
-    python benches/readers.py [--size 1000000] [--only NAME] [--json]
+python benches/readers.py [--size 1000000] [--only NAME] [--json]
 """
 
 import argparse

@@ -15,7 +15,7 @@ from rackslice._cli.options import (
 from rackslice._core import Job, Policy, Scheduler, Topology
 from rackslice._errors import InputFileError, InvalidValueError
 from rackslice._readers.health import Health
-from rackslice._readers.hostlist import expand_hostlist
+from rackslice._readers.hostlist import Hostlist
 from rackslice._readers.source import counted, quote
 
 if TYPE_CHECKING:
@@ -83,9 +83,13 @@ def _read(arguments: dict[str, Any]) -> None:
 
 def _named(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> set[str]:
     try:
-        names = expand_hostlist(",".join(hostlists))
+        hostlist = Hostlist(",".join(hostlists))
     except InvalidValueError as error:
         raise click.UsageError(f"--{flag}: {error}") from None
+    # Repeats are allowed, but a list far larger than the fleet is not worth expanding.
+    if hostlist.count > 10 * len(known) + 10_000:
+        raise click.UsageError(f"--{flag}: {hostlist.count:,} names, for {len(known):,} nodes")
+    names = hostlist.names()
     if unknown := [name for name in names if name not in known]:
         more = f", nor {counted(len(unknown) - 1, 'other')}" if len(unknown) > 1 else ""
         raise click.UsageError(

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 from rackslice._core import Topology
@@ -48,6 +49,18 @@ class Choices:
     keep_first: bool = False
     rack_size: int | None = None
     gpus_per_node: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("topology_name", "node_column"):
+            if not isinstance(getattr(self, name), str | None):
+                raise InvalidTypeError(f"{name} must be a string")
+        largest = {"rack_size": limits.MAX_RACK_NODES, "gpus_per_node": limits.MAX_GPUS_PER_NODE}
+        for name, most in largest.items():
+            count = getattr(self, name)
+            if not isinstance(count, Integral | None):
+                raise InvalidTypeError(f"{name} must be an integer")
+            if count is not None and not 1 <= int(count) <= most:
+                raise InvalidValueError(f"{name} must be from 1 to {most}, not {count}")
 
 
 def read_topology(
@@ -142,31 +155,26 @@ def _with_levels(choices: Choices) -> Choices:
 
 
 def _detect(source: Source, choices: Choices, with_health: bool) -> tuple[Layout, Health]:
-    levels = choices.levels or ()
+    levels, name, keep_first = choices.levels or (), choices.topology_name, choices.keep_first
     records = None
-    if not is_json(source) and not is_yaml(source) and is_slurm_topology(source):
-        _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
-        name, keep_first = choices.topology_name, choices.keep_first
-        return parse_slurm_topology(source, topology_name=name, keep_first=keep_first), Health()
     if is_json(source) or is_yaml(source):
         documents = load_documents(source)
-        items = [item for d in documents for item in (d if isinstance(d, list) else [d])]
-        if items and is_slurm_yaml(items[0]):
+        items = [item for top in documents for item in (top if isinstance(top, list) else [top])]
+        first = mapping_at(next(iter(items), None))
+        if is_slurm_yaml(first):
             _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
-            name, keep_first = choices.topology_name, choices.keep_first
-            layout = parse_slurm_yaml(source, items, topology_name=name, keep_first=keep_first)
-            return layout, Health()
-        objects = objects_in(documents)
-        if objects or any("apiVersion" in mapping_at(document) for document in documents):
+            return parse_slurm_yaml(source, items, name, keep_first), Health()
+        if (objects := objects_in(documents)) or "apiVersion" in first:
             _refuse_unused(source, choices, "a node list", "node_column")
-            layout = parse_node_list(source, objects, levels, choices.topology_name)
+            layout = parse_node_list(source, objects, levels, name)
             gpus = choices.gpus_per_node or layout.gpus_per_node
             return layout, health_of_nodes(nodes_in(objects), gpus) if with_health else Health()
-        if any(
-            "meta" in top and ("nodes" in top or "sinfo" in top) for top in map(mapping_at, items)
-        ):
+        if "meta" in first and first.keys() & {"nodes", "sinfo"}:
             raise source.error(None, "no racks: this lists Slurm's nodes; give it with --health")
         records = records_in(source, documents)
+    elif is_slurm_topology(source):
+        _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
+        return parse_slurm_topology(source, topology_name=name, keep_first=keep_first), Health()
     _refuse_unused(source, choices, "a table", "topology_name")
     return parse_topology_table(source, records, levels, choices.node_column)
 

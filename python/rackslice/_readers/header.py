@@ -55,9 +55,10 @@ class Header(NamedTuple):
 def _candidates(source: Source) -> Iterator[Header]:
     """Each way to read each of the first lines as a header, the likeliest first."""
     head = source.text[:1_000_000].split("\n", _HEADER_SEARCH_LINES + 1)[:_HEADER_SEARCH_LINES]
-    for number, (text, below) in enumerate(zip(head, [*head[1:], ""], strict=True), 1):
-        if _is_rule(text):
+    for number, text in enumerate(head, 1):
+        if not has_words(text):
             continue
+        below = next(filter(str.strip, head[number:]), "")
         if _is_rule(below) and not set(below) - set("- ") and "|" not in text:
             # A cell may overhang its dashes on the left, so each column ends where they do.
             ends = [run.end() for run in re.finditer("-+", below)][:-1]

@@ -110,8 +110,8 @@ def read_numbers(table: Table, name: str, decimal: str | None) -> Floats:
 def read_counts(table: Table, name: str, decimal: str | None, *, fractions: bool = False) -> Floats:
     """A column of whole numbers, with NaN where there is none. Slurm writes 1,024 as "1K"."""
     counts = plain_numbers(table, name, decimal)
-    if counts is None or (counts % 1).any():
-        values = numbers_in(table, name, decimal, whole=not fractions)
+    if counts is None or "." in "".join(table.columns[name]):
+        values = numbers_in(table, name, decimal, whole=True)
         for cell in set(table.columns[name]) - values.keys():
             if match := re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,2})?)K", cell):
                 values[cell] = round(float(match[1]) * 1024)
@@ -141,7 +141,8 @@ def _decimal_mark(table: Table, name: str, texts: dict[str, str], whole: bool) -
     if not doubtful:
         return "."
     cell, text = next(iter(doubtful.items()))
-    if whole and any(not text.endswith("000") for text in doubtful.values()):
+    # Counts that were printed with three decimals would all have them.
+    if whole and any(map(str.isdigit, texts.values())):
         return "," if text[-4] == "." else "."
     # A job step's id, such as 12.0, looks like a number and is none.
     others = (

@@ -106,6 +106,8 @@ def health_from_json(source: Source, documents: list[Any]) -> Health:
         for group in mappings_in(document.get("sinfo")):
             names = _joined(mapping_at(group, "nodes").get("nodes"), ",")
             rows.append(_Row(names, _joined(mapping_at(group, "node").get("state"), "+")))
+    if not rows:
+        raise source.error(None, "no nodes with a state: expected the output of sinfo --json")
     return _health(source, rows)
 
 
@@ -201,8 +203,6 @@ def _health(source: Source, rows: Iterable[_Row], notes: tuple[str, ...] = ()) -
     by_state: dict[str, set[str]] = {}
     for (_, state), hostlist in hostlists.items():
         by_state.setdefault(state, set()).update(hostlist.names())
-    if not by_state:
-        raise source.error(None, "no nodes with a state: expected the output of sinfo")
     return health_of_states(by_state, notes or source.notes)
 
 

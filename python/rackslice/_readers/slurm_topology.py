@@ -13,6 +13,7 @@ _RECORD = re.compile(
     rf"^[^\S\n]*+(?:#[^\S\n]*+)?(?:{_FIRST_KEYS})[^\S\n]*+=|^[^\S\n]*+Include[^\S\n]++\S++$",
     re.IGNORECASE | re.MULTILINE,
 )
+_SETTING = re.compile(rf"\w+\s*=|.*\b(?:{_FIRST_KEYS}|Nodes)\s*=", re.IGNORECASE)
 _SIZE_KEYS = {"blocksizes", "blocksize"}
 _KEYS = {
     key.lower(): key
@@ -70,7 +71,7 @@ class _File:
         self._sizes: dict[str, Line] = {}
 
     def add(self, line: Line) -> None:
-        if "=" not in line.text and not (self.blocks or self.switches or self._sizes):
+        if not (self.blocks or self.switches or self._sizes or _SETTING.match(line.text)):
             self.title_lines += 1
             return
         pairs = line.pairs()

@@ -18,7 +18,7 @@ def is_slurm_yaml(item: object) -> bool:
 
 
 def parse_slurm_yaml(
-    source: Source, items: list[Any], *, topology_name: str | None, keep_first: bool
+    source: Source, items: list[Any], topology_name: str | None, keep_first: bool
 ) -> Layout:
     """The racks of the named topology, or of the only one that has any."""
     chosen = _choose(source, items, topology_name)

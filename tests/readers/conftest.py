@@ -1,0 +1,15 @@
+"""Fixtures for the readers' tests."""
+
+import pytest
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save text or bytes, exactly as given, and return the path."""
+
+    def save(content, name="input"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
