@@ -1,0 +1,185 @@
+//! Bit sets: a mask for the nodes of one rack, and a tree of words for the whole fleet.
+
+use std::ops::Range;
+
+/// Bit `i` is the rack's `i`-th node.
+pub type Mask = u128;
+
+#[inline]
+pub fn count(mask: Mask) -> u8 {
+    mask.count_ones() as u8
+}
+
+/// The mask of the first `length` nodes.
+pub fn first(length: u32) -> Mask {
+    Mask::MAX.checked_shr(Mask::BITS - length).unwrap_or(0)
+}
+
+/// The positions of the set bits, ascending.
+#[inline]
+pub fn ones(mut mask: Mask) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        (mask != 0).then(|| {
+            let position = mask.trailing_zeros();
+            mask &= mask - 1;
+            position
+        })
+    })
+}
+
+/// The lowest `wanted` set bits, or all if there are fewer. Works from the nearer end.
+#[inline]
+pub fn lowest(mask: Mask, wanted: u8) -> Mask {
+    let extra = count(mask).saturating_sub(wanted);
+    if extra <= wanted {
+        (0..extra).fold(mask, |rest, _| rest ^ (1 << rest.ilog2()))
+    } else {
+        mask ^ (0..wanted).fold(mask, |rest, _| rest & (rest - 1))
+    }
+}
+
+/// A set of small integers. Each level has a bit for every non-empty word of the level below, so
+/// that every operation touches at most four words.
+#[derive(Clone, Debug)]
+pub struct BitTree {
+    words: Vec<u64>,
+    /// Where each level starts in `words`, leaves first, and then where the last one ends.
+    starts: [u32; 5],
+    depth: usize,
+    length: u32,
+}
+
+impl BitTree {
+    /// An empty set for members below `limit`, which is at most 64⁴.
+    pub fn new(limit: usize) -> Self {
+        let (mut starts, mut depth, mut width) = ([0; 5], 0, limit.max(1));
+        while depth == 0 || width > 1 {
+            width = width.div_ceil(64);
+            starts[depth + 1] = starts[depth] + width as u32;
+            depth += 1;
+        }
+        Self { words: vec![0; starts[depth] as usize], starts, depth, length: 0 }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.length
+    }
+
+    /// Adds a member that is absent.
+    #[inline]
+    pub fn insert(&mut self, mut member: u32) {
+        self.length += 1;
+        for start in &self.starts[..self.depth] {
+            let word = &mut self.words[(start + member / 64) as usize];
+            let was_empty = *word == 0;
+            *word |= 1 << (member % 64);
+            if !was_empty {
+                return;
+            }
+            member /= 64;
+        }
+    }
+
+    /// Removes a member that is present.
+    #[inline]
+    pub fn remove(&mut self, mut member: u32) {
+        self.length -= 1;
+        for start in &self.starts[..self.depth] {
+            let word = &mut self.words[(start + member / 64) as usize];
+            *word &= !(1 << (member % 64));
+            if *word != 0 {
+                return;
+            }
+            member /= 64;
+        }
+    }
+
+    /// The least member of a set that is not empty.
+    #[inline]
+    pub fn first(&self) -> u32 {
+        self.descend(self.depth, 0)
+    }
+
+    /// The least member that is at least `from`.
+    fn next(&self, mut from: u32) -> Option<u32> {
+        for level in 0..self.depth {
+            let position = self.starts[level] + from / 64;
+            if position >= self.starts[level + 1] {
+                return None;
+            }
+            let above = self.words[position as usize] >> (from % 64);
+            if above != 0 {
+                return Some(self.descend(level, from + above.trailing_zeros()));
+            }
+            from = from / 64 + 1;
+        }
+        None
+    }
+
+    /// The least member under a set bit of `level`.
+    #[inline]
+    fn descend(&self, level: usize, bit: u32) -> u32 {
+        self.starts[..level]
+            .iter()
+            .rev()
+            .fold(bit, |bit, start| bit * 64 + self.words[(start + bit) as usize].trailing_zeros())
+    }
+
+    /// The members in `range`, ascending.
+    pub fn within(&self, mut range: Range<u32>) -> impl Iterator<Item = u32> + '_ {
+        std::iter::from_fn(move || {
+            let member = self.next(range.start).filter(|member| *member < range.end)?;
+            range.start = member + 1;
+            Some(member)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    fn scramble(state: &mut u64) -> u64 {
+        *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        *state >> 24
+    }
+
+    #[test]
+    fn masks_agree_with_a_list_of_positions() {
+        let mut state = 1;
+        for _ in 0..2000 {
+            let mask =
+                (0..4).fold(0, |mask: Mask, _| mask << 32 ^ Mask::from(scramble(&mut state)));
+            let positions: Vec<u32> = (0..128).filter(|bit| mask >> bit & 1 == 1).collect();
+            assert!(ones(mask).eq(positions.iter().copied()));
+            let wanted = (scramble(&mut state) % 129) as u8;
+            assert!(ones(lowest(mask, wanted)).eq(positions.into_iter().take(wanted.into())));
+        }
+        assert_eq!([first(0), first(3), first(128)], [0, 7, Mask::MAX]);
+    }
+
+    #[test]
+    fn the_tree_agrees_with_an_ordered_set() {
+        for limit in [1, 64, 65, 4096, 4097, 300_000] {
+            let (mut tree, mut plain, mut state) = (BitTree::new(limit), BTreeSet::new(), 7);
+            for _ in 0..1500 {
+                let member = (scramble(&mut state) % limit as u64) as u32;
+                match plain.range(member..).next().copied() {
+                    Some(held) if held == member || scramble(&mut state).is_multiple_of(3) => {
+                        plain.remove(&held);
+                        tree.remove(held);
+                    }
+                    _ => {
+                        plain.insert(member);
+                        tree.insert(member);
+                    }
+                }
+                let range = member / 2..member + 1;
+                assert!(tree.within(range.clone()).eq(plain.range(range).copied()));
+                assert_eq!(tree.len() as usize, plain.len());
+                assert!(plain.first().is_none_or(|first| *first == tree.first()));
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Freeing as many racks as a budget allows, when no job is waiting for them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use crate::bits;
+use crate::fleet::{Fleet, Resident, Slot};
+use crate::index::{Class, grade};
+use crate::topology::RackId;
+
+/// How many racks with room are compared as a piece's new home.
+const DESTINATIONS: usize = 48;
+/// The search ends after this many racks in a row could not be freed.
+const MAX_MISSES: usize = 128;
+
+struct Compaction {
+    /// What the moves may still restart.
+    nodes_left: u32,
+    restarted: BTreeSet<Slot>,
+    /// The racks that took a piece. They are not cleared, so nothing moves twice.
+    filled: BTreeSet<RackId>,
+}
+
+impl Fleet {
+    /// Moves movable jobs out of the racks that are cheapest to free, restarting at most `max_nodes`.
+    /// With no budget, each rack may cost twice the slice that it makes room for.
+    pub fn compact(&mut self, max_nodes: Option<u32>) {
+        let size = self.rules.standby_size;
+        let mut state = Compaction {
+            nodes_left: max_nodes.unwrap_or(u32::MAX),
+            restarted: BTreeSet::new(),
+            filled: BTreeSet::new(),
+        };
+        let per_rack = max_nodes.unwrap_or(2 * u32::from(size));
+        let mut classes: Vec<_> = self.clearable.classes(size).collect();
+        classes.sort_by_key(|class: &Class| i16::from(class.grade()) - i16::from(class.room()));
+        let candidates =
+            classes.into_iter().flat_map(|class| self.clearable.all(class).map(RackId));
+        let mut racks: Vec<_> = (candidates.filter(|rack| !self.rack(*rack).is_whole))
+            .filter_map(|rack| Some((self.leavers(rack, &state)?.0, rack)))
+            .take((state.nodes_left as usize).saturating_add(MAX_MISSES))
+            .collect();
+        racks.sort_unstable();
+
+        let mut misses = 0;
+        for (_, rack) in racks {
+            if state.nodes_left == 0 || misses == MAX_MISSES {
+                break;
+            }
+            misses =
+                if self.free_rack(rack, per_rack, &mut state).is_some() { 0 } else { misses + 1 };
+        }
+    }
+
+    /// The cheapest residents whose leaving frees the rack, and the nodes that they would restart.
+    fn leavers(&self, id: RackId, state: &Compaction) -> Option<(u32, Vec<Resident>)> {
+        let rack = self.rack(id);
+        let may_move = |resident: &Resident| {
+            resident
+                .slots
+                .iter()
+                .all(|slot| self.may_move(*slot, resident.index.unwrap_or(0), false))
+        };
+        let restarts = |resident: &Resident| {
+            let slot = resident.slots[0];
+            if state.restarted.contains(&slot) { 0 } else { self.jobs[slot].ranks() }
+        };
+        let mut leavers: Vec<_> =
+            self.residents(id, rack.movable, false).filter(may_move).collect();
+        let frees = |leavers: &[Resident]| {
+            let nodes = leavers.iter().fold(0, |mask, resident| mask | resident.nodes);
+            self.rules.reserve.room(rack.size, rack.load() - rack.load_on(nodes), true)
+                >= self.rules.standby_size
+        };
+        if !frees(&leavers) {
+            return None;
+        }
+        // Where the rack has room to spare, the dearest may stay.
+        leavers.sort_by_key(|resident| Reverse(restarts(resident)));
+        let mut position = 0;
+        while position < leavers.len() {
+            let resident = leavers.remove(position);
+            if !frees(&leavers) {
+                leavers.insert(position, resident);
+                position += 1;
+            }
+        }
+        let jobs: BTreeSet<_> =
+            leavers.iter().map(|resident| (resident.slots[0], restarts(resident))).collect();
+        leavers.sort_by_key(|resident| Reverse(bits::count(resident.nodes)));
+        Some((jobs.iter().map(|(_, nodes)| nodes).sum(), leavers))
+    }
+
+    fn free_rack(&mut self, id: RackId, limit: u32, state: &mut Compaction) -> Option<()> {
+        let (cost, leavers) = self.leavers(id, state)?;
+        if state.filled.contains(&id) || cost > limit.min(state.nodes_left) {
+            return None;
+        }
+        let first_action = self.actions.len();
+        self.attempt(|fleet| {
+            for resident in &leavers {
+                let node = fleet.rack(id).nodes(resident.nodes).next()?;
+                let to = fleet.destination(id, resident, state);
+                fleet.relocate(node, to, |rack| rack != id)?;
+            }
+            fleet.rack(id).is_whole.then_some(())
+        })?;
+        state.nodes_left -= cost;
+        state.restarted.extend(leavers.iter().flat_map(|resident| resident.slots.iter().copied()));
+        let arrivals = self.actions[first_action..].iter().flat_map(|action| action.transfers());
+        state.filled.extend(
+            arrivals.filter_map(|transfer| transfer.new).map(|node| self.topology.rack_of(node)),
+        );
+        Some(())
+    }
+
+    /// A rack in use for a resident: one that could not be freed anyway, or else the tightest.
+    fn destination(&self, from: RackId, resident: &Resident, state: &Compaction) -> Option<RackId> {
+        let index = resident.index.unwrap_or(0);
+        let requests: Vec<_> =
+            resident.slots.iter().map(|slot| self.move_request(*slot, index)).collect();
+        let (lane, size) = (self.index(requests[0].lane), requests[0].slice_size);
+        let mut classes: Vec<_> =
+            lane.classes(size).filter(|class| !class.is(grade::WHOLE)).collect();
+        classes.sort_unstable();
+        let range = requests[0].range(&self.topology);
+        let racks =
+            classes.into_iter().flat_map(|class| lane.members(class, range.clone()).map(RackId));
+        let permitted = |rack: &RackId| {
+            *rack != from && requests.iter().all(|request| request.permits(&self.topology, *rack))
+        };
+        let could_be_freed =
+            |rack: &RackId| !state.filled.contains(rack) && self.leavers(*rack, state).is_some();
+        let mut candidates = racks.filter(permitted).take(DESTINATIONS).peekable();
+        let tightest = *candidates.peek()?;
+        candidates.find(|rack| !could_be_freed(rack)).or(Some(tightest))
+    }
+}

@@ -1,0 +1,151 @@
+//! Checks every mask and index against a fleet that is built afresh from the jobs' records.
+
+use super::{Fleet, Seat, Slice, Slot};
+use crate::bits::{self, Mask};
+use crate::error::{Result, ensure};
+use crate::index::ClassIndex;
+use crate::job::Size;
+use crate::topology::NodeId;
+
+impl Fleet {
+    /// Checks that a slice could be `put`, once the job `except` has left: its nodes differ, and are free.
+    pub fn check_vacant(&self, slice: &Slice, except: Option<Slot>) -> Result<()> {
+        if self.is_vacant(slice) {
+            return Ok(());
+        }
+        let mut nodes: Vec<_> =
+            slice.seats(&self.topology).iter().filter_map(|seat| seat.held()).collect();
+        nodes.sort_unstable();
+        for (position, &node) in nodes.iter().enumerate() {
+            let name = self.topology.node_name(node);
+            ensure!(
+                nodes.get(position + 1) != Some(&node),
+                Invalid,
+                "node {name:?} is given twice"
+            );
+            for (slot, _) in
+                self.holders(node).into_iter().filter(|(slot, _)| Some(*slot) != except)
+            {
+                let other = &self.jobs[slot];
+                let [mine, theirs] = [slice.gpus(), other.slices[0].gpus()];
+                ensure!(
+                    mine != 0 && theirs != 0 && mine & theirs == 0,
+                    Conflict,
+                    "node {name:?} is held by job {:?}",
+                    other.job.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// O(fleet).
+    pub fn audit(&self) -> Result<()> {
+        ensure!(self.jobs.is_consistent(), Audit, "the name table disagrees with the jobs");
+        ensure!(self.journal.is_empty() && self.actions.is_empty(), Audit, "a call is unfinished");
+        let mut fresh = Self::new(self.topology.clone(), self.policy.clone());
+        fresh.inherit_health(self, Some);
+        fresh.jobs = self.jobs.clone();
+        let slots = self.jobs.slots();
+        slots.iter().for_each(|slot| fresh.jobs[*slot].slices.clear());
+        for slot in slots {
+            self.audit_shape(slot)?;
+            for (index, slice) in (0..).zip(&self.jobs[slot].slices) {
+                fresh
+                    .check_vacant(slice, None)
+                    .map_err(|error| crate::Error::Audit(error.to_string()))?;
+                fresh.put(slot, index, slice.clone());
+            }
+        }
+
+        for id in self.topology.racks() {
+            let (rack, path) = (self.rack(id), self.topology.rack_path(id));
+            ensure!(rack == fresh.rack(id), Audit, "the masks of rack {path:?} are wrong");
+            let same = |node: NodeId| self.holders(node) == fresh.holders(node);
+            let held = rack.protected | rack.borrowed;
+            ensure!(rack.nodes(held).all(same), Audit, "the owners in rack {path:?} are wrong");
+        }
+        ensure!(self.node_gpus == fresh.node_gpus, Audit, "the GPU masks are wrong");
+        for ((name, index), (_, expected)) in self.indexes().into_iter().zip(fresh.indexes()) {
+            ensure!(
+                index.is_consistent() && index.agrees_with(expected),
+                Audit,
+                "the {name} index is wrong"
+            );
+        }
+        ensure!(
+            self.fits.is_consistent(&self.topology, &self.lanes),
+            Audit,
+            "the counts by domain are wrong"
+        );
+        ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
+        ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
+        ensure!(self.damaged == fresh.damaged, Audit, "the list of stalled slices is wrong");
+        ensure!(self.priorities == fresh.priorities, Audit, "the index of priorities is wrong");
+        Ok(())
+    }
+
+    /// A quick yes for the usual case; `check_vacant` settles the rest.
+    fn is_vacant(&self, slice: &Slice) -> bool {
+        let taken = |rack| self.rack(rack).protected | self.rack(rack).borrowed;
+        match *slice {
+            Slice::Packed { rack, nodes } => taken(rack) & nodes == 0,
+            Slice::Gpus { seat: Seat::Held(node), gpus } => {
+                let (id, held) = (self.topology.rack_of(node), self.gpus_of(node));
+                let whole: Mask = taken(id) & !self.rack(id).shared;
+                whole & self.rack(id).bit(node) == 0 && (held.protected | held.borrowed) & gpus == 0
+            }
+            _ => false,
+        }
+    }
+
+    fn indexes(&self) -> [(&'static str, &ClassIndex); 6] {
+        let [gang, single, borrow] = &self.lanes;
+        [
+            ("slice", gang),
+            ("single-node", single),
+            ("borrower", borrow),
+            ("defragmentation", &self.clearable),
+            ("protected GPU", &self.part_protected),
+            ("borrowed GPU", &self.part_borrowed),
+        ]
+    }
+
+    /// Checks a job's holdings against what it asked for.
+    fn audit_shape(&self, slot: Slot) -> Result<()> {
+        let record = &self.jobs[slot];
+        let (job, name) = (&record.job, &record.job.name);
+        let Some((top, lower)) = record.slices.split_last() else { return Ok(()) };
+        ensure!(
+            lower.iter().all(|slice| slice.len() == job.slice_size)
+                && (1..=job.slice_size).contains(&top.len())
+                && (job.min_nodes.unwrap_or(job.ranks())..=job.ranks()).contains(&record.ranks()),
+            Audit,
+            "job {name:?} has slices of the wrong size"
+        );
+        for slice in &record.slices {
+            let gpus = match job.size {
+                Size::Gpus(gpus) if !slice.is_damaged() => gpus,
+                _ => 0,
+            };
+            ensure!(
+                matches!(job.size, Size::Gpus(_)) == matches!(slice, Slice::Gpus { .. })
+                    && bits::count(slice.gpus().into()) == gpus
+                    && u32::from(slice.gpus()) >> self.topology.gpus_per_node() == 0,
+                Audit,
+                "job {name:?} holds the wrong GPUs"
+            );
+            ensure!(!job.borrows() || !slice.is_damaged(), Audit, "borrower {name:?} is stalled");
+            let is_sound = |seat: &Seat| match *seat {
+                Seat::Held(node) => !job.managed || !self.is_failed(node),
+                Seat::Lost { was, .. } => was.is_none(),
+            };
+            ensure!(
+                slice.seats(&self.topology).iter().all(is_sound),
+                Audit,
+                "job {name:?} is on a failed node"
+            );
+        }
+        Ok(())
+    }
+}

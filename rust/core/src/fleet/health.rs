@@ -1,0 +1,145 @@
+//! Which nodes are failed or draining, and which have a record that makes them a poor choice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Fleet, NEVER, Rack};
+use crate::bits::Mask;
+use crate::topology::NodeId;
+
+/// A failure this soon after a repair continues a streak, and an offender is one for this long.
+/// In the InfiniteHBD trace a node fails at several times the usual rate for 30 days after a repair.
+const REPEAT_WINDOW_S: f64 = 30.0 * 86_400.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct History {
+    pub failures: u32,
+    pub streak: u32,
+    pub repaired_at: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    pub histories: BTreeMap<NodeId, History>,
+    pub drained_at: BTreeMap<NodeId, f64>,
+    /// When each node's standing next improves. Times are never negative, so their bits sort.
+    reviews: BTreeSet<(u64, NodeId)>,
+}
+
+fn assign(mask: &mut Mask, bit: Mask, is_set: bool) {
+    *mask = if is_set { *mask | bit } else { *mask & !bit };
+}
+
+impl Fleet {
+    pub fn is_failed(&self, node: NodeId) -> bool {
+        let rack = self.rack(self.topology.rack_of(node));
+        rack.failed & rack.bit(node) != 0
+    }
+
+    /// Sets the flag alone: the node's jobs and its history are the caller's to see to.
+    pub fn set_failed(&mut self, node: NodeId, failed: bool) {
+        self.change_node(node, |rack, bit| assign(&mut rack.failed, bit, failed));
+    }
+
+    /// Starts a drain at the given time, or ends it.
+    pub fn set_drained_at(&mut self, node: NodeId, time: Option<f64>) {
+        match time {
+            Some(time) => self.health.drained_at.insert(node, time),
+            None => self.health.drained_at.remove(&node),
+        };
+        self.change_node(node, |rack, bit| assign(&mut rack.draining, bit, time.is_some()));
+    }
+
+    /// Marks a node failed or repaired, in its history too. Returns whether that is news.
+    pub fn record_health(&mut self, node: NodeId, failed: bool) -> bool {
+        if self.is_failed(node) == failed {
+            return false;
+        }
+        let fresh = History { failures: 0, streak: 0, repaired_at: NEVER };
+        let mut history = self.health.histories.get(&node).copied().unwrap_or(fresh);
+        if failed {
+            let repeats = self.now < history.repaired_at + REPEAT_WINDOW_S;
+            history.streak = if repeats { history.streak.saturating_add(1) } else { 1 };
+            history.failures = history.failures.saturating_add(1);
+        } else {
+            history.repaired_at = self.now;
+        }
+        self.set_failed(node, failed);
+        self.set_history(node, history);
+        true
+    }
+
+    pub fn set_history(&mut self, node: NodeId, history: History) {
+        if let Some(old) = self.health.histories.insert(node, history) {
+            for time in self.suspect_until(old) {
+                self.health.reviews.remove(&(time.to_bits(), node));
+            }
+        }
+        self.review(node);
+    }
+
+    /// Moves the clock forward, ending the probations that are over.
+    #[inline]
+    pub fn advance(&mut self, now: f64) {
+        self.now = now;
+        while let Some(&(time, node)) = self.health.reviews.first()
+            && f64::from_bits(time) <= now
+        {
+            self.health.reviews.pop_first();
+            self.review(node);
+        }
+    }
+
+    /// Until when a node is on probation, and until when it is a repeat offender.
+    fn suspect_until(&self, history: History) -> [f64; 2] {
+        let offends = self.policy.repeat_failures.is_some_and(|limit| history.streak >= limit);
+        let offender_until = if offends { history.repaired_at + REPEAT_WINDOW_S } else { NEVER };
+        [history.repaired_at + self.policy.probation_s, offender_until]
+    }
+
+    fn review(&mut self, node: NodeId) {
+        let until = self.suspect_until(self.health.histories[&node]);
+        let [on_probation, offends] = until.map(|time| self.now < time);
+        let later = until.into_iter().filter(|time| self.now < *time);
+        self.health.reviews.extend(later.map(|time| (time.to_bits(), node)));
+        let id = self.topology.rack_of(node);
+        let rack = &mut self.racks[id.0 as usize];
+        let (bit, offenders) = (rack.bit(node), rack.offenders);
+        assign(&mut rack.probation, bit, on_probation);
+        assign(&mut rack.offenders, bit, offends);
+        if rack.offenders != offenders {
+            self.reindex(id);
+        }
+    }
+
+    fn change_node(&mut self, node: NodeId, change: impl FnOnce(&mut Rack, Mask)) {
+        let id = self.topology.rack_of(node);
+        self.count_empty_room(id, -1);
+        let rack = &mut self.racks[id.0 as usize];
+        let bit = rack.bit(node);
+        change(rack, bit);
+        assign(&mut rack.usable, bit, (rack.failed | rack.draining) & bit == 0);
+        let is_shared = rack.shared & bit != 0;
+        self.count_empty_room(id, 1);
+        self.reindex(id);
+        if is_shared {
+            self.reindex_node(node);
+        }
+    }
+
+    /// The failed nodes, ascending. O(racks).
+    pub fn failed_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.racks.iter().flat_map(|rack| rack.nodes(rack.failed))
+    }
+
+    /// Takes over another fleet's clock and its nodes' health. `translate` gives their ids here.
+    pub fn inherit_health(&mut self, old: &Self, translate: impl Fn(NodeId) -> Option<NodeId>) {
+        self.now = old.now;
+        old.failed_nodes().filter_map(&translate).for_each(|node| self.set_failed(node, true));
+        for (node, history) in &old.health.histories {
+            translate(*node).into_iter().for_each(|node| self.set_history(node, *history));
+        }
+        for (node, time) in &old.health.drained_at {
+            translate(*node).into_iter().for_each(|node| self.set_drained_at(node, Some(*time)));
+        }
+    }
+}

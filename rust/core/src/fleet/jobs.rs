@@ -1,0 +1,231 @@
+//! The table of jobs, running and queued.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
+
+use hashbrown::{HashTable, hash_table::Entry};
+use smallvec::SmallVec;
+
+use super::Slice;
+use crate::error::{Error, Result};
+use crate::job::Job;
+
+/// The name table grows one shard at a time, so that no call stalls to rehash a million names.
+const SHARDS: usize = 256;
+
+/// Earlier than any time.
+pub const NEVER: f64 = f64::NEG_INFINITY;
+
+/// A job's place in the table. Slots are reused and not restored, so no decision may depend on one.
+pub type Slot = u32;
+
+/// The order in which jobs are served: by priority, then by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    pub priority: Reverse<i32>,
+    pub arrival: u64,
+    pub slot: Slot,
+}
+
+impl Turn {
+    pub const FIRST: Self = Self { priority: Reverse(i32::MAX), arrival: 0, slot: 0 };
+}
+
+/// What has happened to a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Life {
+    /// It came through the queue, and returns there when evicted.
+    pub submitted: bool,
+    /// Whether its last change of size was growth, and how many times running it shrank soon after.
+    pub grew: bool,
+    pub flaps: u8,
+    pub evictions: u32,
+    pub started_at: f64,
+    pub saved_at: f64,
+    pub resized_at: f64,
+    pub moved_at: f64,
+}
+
+impl Default for Life {
+    fn default() -> Self {
+        Self {
+            submitted: false,
+            grew: false,
+            flaps: 0,
+            evictions: 0,
+            started_at: NEVER,
+            saved_at: NEVER,
+            resized_at: NEVER,
+            moved_at: NEVER,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub job: Job,
+    pub arrival: u64,
+    pub life: Life,
+    /// Empty while it is queued. Only `Fleet::put` and `Fleet::pop` change this.
+    pub slices: SmallVec<[Slice; 1]>,
+    hash: u32,
+}
+
+impl Record {
+    /// Its ranks now, those that wait for a node included.
+    #[inline]
+    pub fn ranks(&self) -> u32 {
+        let full = self.slices.len().saturating_sub(1) as u32;
+        full * self.job.slice_size + self.slices.last().map_or(0, Slice::len)
+    }
+
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        !self.slices.is_empty()
+    }
+
+    /// When its `duration_s` runs out.
+    pub fn ends_at(&self) -> Option<f64> {
+        Some(self.life.started_at + self.job.duration_s?)
+    }
+
+    /// The seconds of work that it would lose if it stopped now.
+    pub fn unsaved_s(&self, now: f64) -> f64 {
+        now - self.life.started_at.max(self.life.saved_at).max(0.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Jobs {
+    records: Vec<Option<Record>>,
+    vacant: Vec<Slot>,
+    /// (hash, slot). The tables are never iterated, so their seed decides nothing.
+    shards: Box<[HashTable<(u32, Slot)>; SHARDS]>,
+    hasher: foldhash::fast::RandomState,
+    pub next_arrival: u64,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self {
+            records: Vec::new(),
+            vacant: Vec::new(),
+            shards: Box::new(std::array::from_fn(|_| HashTable::new())),
+            hasher: foldhash::fast::RandomState::default(),
+            next_arrival: 0,
+        }
+    }
+}
+
+/// The shard takes the hash's low byte. The table reads both ends of what it is given.
+#[inline]
+fn split(hash: u32) -> (usize, u64) {
+    (hash as usize % SHARDS, u64::from(hash) << 32 | u64::from(hash >> 8))
+}
+
+impl Jobs {
+    pub fn len(&self) -> usize {
+        self.records.len() - self.vacant.len()
+    }
+
+    #[inline]
+    pub fn find(&self, name: &str) -> Option<Slot> {
+        let hash = self.hasher.hash_one(name) as u32;
+        let (shard, key) = split(hash);
+        let matches = |(other, slot): &(u32, Slot)| *other == hash && self[*slot].job.name == name;
+        self.shards[shard].find(key, matches).map(|(_, slot)| *slot)
+    }
+
+    #[inline]
+    pub fn slot_of(&self, name: &str) -> Result<Slot> {
+        self.find(name).ok_or_else(|| Error::Unknown(format!("no job is named {name:?}")))
+    }
+
+    /// Adds a job that holds nothing yet, as the latest arrival.
+    #[inline]
+    pub fn insert(&mut self, job: &Job) -> Result<Slot> {
+        let hash = self.hasher.hash_one(job.name.as_str()) as u32;
+        let (shard, key) = split(hash);
+        let matches = |(other, slot): &(u32, Slot)| {
+            let record = &self.records[*slot as usize];
+            *other == hash && record.as_ref().is_some_and(|record| record.job.name == job.name)
+        };
+        let Entry::Vacant(entry) =
+            self.shards[shard].entry(key, matches, |(hash, _)| split(*hash).1)
+        else {
+            return Err(Error::Conflict(format!("a job named {:?} exists already", job.name)));
+        };
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.records.push(None);
+            self.records.len() as Slot - 1
+        });
+        entry.insert((hash, slot));
+        self.records[slot as usize] = Some(Record {
+            job: job.clone(),
+            arrival: self.next_arrival,
+            life: Life::default(),
+            slices: SmallVec::new(),
+            hash,
+        });
+        self.next_arrival += 1;
+        Ok(slot)
+    }
+
+    /// Forgets a job that holds nothing.
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) {
+        assert!(!self[slot].is_running());
+        let (shard, key) = split(self[slot].hash);
+        let entry = self.shards[shard].find_entry(key, |(_, other)| *other == slot);
+        entry.expect("every job is in the name table").remove();
+        self.records[slot as usize] = None;
+        self.vacant.push(slot);
+    }
+
+    /// Takes back the last `insert`, leaving no trace.
+    pub fn withdraw(&mut self, slot: Slot) {
+        self.remove(slot);
+        self.next_arrival -= 1;
+    }
+
+    #[inline]
+    pub fn turn(&self, slot: Slot) -> Turn {
+        let record = &self[slot];
+        Turn { priority: Reverse(record.job.priority), arrival: record.arrival, slot }
+    }
+
+    /// Every slot in use, in order of arrival.
+    pub fn slots(&self) -> Vec<Slot> {
+        let arrival =
+            |(slot, record): (Slot, &Option<Record>)| Some((record.as_ref()?.arrival, slot));
+        let mut slots: Vec<_> = (0..).zip(&self.records).filter_map(arrival).collect();
+        slots.sort_unstable();
+        slots.into_iter().map(|(_, slot)| slot).collect()
+    }
+
+    pub fn is_consistent(&self) -> bool {
+        let slots = self.slots();
+        slots.len() == self.len()
+            && slots.len() == self.shards.iter().map(HashTable::len).sum()
+            && slots.iter().all(|slot| self.find(&self[*slot].job.name) == Some(*slot))
+            && slots.is_sorted_by(|one, next| self[*one].arrival < self[*next].arrival)
+            && slots.last().is_none_or(|slot| self[*slot].arrival < self.next_arrival)
+    }
+}
+
+impl Index<Slot> for Jobs {
+    type Output = Record;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &Record {
+        self.records[slot as usize].as_ref().expect("the slot is in use")
+    }
+}
+
+impl IndexMut<Slot> for Jobs {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut Record {
+        self.records[slot as usize].as_mut().expect("the slot is in use")
+    }
+}

@@ -1,0 +1,277 @@
+//! The one way in which holdings change, and the journal that takes changes back.
+
+use super::{Fleet, Seat, Slice, Slot};
+use crate::bits::{self, Mask};
+use crate::index::Class;
+use crate::job::Job;
+use crate::topology::{NodeId, RackId};
+
+#[derive(Clone, Debug)]
+pub enum Undo {
+    Put { slot: Slot, index: u32, slice: Slice },
+    Pop { slot: Slot },
+}
+
+/// The GPUs of a node that tasks hold. Bit `i` is GPU `i`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeGpus {
+    pub protected: u16,
+    pub borrowed: u16,
+    /// The part of `protected` that may not be moved.
+    pub pinned: u16,
+}
+
+/// Which of a rack's masks a job's nodes belong to.
+#[derive(Clone, Copy)]
+struct Role {
+    borrows: bool,
+    is_protected: bool,
+    is_gang: bool,
+    is_rigid: bool,
+    is_movable: bool,
+}
+
+impl Role {
+    #[inline]
+    fn of(job: &Job) -> Self {
+        Self {
+            borrows: job.borrows(),
+            is_protected: job.is_protected(),
+            is_gang: job.is_gang(),
+            is_rigid: job.is_rigid_gang(),
+            is_movable: job.movable && job.is_protected(),
+        }
+    }
+}
+
+impl Fleet {
+    /// Gives a job its next slice, or replaces one. The new slice's nodes must be free by then.
+    #[inline]
+    pub fn put(&mut self, slot: Slot, index: u32, slice: Slice) {
+        let undo = match self.jobs[slot].slices.get_mut(index as usize) {
+            Some(place) => {
+                let old = std::mem::replace(place, Slice::Packed { rack: RackId(0), nodes: 0 });
+                self.enter::<false>(slot, index, &old);
+                self.enter::<true>(slot, index, &slice);
+                self.jobs[slot].slices[index as usize] = slice;
+                Undo::Put { slot, index, slice: old }
+            }
+            None => {
+                self.enter::<true>(slot, index, &slice);
+                self.jobs[slot].slices.push(slice);
+                Undo::Pop { slot }
+            }
+        };
+        if self.open_trials > 0 {
+            self.journal.push(undo);
+        }
+    }
+
+    /// Takes a job's top slice from it.
+    #[inline]
+    pub fn pop(&mut self, slot: Slot) -> Option<Slice> {
+        let slices = &mut self.jobs[slot].slices;
+        let slice = slices.pop()?;
+        let index = slices.len() as u32;
+        self.enter::<false>(slot, index, &slice);
+        if self.open_trials > 0 {
+            self.journal.push(Undo::Put { slot, index, slice: slice.clone() });
+        }
+        Some(slice)
+    }
+
+    /// Runs `change`, and takes back its holdings and actions if it returns `None`.
+    pub fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let (journal_length, actions_length) = (self.journal.len(), self.actions.len());
+        self.open_trials += 1;
+        let outcome = change(self);
+        let still_open = self.open_trials - 1;
+        if outcome.is_none() {
+            self.open_trials = 0;
+            for undo in self.journal.split_off(journal_length).into_iter().rev() {
+                match undo {
+                    Undo::Put { slot, index, slice } => self.put(slot, index, slice),
+                    Undo::Pop { slot } => drop(self.pop(slot)),
+                }
+            }
+            self.actions.truncate(actions_length);
+        }
+        self.open_trials = still_open;
+        if still_open == 0 {
+            self.journal.clear();
+        }
+        outcome
+    }
+
+    /// Runs `change` for its answer alone.
+    pub fn dry_run<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        let mut answer = None;
+        self.attempt(|fleet| {
+            answer = Some(change(fleet));
+            None::<()>
+        });
+        answer.expect("the change has run")
+    }
+
+    /// Adds a slice to the masks and indexes, or with `IN` false takes it out.
+    #[inline]
+    fn enter<const IN: bool>(&mut self, slot: Slot, index: u32, slice: &Slice) {
+        let role = Role::of(&self.jobs[slot].job);
+        match *slice {
+            Slice::Packed { rack, nodes } => {
+                self.enter_nodes::<IN>(role, [slot, index], rack, nodes);
+                self.reindex(rack);
+            }
+            Slice::Gpus { seat: Seat::Held(node), gpus } => {
+                self.enter_gpus::<IN>(role, slot, node, gpus);
+            }
+            // A waiting task claims no node: it needs only part of one.
+            Slice::Gpus { .. } => self.enter_damage::<IN>(slot, index),
+            Slice::Listed(ref seats) => self.enter_seats::<IN>(role, slot, index, seats),
+        }
+        if self.policy.preempt && role.is_protected {
+            self.enter_priority::<IN>(slot, slice);
+        }
+    }
+
+    #[inline]
+    fn enter_nodes<const IN: bool>(
+        &mut self,
+        role: Role,
+        owner: [u32; 2],
+        id: RackId,
+        nodes: Mask,
+    ) {
+        let rack = &mut self.racks[id.0 as usize];
+        if IN {
+            assert!((rack.protected | rack.borrowed) & nodes == 0, "a node was given twice");
+            // Nodes mostly come in a few runs, which are quicker to fill than bit by bit.
+            let (mut rest, mut start) = (nodes, rack.first as usize);
+            while rest != 0 {
+                let gap = rest.trailing_zeros();
+                let run = (rest >> gap).trailing_ones();
+                start += (gap + run) as usize;
+                self.owners[start - run as usize..start].fill(owner);
+                rest = rest.checked_shr(gap + run).unwrap_or(0);
+            }
+        }
+        if role.borrows {
+            rack.borrowed ^= nodes;
+            return;
+        }
+        rack.protected ^= nodes;
+        if role.is_gang {
+            rack.gang ^= nodes;
+        }
+        if role.is_movable {
+            rack.movable ^= nodes;
+        }
+        if role.is_rigid {
+            rack.rigid ^= nodes;
+            let total = &mut self.totals.rigid_nodes;
+            *total = if IN { *total + nodes.count_ones() } else { *total - nodes.count_ones() };
+        }
+    }
+
+    fn enter_seats<const IN: bool>(&mut self, role: Role, slot: Slot, index: u32, seats: &[Seat]) {
+        let mut rest = seats;
+        while let Some(seat) = rest.first() {
+            let rack = seat.rack(&self.topology);
+            let length = rest.iter().take_while(|seat| seat.rack(&self.topology) == rack).count();
+            let (run, later) = rest.split_at(length);
+            rest = later;
+            let Some(id) = rack else { continue };
+            let rack = &mut self.racks[id.0 as usize];
+            let nodes = run
+                .iter()
+                .filter_map(|seat| seat.held())
+                .fold(0, |mask, node| mask | rack.bit(node));
+            if role.is_protected {
+                let claims =
+                    (length as i32 - i32::from(bits::count(nodes))) * if IN { 1 } else { -1 };
+                rack.claims += claims;
+                rack.gang_claims += claims * i32::from(role.is_gang);
+            }
+            self.enter_nodes::<IN>(role, [slot, index], id, nodes);
+            self.reindex(id);
+        }
+        if seats.iter().any(|seat| seat.held().is_none()) {
+            self.enter_damage::<IN>(slot, index);
+        }
+    }
+
+    fn enter_damage<const IN: bool>(&mut self, slot: Slot, index: u32) {
+        let key = (self.jobs.turn(slot), index);
+        if IN && self.jobs[slot].job.managed {
+            self.damaged.insert(key);
+        } else {
+            self.damaged.remove(&key);
+        }
+    }
+
+    fn enter_priority<const IN: bool>(&mut self, slot: Slot, slice: &Slice) {
+        for rack in slice.racks(&self.topology) {
+            let key = (self.jobs[slot].job.priority, rack);
+            let slices = self.priorities.entry(key).or_insert(0);
+            *slices = if IN { *slices + 1 } else { *slices - 1 };
+            if *slices == 0 {
+                self.priorities.remove(&key);
+            }
+        }
+    }
+
+    fn enter_gpus<const IN: bool>(&mut self, role: Role, slot: Slot, node: NodeId, gpus: u16) {
+        let id = self.topology.rack_of(node);
+        let rack = &mut self.racks[id.0 as usize];
+        let bit = rack.bit(node);
+        let [protected, borrowed, pinned] = &mut self.node_gpus[node.0 as usize];
+        if IN {
+            let held_whole = (rack.protected | rack.borrowed) & !rack.shared & bit != 0;
+            assert!(!held_whole && (*protected | *borrowed) & gpus == 0, "a GPU was given twice");
+            let first = node.0 as usize * usize::from(self.topology.gpus_per_node());
+            bits::ones(gpus.into()).for_each(|gpu| self.gpu_owners[first + gpu as usize] = slot);
+        }
+        let flags = |protected: u16, borrowed: u16, pinned: u16| {
+            [
+                protected != 0,
+                borrowed != 0,
+                protected != 0 && pinned == 0,
+                protected | borrowed != 0,
+            ]
+        };
+        let before = flags(*protected, *borrowed, *pinned);
+        *(if role.borrows { &mut *borrowed } else { &mut *protected }) ^= gpus;
+        if !role.borrows && !role.is_movable {
+            *pinned ^= gpus;
+        }
+        let after = flags(*protected, *borrowed, *pinned);
+        if before != after {
+            let masks =
+                [&mut rack.protected, &mut rack.borrowed, &mut rack.movable, &mut rack.shared];
+            for (mask, is_set) in masks.into_iter().zip(after) {
+                *mask = if is_set { *mask | bit } else { *mask & !bit };
+            }
+            self.reindex(id);
+        }
+        self.reindex_node(node);
+    }
+
+    #[inline]
+    pub fn gpus_of(&self, node: NodeId) -> NodeGpus {
+        let [protected, borrowed, pinned] = self.node_gpus[node.0 as usize];
+        NodeGpus { protected, borrowed, pinned }
+    }
+
+    pub(super) fn reindex_node(&mut self, node: NodeId) {
+        let NodeGpus { protected, borrowed, .. } = self.gpus_of(node);
+        let rack = self.rack(self.topology.rack_of(node));
+        let is_open = rack.usable & rack.shared & rack.bit(node) != 0;
+        let unprotected = self.topology.gpus_per_node() - protected.count_ones() as u8;
+        let free = unprotected - borrowed.count_ones() as u8;
+        let class =
+            |is_listed: bool, room, grade| Class::new(if is_listed { room } else { 0 }, grade);
+        let for_protected = class(is_open && protected != 0 && !rack.withheld, unprotected, free);
+        self.part_protected.set(node.0, for_protected);
+        self.part_borrowed.set(node.0, class(is_open, free, u8::from(protected != 0)));
+    }
+}

@@ -1,0 +1,200 @@
+//! One rack's occupancy, as masks, and the classes that follow from it.
+
+use crate::bits::{self, Mask};
+use crate::index::{Class, Lane, grade};
+use crate::policy::Policy;
+use crate::risk::{Load, Reserve};
+use crate::topology::{NodeId, Topology};
+
+/// The policy, compiled for one topology.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub reserve: Reserve,
+    pub lend: bool,
+    /// The size of a standby slice: the policy's, or less if no rack could hold that.
+    pub standby_size: u8,
+    pub largest_rack: u8,
+}
+
+impl Rules {
+    pub fn new(topology: &Topology, policy: &Policy) -> Self {
+        let largest_rack = topology.racks().map(|rack| topology.rack_size(rack)).max().unwrap_or(0);
+        let reserve = Reserve::new(policy);
+        let mut rules = Self { reserve, lend: policy.lend, standby_size: 0, largest_rack };
+        let most = rules.empty_room(Lane::Gang, largest_rack, largest_rack);
+        rules.standby_size = most.clamp(1, policy.standby_slice_size as u8);
+        rules
+    }
+
+    /// The room in a rack that holds nothing.
+    pub fn empty_room(&self, lane: Lane, size: u8, healthy: u8) -> u8 {
+        if lane == Lane::Borrow && self.lend {
+            return healthy;
+        }
+        self.reserve.room(
+            size,
+            Load { available: healthy.into(), ..Load::default() },
+            lane == Lane::Gang,
+        )
+    }
+}
+
+/// The fields that every decision reads come first, to share cache lines.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Rack {
+    /// The id of its first node, which is bit 0 of every mask.
+    pub first: u32,
+    /// Ranks that wait for a node here, and how many of them belong to gangs.
+    pub claims: i32,
+    pub gang_claims: i32,
+    pub size: u8,
+    /// It is kept for a job that waits, and shows no room to other protected work.
+    pub withheld: bool,
+    /// Whether it is counted as holding a standby slice, and as being out of spares.
+    pub is_whole: bool,
+    pub is_exposed: bool,
+    /// Neither failed nor draining.
+    pub usable: Mask,
+    /// At least one GPU is held by a protected or unmanaged job; by a borrower.
+    pub protected: Mask,
+    pub borrowed: Mask,
+    /// The parts of `protected` that need spares, that also need standby, and that may be moved.
+    pub gang: Mask,
+    pub rigid: Mask,
+    pub movable: Mask,
+    pub offenders: Mask,
+    pub probation: Mask,
+    /// Held GPU by GPU.
+    pub shared: Mask,
+    pub failed: Mask,
+    pub draining: Mask,
+}
+
+/// A rack's entries in the indexes.
+pub struct Grades {
+    pub lanes: [Class; 3],
+    /// The room that it would have without its movable work, graded by how much of that there is.
+    pub clearable: Class,
+    pub is_whole: bool,
+    pub is_exposed: bool,
+}
+
+impl Rack {
+    #[inline]
+    pub fn bit(&self, node: NodeId) -> Mask {
+        1 << (node.0 - self.first)
+    }
+
+    #[inline]
+    pub fn nodes(&self, mask: Mask) -> impl Iterator<Item = NodeId> + use<> {
+        let first = self.first;
+        bits::ones(mask).map(move |bit| NodeId(first + bit))
+    }
+
+    /// What protected work could take, evicting if need be.
+    #[inline]
+    pub fn available(&self) -> Mask {
+        self.usable & !self.protected
+    }
+
+    #[inline]
+    pub fn idle(&self) -> Mask {
+        self.available() & !self.borrowed
+    }
+
+    /// What the protected work on these nodes adds to the rack's load.
+    #[inline]
+    pub fn load_on(&self, nodes: Mask) -> Load {
+        let gang = i32::from(bits::count(nodes & self.gang));
+        let available = -i32::from(bits::count(nodes & self.usable));
+        Load { single: i32::from(bits::count(nodes)) - gang, gang, available }
+    }
+
+    #[inline]
+    pub fn load(&self) -> Load {
+        let gang = i32::from(bits::count(self.gang)) + self.gang_claims;
+        let single = i32::from(bits::count(self.protected)) + self.claims - gang;
+        Load { single, gang, available: i32::from(bits::count(self.available())) - self.claims }
+    }
+
+    /// How many more nodes borrowers may hold under `load` without lending; negative if too many.
+    pub fn unlent_room(&self, rules: &Rules, load: Load) -> i32 {
+        let borrowed = i32::from(bits::count(self.borrowed & !self.protected));
+        i32::from(self.size) - rules.reserve.spares(load) - load.nodes() - borrowed
+    }
+
+    /// Chooses among `nodes`: the least trusted for a borrower, the most trusted for other work.
+    #[inline]
+    pub fn pick(&self, nodes: Mask, wanted: u8, for_borrower: bool) -> Mask {
+        let suspect = nodes & (self.probation | self.offenders);
+        if suspect == 0 {
+            return bits::lowest(nodes, wanted);
+        }
+        let mut tiers = [nodes & !suspect, suspect & !self.offenders, nodes & self.offenders];
+        if for_borrower {
+            tiers.reverse();
+        }
+        tiers
+            .iter()
+            .fold(0, |chosen, tier| chosen | bits::lowest(*tier, wanted - bits::count(chosen)))
+    }
+
+    #[inline]
+    pub fn grades(&self, rules: &Rules) -> Grades {
+        let load = self.load();
+        let gang_room = rules.reserve.room(self.size, load, true);
+        let is_whole = gang_room >= rules.standby_size;
+        let idle = bits::count(self.idle());
+        let (lendable, unopposed) = if rules.lend {
+            (idle, idle)
+        } else {
+            let room = self.unlent_room(rules, load).clamp(0, idle.into()) as u8;
+            (room, if self.borrowed == 0 { idle } else { room })
+        };
+
+        let protected = |room: u8, mixed: bool| {
+            if room == 0 || self.withheld {
+                return Class::NONE;
+            }
+            let offenders = bits::count(self.available() & self.offenders);
+            let spares = load.available - i32::from(offenders) - i32::from(room);
+            let grade = spares.clamp(0, grade::SPARES.into()) as u8
+                | flag(unopposed < room, grade::CROWDED)
+                | flag(is_whole, grade::WHOLE)
+                | flag(mixed, grade::MIXED)
+                | flag(spares < 0, grade::TAINTED);
+            Class::new(room, grade)
+        };
+        let (gang, single) = if rules.reserve.is_pooled() {
+            let single_room = rules.reserve.room(self.size, load, false);
+            (protected(gang_room, load.single > 0), protected(single_room, load.gang > 0))
+        } else {
+            (protected(gang_room, false), Class::NONE)
+        };
+
+        // Idle nodes beyond the protected room are taken back only by a failure.
+        let exposure = 2 - lendable.saturating_sub(gang_room).min(2);
+        let guarded = load.gang > 0 && lendable == idle;
+        let large = guarded && 2 * load.gang > i32::from(self.size);
+        let borrow = exposure | flag(guarded, grade::GUARDED) | flag(large, grade::GUARDED_LARGE);
+
+        let clearable = if self.movable == 0 {
+            Class::NONE
+        } else {
+            let room = rules.reserve.room(self.size, load - self.load_on(self.movable), false);
+            Class::new(room, bits::count(self.movable).min(127))
+        };
+        Grades {
+            lanes: [gang, single, Class::new(lendable, borrow)],
+            clearable,
+            is_whole,
+            is_exposed: self.rigid != 0 && load.available <= 0,
+        }
+    }
+}
+
+#[inline]
+fn flag(is_set: bool, bit: u8) -> u8 {
+    u8::from(is_set) * bit
+}

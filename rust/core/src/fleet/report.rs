@@ -1,0 +1,99 @@
+//! Changes of holdings together with the actions that report them.
+
+use smallvec::SmallVec;
+
+use super::{Fleet, Slice, Slot};
+use crate::action::{Action, ActionKind, Cause, Change, Transfer};
+use crate::topology::NodeId;
+
+impl Fleet {
+    /// An action on a job, with no ranks yet.
+    #[inline]
+    pub fn action(&self, slot: Slot, kind: ActionKind, cause: Cause) -> Action {
+        let job = self.jobs[slot].job.name.clone();
+        Action { kind, cause, job, old_gpus: 0, new_gpus: 0, slot, changes: SmallVec::new() }
+    }
+
+    /// Reports that the job's slices from `from` on are taken, or left.
+    #[inline]
+    pub fn report_slices(
+        &mut self,
+        slot: Slot,
+        from: u32,
+        taken: bool,
+        kind: ActionKind,
+        cause: Cause,
+    ) {
+        let mut action = self.action(slot, kind, cause);
+        let record = &self.jobs[slot];
+        action.changes.reserve_exact(record.slices.len() - from as usize);
+        for (index, slice) in (from..).zip(&record.slices[from as usize..]) {
+            self.describe(&mut action, index * record.job.slice_size, slice, taken);
+        }
+        self.actions.push(action);
+    }
+
+    /// Adds to an action that a slice, whose first rank is `rank`, is taken or left.
+    #[inline]
+    pub fn describe(&self, action: &mut Action, rank: u32, slice: &Slice, taken: bool) {
+        if let Slice::Packed { rack, nodes } = *slice {
+            action.changes.push(Change::Run { rank, first: self.rack(rack).first, nodes, taken });
+            return;
+        }
+        for (rank, seat) in (rank..).zip(slice.listed()) {
+            let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
+            action.changes.push(Change::One(Transfer { rank, old, new }));
+        }
+        *(if taken { &mut action.new_gpus } else { &mut action.old_gpus }) = slice.gpus();
+    }
+
+    /// Adds to an action how a slice's ranks go from `old` to `new`, which may differ in length.
+    /// Ranks that keep their node are left out, except in a move.
+    pub fn describe_change(&self, action: &mut Action, rank: u32, old: &Slice, new: &Slice) {
+        let (before, after) = (old.seats(&self.topology), new.seats(&self.topology));
+        for offset in 0..before.len().max(after.len()) {
+            let [old, new] =
+                [&before, &after].map(|seats| seats.get(offset).map(|seat| seat.shown()));
+            if old != new || action.kind == ActionKind::Move {
+                let (old, new) = (old.flatten(), new.flatten());
+                action.changes.push(Change::One(Transfer { rank: rank + offset as u32, old, new }));
+            }
+        }
+        (action.old_gpus, action.new_gpus) = (old.gpus(), new.gpus());
+    }
+
+    /// Replaces one slice, and reports the ranks that change.
+    pub fn replace(
+        &mut self,
+        slot: Slot,
+        index: u32,
+        slice: Slice,
+        kind: ActionKind,
+        cause: Cause,
+    ) {
+        let mut action = self.action(slot, kind, cause);
+        let record = &self.jobs[slot];
+        let rank = index * record.job.slice_size;
+        self.describe_change(&mut action, rank, &record.slices[index as usize], &slice);
+        self.put(slot, index, slice);
+        if !action.changes.is_empty() {
+            self.actions.push(action);
+        }
+    }
+
+    /// Takes all of a job's nodes. Its record stays, for the scheduler to requeue or forget.
+    #[inline]
+    pub fn vacate(&mut self, slot: Slot, kind: ActionKind, cause: Cause) {
+        self.report_slices(slot, 0, false, kind, cause);
+        while self.pop(slot).is_some() {}
+    }
+
+    /// The node that the host's mirror has for each rank.
+    pub fn nodes_of(&self, slot: Slot) -> Vec<Option<NodeId>> {
+        let mut nodes = Vec::with_capacity(self.jobs[slot].ranks() as usize);
+        for slice in &self.jobs[slot].slices {
+            nodes.extend(slice.seats(&self.topology).iter().map(|seat| seat.shown()));
+        }
+        nodes
+    }
+}

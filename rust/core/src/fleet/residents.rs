@@ -1,0 +1,101 @@
+//! From nodes to the jobs on them.
+
+use smallvec::SmallVec;
+
+use super::{Fleet, Slice, Slot};
+use crate::bits::{self, Mask};
+use crate::topology::{NodeId, RackId};
+
+/// What leaves a rack as one: a slice's nodes there, or the tasks of one kind on a shared node.
+#[derive(Clone, Debug)]
+pub struct Resident {
+    pub nodes: Mask,
+    pub slots: SmallVec<[Slot; 4]>,
+    /// The slice's index in its job. `None` for tasks.
+    pub index: Option<u32>,
+}
+
+impl Fleet {
+    /// The job and slice on a node that is held whole.
+    pub fn owner(&self, node: NodeId) -> (Slot, u32) {
+        self.owners[node.0 as usize].into()
+    }
+
+    /// The tasks on these GPUs of a shared node, each once, in the order of their GPUs.
+    pub fn tasks_on(&self, node: NodeId, gpus: u16) -> SmallVec<[Slot; 4]> {
+        let first = node.0 as usize * usize::from(self.topology.gpus_per_node());
+        let mut slots = SmallVec::new();
+        for slot in bits::ones(gpus.into()).map(|gpu| self.gpu_owners[first + gpu as usize]) {
+            if !slots.contains(&slot) {
+                slots.push(slot);
+            }
+        }
+        slots
+    }
+
+    /// Every job on a node, with the index of its slice there.
+    pub fn holders(&self, node: NodeId) -> SmallVec<[(Slot, u32); 4]> {
+        let rack = self.rack(self.topology.rack_of(node));
+        if rack.shared & rack.bit(node) != 0 {
+            let gpus = self.gpus_of(node);
+            self.tasks_on(node, gpus.protected | gpus.borrowed)
+                .iter()
+                .map(|slot| (*slot, 0))
+                .collect()
+        } else if (rack.protected | rack.borrowed) & rack.bit(node) != 0 {
+            SmallVec::from_slice(&[self.owner(node)])
+        } else {
+            SmallVec::new()
+        }
+    }
+
+    /// The borrowers, or else the other residents, that hold any of these nodes of a rack.
+    pub fn residents(
+        &self,
+        id: RackId,
+        nodes: Mask,
+        borrowers: bool,
+    ) -> impl Iterator<Item = Resident> + '_ {
+        let rack = self.rack(id);
+        let mut rest = nodes & if borrowers { rack.borrowed } else { rack.protected };
+        std::iter::from_fn(move || {
+            let node = rack.nodes(rest).next()?;
+            let resident = if rack.shared & rack.bit(node) != 0 {
+                let gpus = self.gpus_of(node);
+                let slots =
+                    self.tasks_on(node, if borrowers { gpus.borrowed } else { gpus.protected });
+                Resident { nodes: rack.bit(node), slots, index: None }
+            } else {
+                let (slot, index) = self.owner(node);
+                let nodes = match &self.jobs[slot].slices[index as usize] {
+                    Slice::Packed { nodes, .. } => *nodes,
+                    other => (other.listed().iter().filter_map(|seat| seat.held()))
+                        .filter(|node| self.topology.rack_of(*node) == id)
+                        .fold(0, |mask, node| mask | rack.bit(node)),
+                };
+                Resident { nodes, slots: SmallVec::from_slice(&[slot]), index: Some(index) }
+            };
+            rest &= !resident.nodes;
+            Some(resident)
+        })
+    }
+
+    /// The GPUs that a job has now, counting ranks that wait for a node.
+    pub fn gpus_held(&self, slot: Slot) -> u32 {
+        match self.jobs[slot].job.size {
+            crate::Size::Gpus(gpus) => gpus.into(),
+            crate::Size::Nodes(_) => {
+                self.jobs[slot].ranks() * u32::from(self.topology.gpus_per_node())
+            }
+        }
+    }
+
+    /// The racks of a job's slices, ascending, leaving out the slice `except`.
+    pub fn racks_of(&self, slot: Slot, except: Option<u32>) -> Vec<RackId> {
+        let slices = (0..).zip(&self.jobs[slot].slices).filter(|(index, _)| Some(*index) != except);
+        let mut racks: Vec<_> = slices.flat_map(|(_, slice)| slice.racks(&self.topology)).collect();
+        racks.sort_unstable();
+        racks.dedup();
+        racks
+    }
+}

@@ -1,0 +1,36 @@
+//! The indexes that keep decisions from scanning the fleet. They know nothing of jobs.
+
+mod classes;
+mod fits;
+
+pub use classes::{Class, ClassIndex};
+pub use fits::{FitCache, FitTree, Measure, Tier};
+
+/// A kind of work, each with its own idea of a rack's room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Protected slices. Unless spares are pooled, all protected work uses this lane.
+    Gang,
+    /// Protected single-node work, for which a pooled rack reserves nothing.
+    Single,
+    Borrow,
+}
+
+/// The bits of a rack's grade. For protected work the lowest three count its healthy spares.
+pub mod grade {
+    pub const SPARES: u8 = 7;
+    /// Filling its room would evict a borrower.
+    pub const CROWDED: u8 = 8;
+    /// It has room for a standby slice.
+    pub const WHOLE: u8 = 16;
+    /// It holds the other kind of protected work. Only with pooled spares.
+    pub const MIXED: u8 = 32;
+    /// Filling its room would use a repeat offender.
+    pub const TAINTED: u8 = 64;
+
+    /// For borrowers: how soon protected work would want the next node; 0 is not at all.
+    pub const EXPOSURE: u8 = 3;
+    /// For borrowers: its last idle node is the last idle spare of a slice, or of a large one.
+    pub const GUARDED: u8 = 4;
+    pub const GUARDED_LARGE: u8 = 8;
+}

@@ -1,0 +1,167 @@
+//! What a job asks for.
+
+use std::sync::Arc;
+
+use crate::error::{Result, check_seconds, ensure};
+use crate::names::{Name, check_name};
+use crate::topology::{MAX_GPUS_PER_NODE, MAX_NODES, Topology};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Size {
+    /// Whole nodes.
+    Nodes(u32),
+    /// GPUs of one node.
+    Gpus(u8),
+}
+
+/// Where a job may run. It holds names, so that it outlives a change of topology.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Scope {
+    pub within: Option<String>,
+    pub racks: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub name: Name,
+    pub size: Size,
+    pub slice_size: u32,
+    pub min_nodes: Option<u32>,
+    pub priority: i32,
+    pub preemptible: bool,
+    pub movable: bool,
+    pub spread: bool,
+    pub managed: bool,
+    pub duration_s: Option<f64>,
+    pub scope: Option<Arc<Scope>>,
+}
+
+impl Job {
+    pub fn new(name: impl Into<Name>, size: Size) -> Self {
+        Self {
+            name: name.into(),
+            size,
+            slice_size: 16,
+            min_nodes: None,
+            priority: 0,
+            preemptible: false,
+            movable: false,
+            spread: false,
+            managed: true,
+            duration_s: None,
+            scope: None,
+        }
+    }
+
+    /// Checks all that does not depend on a fleet.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        let Self { name, slice_size, .. } = self;
+        check_name("job", name)?;
+        ensure!(
+            (1..=MAX_NODES).contains(slice_size),
+            Invalid,
+            "job {name:?}: slice_size must be from 1 to {MAX_NODES}, not {slice_size}"
+        );
+        match (self.size, self.min_nodes) {
+            (Size::Nodes(nodes), least) => {
+                ensure!(
+                    (1..=MAX_NODES).contains(&nodes),
+                    Invalid,
+                    "job {name:?}: nodes must be from 1 to {MAX_NODES}, not {nodes}"
+                );
+                let least = least.unwrap_or(nodes);
+                ensure!(
+                    (1..=nodes).contains(&least),
+                    Invalid,
+                    "job {name:?}: min_nodes must be from 1 to its {nodes} nodes, not {least}"
+                );
+            }
+            (Size::Gpus(gpus), least) => {
+                ensure!(
+                    (1..=MAX_GPUS_PER_NODE).contains(&gpus),
+                    Invalid,
+                    "job {name:?}: gpus must be from 1 to {MAX_GPUS_PER_NODE}, not {gpus}"
+                );
+                ensure!(least.is_none(), Invalid, "job {name:?}: min_nodes needs nodes, not gpus");
+            }
+        }
+        ensure!(
+            self.racks().is_none_or(|racks| !racks.is_empty()),
+            Invalid,
+            "job {name:?}: racks is empty; leave it out to allow every rack"
+        );
+        self.duration_s.map_or(Ok(()), |duration_s| check_seconds("duration_s", duration_s))
+    }
+
+    /// Checks the job, and that the level and racks that it names exist.
+    #[inline]
+    pub(crate) fn check_on(&self, topology: &Topology) -> Result<()> {
+        self.check()?;
+        let name = &self.name;
+        if let Some(level) = self.within() {
+            ensure!(
+                topology.find_level(level).is_some(),
+                Unknown,
+                "job {name:?}: no level is named {level:?}; the levels are {:?}",
+                topology.levels()
+            );
+        }
+        for rack in self.racks().into_iter().flatten() {
+            ensure!(
+                topology.find_rack(rack).is_some(),
+                Unknown,
+                "job {name:?}: no rack has the path {rack:?}; paths look like {:?}",
+                topology.rack_path(crate::RackId(0))
+            );
+        }
+        Ok(())
+    }
+
+    pub fn within(&self) -> Option<&str> {
+        self.scope.as_ref()?.within.as_deref()
+    }
+
+    pub fn racks(&self) -> Option<&[String]> {
+        self.scope.as_ref()?.racks.as_deref()
+    }
+
+    /// Its ranks at full size. A job that asks for GPUs has one.
+    #[inline]
+    pub fn ranks(&self) -> u32 {
+        match self.size {
+            Size::Nodes(nodes) => nodes,
+            Size::Gpus(_) => 1,
+        }
+    }
+
+    /// The smallest size at which it starts: whole slices, or all of it.
+    pub(crate) fn least_ranks(&self) -> u32 {
+        self.min_nodes
+            .map_or(self.ranks(), |least| least.next_multiple_of(self.slice_size).min(self.ranks()))
+    }
+
+    /// Unmanaged work is never evicted, so it is no borrower whatever it says.
+    #[inline]
+    pub(crate) fn borrows(&self) -> bool {
+        self.preemptible && self.managed
+    }
+
+    /// Whether it has spares and is repaired.
+    #[inline]
+    pub(crate) fn is_protected(&self) -> bool {
+        !self.preemptible && self.managed
+    }
+
+    /// Whether a lost node must be replaced from its own rack. Only such work needs pooled spares.
+    #[inline]
+    pub(crate) fn is_gang(&self) -> bool {
+        self.is_protected() && self.ranks().min(self.slice_size) > 1
+    }
+
+    /// Whether it stalls when its rack runs out of spares. Only such work needs standby.
+    #[inline]
+    pub(crate) fn is_rigid_gang(&self) -> bool {
+        self.is_gang() && self.min_nodes.is_none()
+    }
+}

@@ -1,0 +1,47 @@
+//! Every scheduling decision of rackslice. The crate reads no clock, file or socket.
+//!
+//! Dependencies point one way: `bits` and `names`, `topology`, `index`, `fleet` (who holds what),
+//! `placement`, `clearing` (preemption and defragmentation), `recovery`, `queue`, and last the
+//! [`Scheduler`] facade with its `snapshot`. docs/architecture.md walks through them.
+//!
+//! ```
+//! use rackslice_core::{ActionKind, Job, Policy, Scheduler, Size, Topology};
+//!
+//! let mut scheduler = Scheduler::new(Topology::nvl72(4, 16)?.into(), Policy::default())?;
+//! scheduler.place(&Job::new("pretrain", Size::Nodes(32)))?;
+//! let node = scheduler.nodes_of("pretrain")?[3].unwrap();
+//! assert_eq!(scheduler.fail(&[node])?.actions()[0].kind, ActionKind::Swap);
+//! # Ok::<(), rackslice_core::Error>(())
+//! ```
+
+mod action;
+mod bits;
+mod clearing;
+mod error;
+mod fleet;
+mod index;
+mod job;
+mod names;
+mod placement;
+mod policy;
+mod queue;
+mod recovery;
+mod refusal;
+mod risk;
+mod scheduler;
+mod snapshot;
+mod topology;
+
+pub use action::{Action, ActionKind, Cause, Decision, Transfer};
+pub use error::{Error, Result};
+pub use job::{Job, Scope, Size};
+pub use names::{Name, Names};
+pub use policy::{Policy, Spares, Standby};
+pub use refusal::{Reason, Refusal};
+pub use scheduler::{
+    DefragPlan, Explanation, JobState, JobStatus, NodeStatus, RackStatus, Scheduler,
+};
+pub use topology::{
+    MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_SIZE, NodeId, RackId, RackSpec, Topology,
+    TopologySpec,
+};

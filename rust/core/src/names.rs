@@ -1,0 +1,99 @@
+//! Names, stored compactly: a million of them must not be a million allocations.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{HashTable, hash_table::Entry};
+
+use crate::error::{Result, ensure};
+
+/// A job's name. Up to 24 bytes are stored inline.
+pub type Name = compact_str::CompactString;
+
+const MAX_NAME_BYTES: usize = 1024;
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    ensure!(!name.is_empty(), Invalid, "a {what} name is empty");
+    ensure!(
+        name.len() <= MAX_NAME_BYTES,
+        Invalid,
+        "the {what} name that starts {:?} has {} bytes; the limit is {MAX_NAME_BYTES}",
+        name.chars().take(40).collect::<String>(),
+        name.len()
+    );
+    Ok(())
+}
+
+/// A list of names in one buffer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Names {
+    text: String,
+    ends: Vec<usize>,
+}
+
+impl Names {
+    pub fn push(&mut self, name: &str) {
+        self.text.push_str(name);
+        self.ends.push(self.text.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &str {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.text[start..self.ends[index]]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}
+
+impl<T: AsRef<str>> FromIterator<T> for Names {
+    fn from_iter<I: IntoIterator<Item = T>>(names: I) -> Self {
+        let mut all = Self::default();
+        names.into_iter().for_each(|name| all.push(name.as_ref()));
+        all
+    }
+}
+
+/// Distinct names that can be looked up. The table is never iterated, so its seed decides nothing.
+#[derive(Clone, Debug)]
+pub(crate) struct Directory {
+    pub names: Names,
+    table: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl Directory {
+    /// Fails with the two positions of a name that repeats.
+    pub fn new(mut names: Names) -> std::result::Result<Self, [u32; 2]> {
+        names.text.shrink_to_fit();
+        names.ends.shrink_to_fit();
+        let hasher = foldhash::fast::RandomState::default();
+        let mut table = HashTable::with_capacity(names.len());
+        for (position, name) in (0..).zip(names.iter()) {
+            let entry = table.entry(
+                hasher.hash_one(name),
+                |other| names.get(*other as usize) == name,
+                |other| hasher.hash_one(names.get(*other as usize)),
+            );
+            match entry {
+                Entry::Occupied(earlier) => return Err([*earlier.get(), position]),
+                Entry::Vacant(vacant) => vacant.insert(position),
+            };
+        }
+        Ok(Self { names, table, hasher })
+    }
+
+    pub fn find(&self, name: &str) -> Option<u32> {
+        let matches = |position: &u32| self.names.get(*position as usize) == name;
+        self.table.find(self.hasher.hash_one(name), matches).copied()
+    }
+}

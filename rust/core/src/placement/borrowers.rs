@@ -1,0 +1,153 @@
+//! Taking lent nodes back, from the borrowers that lose least.
+
+use smallvec::SmallVec;
+
+use crate::action::{ActionKind, Cause};
+use crate::bits::{self, Mask};
+use crate::fleet::{Fleet, Resident, Slot};
+use crate::risk::Load;
+use crate::topology::{NodeId, RackId};
+
+/// What an eviction costs, in the order that matters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct Loss {
+    /// How poor the node that it frees is: 1 on probation, 2 for a repeat offender.
+    pub suspicion: u8,
+    gpu_seconds: f64,
+    gpus: f64,
+    priority: i64,
+}
+
+impl Loss {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            suspicion: self.suspicion.max(other.suspicion),
+            gpu_seconds: self.gpu_seconds + other.gpu_seconds,
+            gpus: self.gpus + other.gpus,
+            priority: self.priority + other.priority,
+        }
+    }
+
+    fn per(self, gain: u8) -> Self {
+        Self {
+            gpu_seconds: self.gpu_seconds / f64::from(gain),
+            gpus: self.gpus / f64::from(gain),
+            ..self
+        }
+    }
+}
+
+/// The positions of victims whose gains add up to `wanted`, or of all. It takes the cheapest for
+/// what it gains, and then reprieves any that a later choice made needless.
+pub fn cheapest(victims: &[(u8, Loss)], wanted: u8) -> SmallVec<[usize; 8]> {
+    let (mut chosen, mut gained) = (SmallVec::<[usize; 8]>::new(), 0);
+    let mut rest: Mask = bits::first(victims.len() as u32);
+    while gained < wanted {
+        let price =
+            |at: u32| victims[at as usize].1.per(victims[at as usize].0.min(wanted - gained));
+        let Some(best) =
+            bits::ones(rest).reduce(|best, at| if price(at) < price(best) { at } else { best })
+        else {
+            break;
+        };
+        rest ^= 1 << best;
+        gained += victims[best as usize].0;
+        chosen.push(best as usize);
+    }
+    for position in (0..chosen.len()).rev() {
+        let gain = victims[chosen[position]].0;
+        if gained - gain >= wanted {
+            gained -= gain;
+            chosen.remove(position);
+        }
+    }
+    chosen
+}
+
+impl Fleet {
+    /// What the job loses if `gpus` of its GPUs stop now.
+    pub(super) fn loss(&self, slot: Slot, gpus: u32) -> Loss {
+        let (record, gpus) = (&self.jobs[slot], f64::from(gpus));
+        let priority = record.job.priority.into();
+        Loss { suspicion: 0, gpu_seconds: record.unsaved_s(self.now) * gpus, gpus, priority }
+    }
+
+    pub(super) fn loss_of_all(&self, slots: &[Slot]) -> Loss {
+        slots
+            .iter()
+            .fold(Loss::default(), |sum, slot| sum.plus(self.loss(*slot, self.gpus_held(*slot))))
+    }
+
+    pub(super) fn suspicion(&self, id: RackId, nodes: Mask) -> u8 {
+        let rack = self.rack(id);
+        u8::from(nodes & !rack.offenders == 0)
+            + u8::from(nodes & !(rack.offenders | rack.probation) == 0)
+    }
+
+    /// Evicts borrowers until `nodes` of the rack are idle. `placed` is the new work, unless this is
+    /// a swap: without lending, borrowers must also stay off the reserve that it leaves.
+    #[inline]
+    pub fn make_way(&mut self, id: RackId, nodes: u8, placed: Option<Load>) {
+        let rack = self.rack(id);
+        if rack.borrowed == 0 {
+            return;
+        }
+        let idle = bits::count(rack.idle());
+        let mut wanted = nodes.saturating_sub(idle);
+        if let Some(placed) = placed.filter(|_| !self.rules.lend) {
+            let excess = -rack.unlent_room(&self.rules, rack.load() + placed);
+            wanted = wanted.max(excess.clamp(0, 128) as u8);
+        }
+        if wanted > 0 {
+            self.reclaim(id, wanted, idle.saturating_add(wanted));
+        }
+    }
+
+    fn reclaim(&mut self, id: RackId, wanted: u8, idle_after: u8) {
+        let available = self.rack(id).available();
+        let mut victims = SmallVec::<[(Resident, Loss); 4]>::new();
+        for mut resident in self.residents(id, available, true) {
+            resident.nodes &= available;
+            let slot = resident.slots[0];
+            let mut loss = self.loss_of_all(&resident.slots);
+            if let Some(index) = resident.index.filter(|_| self.jobs[slot].slices.len() > 1) {
+                if let Some(ranks) = self.ranks_without(slot, index) {
+                    let dropped = self.jobs[slot].ranks() - ranks;
+                    loss = self.loss(slot, dropped * u32::from(self.topology.gpus_per_node()));
+                } else if let Some((known, _)) =
+                    victims.iter_mut().find(|(known, _)| known.slots[0] == slot)
+                {
+                    known.nodes |= resident.nodes;
+                    continue;
+                }
+            }
+            loss.suspicion = self.suspicion(id, resident.nodes);
+            victims.push((resident, loss));
+        }
+        let prices: SmallVec<[_; 4]> =
+            victims.iter().map(|(resident, loss)| (bits::count(resident.nodes), *loss)).collect();
+        for position in cheapest(&prices, wanted) {
+            // By node, since a shrink renumbers a job's slices.
+            for node in self.rack(id).nodes(victims[position].0.nodes) {
+                if bits::count(self.rack(id).idle()) >= idle_after {
+                    return;
+                }
+                self.clear_node(node, Cause::Reclaim);
+            }
+        }
+    }
+
+    /// Sends away every job on a node.
+    pub fn clear_node(&mut self, node: NodeId, cause: Cause) {
+        for (slot, index) in self.holders(node) {
+            self.displace(slot, index, cause);
+        }
+    }
+
+    /// Takes one slice from a job: it shrinks if it can, and is evicted if not.
+    pub fn displace(&mut self, slot: Slot, index: u32, cause: Cause) {
+        if !self.drop_slice(slot, index, cause) {
+            self.vacate(slot, ActionKind::Evict, cause);
+        }
+    }
+}

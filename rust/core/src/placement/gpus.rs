@@ -1,0 +1,148 @@
+//! Tasks that need only some GPUs of a node.
+
+use smallvec::SmallVec;
+
+use super::Request;
+use super::borrowers::{Loss, cheapest};
+use crate::action::{ActionKind, Cause};
+use crate::bits;
+use crate::fleet::{Fleet, Seat, Slice, Slot};
+use crate::index::{Class, Lane};
+use crate::risk::Load;
+use crate::topology::{NodeId, RackId};
+
+/// How many partly used nodes a task passes over for being repeat offenders.
+const OFFENDERS_SKIPPED: usize = 8;
+
+impl Fleet {
+    /// The partly used node with the fewest GPUs to spare, among those that `accept` allows.
+    #[inline]
+    pub fn part_used_node(
+        &self,
+        request: &Request,
+        gpus: u8,
+        accept: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let borrows = request.lane == Lane::Borrow;
+        let index = if borrows { &self.part_borrowed } else { &self.part_protected };
+        // A borrower keeps clear of protected tasks; a protected task prefers not to evict.
+        let rank = |class: Class| {
+            let clashes = if borrows { class.grade() > 0 } else { class.grade() < gpus };
+            u32::from(clashes) << 8 | u32::from(class.room())
+        };
+        let allowed = |node: NodeId| {
+            let rack = self.rack(self.topology.rack_of(node));
+            let is_on_reserve = || {
+                rack.protected & rack.bit(node) == 0
+                    && rack.unlent_room(&self.rules, rack.load()) < 0
+            };
+            (self.rules.lend || !borrows || !is_on_reserve()) && accept(node)
+        };
+        let is_sound = |node: &NodeId| borrows || !self.is_offender(*node);
+        let best = index.best(gpus, rank)?;
+        if let Some(racks) = &request.racks {
+            let nodes = racks.iter().flat_map(|id| self.rack(*id).nodes(self.rack(*id).shared));
+            let open = nodes.filter(|node| index.class_of(node.0).room() >= gpus && allowed(*node));
+            return open.min_by_key(|node| (!is_sound(node), rank(index.class_of(node.0))));
+        }
+        let first = NodeId(index.first(best));
+        if allowed(first) && is_sound(&first) {
+            return Some(first);
+        }
+        let mut classes: Vec<_> = index.classes(gpus).collect();
+        classes.sort_by_key(|class| rank(*class));
+        let nodes = classes.into_iter().flat_map(|class| index.all(class).map(NodeId));
+        let mut open = nodes.filter(|node| allowed(*node)).peekable();
+        let first = *open.peek()?;
+        open.take(OFFENDERS_SKIPPED).find(is_sound).or(Some(first))
+    }
+
+    fn is_offender(&self, node: NodeId) -> bool {
+        let rack = self.rack(self.topology.rack_of(node));
+        rack.offenders & rack.bit(node) != 0
+    }
+
+    /// The node for a new task: a partly used one, or else one of the best rack.
+    #[inline]
+    pub fn node_for_task(&mut self, request: &Request, gpus: u8) -> Option<NodeId> {
+        if gpus > self.topology.gpus_per_node() {
+            return None;
+        }
+        let part_used = self.part_used_node(request, gpus, |_| true);
+        if part_used.is_some_and(|node| request.lane == Lane::Borrow || !self.is_offender(node)) {
+            return part_used;
+        }
+        match self.find(request) {
+            Some(racks) if part_used.is_none() || self.has_sound_node(racks[0]) => {
+                Some(self.open_node(racks[0], request.lane, gpus, Some(Load::of(1, false))))
+            }
+            _ => part_used,
+        }
+    }
+
+    fn has_sound_node(&self, rack: RackId) -> bool {
+        self.rack(rack).idle() & !self.rack(rack).offenders != 0
+    }
+
+    /// Chooses a node that no protected work holds, in a rack that has one, to share out by GPU.
+    pub fn open_node(&mut self, id: RackId, lane: Lane, gpus: u8, placed: Option<Load>) -> NodeId {
+        let rack = self.rack(id);
+        if rack.idle() == 0 && self.rules.lend {
+            // Making room for a few GPUs may cost less than clearing a node.
+            let price = |node: NodeId| {
+                let victims = match rack.shared & rack.bit(node) {
+                    0 => SmallVec::from_slice(&[self.owner(node).0]),
+                    _ => self.tasks_in_the_way(node, gpus),
+                };
+                let mut loss = self.loss_of_all(&victims);
+                loss.suspicion = self.suspicion(id, rack.bit(node));
+                loss
+            };
+            let priced = rack.nodes(rack.available()).map(|node| (price(node), node));
+            let best = priced.reduce(|best, next| if next.0 < best.0 { next } else { best });
+            let (_, node) = best.expect("the rack has an available node");
+            if rack.shared & rack.bit(node) == 0 {
+                self.clear_node(node, Cause::Reclaim);
+            }
+            return node;
+        }
+        if lane != Lane::Borrow {
+            self.make_way(id, 1, placed);
+        }
+        let rack = self.rack(id);
+        rack.nodes(rack.pick(rack.idle(), 1, lane == Lane::Borrow)).next().expect("a node is idle")
+    }
+
+    fn free_gpus(&self, node: NodeId) -> u16 {
+        let held = self.gpus_of(node);
+        bits::first(self.topology.gpus_per_node().into()) as u16 & !(held.protected | held.borrowed)
+    }
+
+    /// The borrowers that must leave a shared node for `gpus` of its GPUs to be free.
+    fn tasks_in_the_way(&self, node: NodeId, gpus: u8) -> SmallVec<[Slot; 4]> {
+        let missing = gpus.saturating_sub(self.free_gpus(node).count_ones() as u8);
+        self.cheapest_tasks(&self.tasks_on(node, self.gpus_of(node).borrowed), missing)
+    }
+
+    /// The tasks that lose least in giving up `gpus` between them.
+    pub fn cheapest_tasks(&self, tasks: &[Slot], gpus: u8) -> SmallVec<[Slot; 4]> {
+        let price =
+            |slot: &Slot| (self.gpus_held(*slot) as u8, self.loss(*slot, self.gpus_held(*slot)));
+        let prices: SmallVec<[(u8, Loss); 4]> = tasks.iter().map(price).collect();
+        cheapest(&prices, gpus).into_iter().map(|position| tasks[position]).collect()
+    }
+
+    /// Frees GPUs of a node, where protected work leaves enough, as a slice to `put`.
+    #[inline]
+    pub fn take_gpus(&mut self, node: NodeId, gpus: u8) -> Slice {
+        if self.free_gpus(node).count_ones() < gpus.into() {
+            for slot in self.tasks_in_the_way(node, gpus) {
+                self.vacate(slot, ActionKind::Evict, Cause::Reclaim);
+            }
+        }
+        Slice::Gpus {
+            seat: Seat::Held(node),
+            gpus: bits::lowest(self.free_gpus(node).into(), gpus) as u16,
+        }
+    }
+}

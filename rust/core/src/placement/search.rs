@@ -1,0 +1,129 @@
+//! From a request to a rack for each slice.
+
+use smallvec::SmallVec;
+
+use super::Request;
+use super::domains::{Choice, Chooser};
+use super::racks::{Offer, Placement, Supply};
+use crate::fleet::Fleet;
+use crate::index::{Class, FitTree, Lane, Tier, grade};
+use crate::topology::RackId;
+
+impl Fleet {
+    /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
+    #[inline]
+    pub fn find(&mut self, request: &Request) -> Option<Placement> {
+        if request.slice_size > self.rules.largest_rack {
+            return None;
+        }
+        if request.count() == 1 && request.racks.is_none() && request.anchors.is_empty() {
+            let (index, size) = (self.index(request.lane), request.slice_size);
+            let class = index.best(size, |class| request.rank(class, size))?;
+            let breaks_standby = request.standby == self.totals.whole && request.standby > 0;
+            let doubtful =
+                grade::TAINTED | grade::CROWDED | if breaks_standby { grade::WHOLE } else { 0 };
+            if request.lane == Lane::Borrow || !class.is(doubtful) {
+                return Some(Placement::from_buf_and_len([RackId(index.first(class)); 4], 1));
+            }
+        }
+        self.search(request)
+    }
+
+    fn search(&mut self, request: &Request) -> Option<Placement> {
+        // The fleet's totals refuse most requests that cannot fit, whatever else they ask.
+        if self.most_in_fleet(request) < request.slices {
+            return None;
+        }
+        let listed = self.needs_list(request).then(|| self.list_offers(request));
+        let placement = self.arrange(request, listed.as_deref())?;
+        if self.keeps_standby(request, &placement) {
+            return Some(placement);
+        }
+        let offers = listed.unwrap_or_else(|| self.list_offers(request));
+        self.arrange(request, Some(&self.spare_standby(request, &offers)))
+    }
+
+    /// Whether the indexes count racks that the request may not use.
+    pub(super) fn needs_list(&self, request: &Request) -> bool {
+        let has_room = |rack: &RackId| self.room(request.lane, *rack) >= request.least_size();
+        request.racks.is_some() || request.spread && request.anchors.iter().any(has_room)
+    }
+
+    fn arrange(&mut self, request: &Request, listed: Option<&[Offer]>) -> Option<Placement> {
+        let depth = request.measure(&self.topology, Tier::default()).depth;
+        let is_lone_slice = request.count() == 1 && request.anchors.is_empty();
+        let ranges: Vec<_> = if depth == 0 || is_lone_slice {
+            std::iter::once(0..self.topology.rack_count()).collect()
+        } else {
+            let domains = self.choose_domains(request, listed)?.domains;
+            domains.into_iter().map(|domain| self.topology.racks_in(depth - 1, domain)).collect()
+        };
+        let supply = self.supply(request, listed);
+        let mut placement = self.fill(request, supply, &ranges)?;
+        if request.tail > 0 {
+            placement.push(self.tail_rack(request, supply, &placement)?);
+        }
+        Some(placement)
+    }
+
+    /// The fewest domains; among those, the ones whose worst rack is best.
+    fn choose_domains(&mut self, request: &Request, listed: Option<&[Offer]>) -> Option<Choice> {
+        let widest = self.choose_in(request, listed, Tier::default())?;
+        let mut tiers = self.tiers(request).into_iter();
+        let better = tiers.find_map(|tier| {
+            self.choose_in(request, listed, tier).filter(|choice| choice.span <= widest.span)
+        });
+        Some(better.unwrap_or(widest))
+    }
+
+    fn choose_in(
+        &mut self,
+        request: &Request,
+        listed: Option<&[Offer]>,
+        tier: Tier,
+    ) -> Option<Choice> {
+        let measure = request.measure(&self.topology, tier);
+        let own_tree =
+            listed.map(|offers| FitTree::new(&self.topology, measure, offers.iter().copied()));
+        let tree = own_tree
+            .as_ref()
+            .unwrap_or_else(|| self.fits.tree(&self.topology, &self.lanes, measure));
+        let supply =
+            Supply { topology: &self.topology, index: &self.lanes[request.lane as usize], listed };
+        Chooser { request, supply, tree }.choose()
+    }
+
+    /// Ever wider sets of racks, best first, leaving out those too small or no different.
+    fn tiers(&self, request: &Request) -> SmallVec<[Tier; 8]> {
+        let index = self.index(request.lane);
+        let classes: SmallVec<[Class; 32]> = index.classes(request.slice_size).collect();
+        let mut tiers = SmallVec::<[Tier; 8]>::new();
+        let mut add = |barred, spares| {
+            tiers.extend([barred | grade::CROWDED, barred].map(|barred| Tier { barred, spares }));
+        };
+        if request.lane == Lane::Borrow {
+            tiers.push(Tier { barred: grade::GUARDED, spares: 0 });
+        } else {
+            if request.slice_size < self.rules.standby_size {
+                add(grade::TAINTED | grade::WHOLE, 0);
+            }
+            let fills_racks = request.nodes() >= self.rules.standby_size.into();
+            let most = classes.iter().map(|class| class.grade() & grade::SPARES).max();
+            let most = most.filter(|_| fills_racks).unwrap_or(0);
+            (0..=most).rev().for_each(|spares| add(grade::TAINTED, spares));
+        }
+        let members = |tier: Tier| {
+            let measure = request.measure(&self.topology, tier);
+            classes.iter().filter(move |class| measure.fit(**class) > 0)
+        };
+        let mut previous = None;
+        tiers.retain(|tier| {
+            let slices: u32 =
+                members(*tier).map(|class| request.fit(class.room()) * index.len_of(*class)).sum();
+            let is_new =
+                previous.replace(*tier).is_none_or(|before| members(before).ne(members(*tier)));
+            is_new && slices >= request.slices && members(*tier).count() < classes.len()
+        });
+        tiers
+    }
+}

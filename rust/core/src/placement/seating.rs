@@ -1,0 +1,121 @@
+//! Starting a job: taking the nodes in the racks that the search chose.
+
+use super::Request;
+use super::racks::Placement;
+use crate::action::{ActionKind, Cause};
+use crate::bits::Mask;
+use crate::fleet::{Fleet, Slice, Slot};
+use crate::index::Lane;
+use crate::job::Size;
+use crate::risk::Load;
+use crate::topology::RackId;
+
+impl Fleet {
+    /// Starts a job that holds nothing, on room that is free or lent. All or nothing.
+    #[inline]
+    pub fn start(&mut self, slot: Slot, cause: Cause) -> bool {
+        let request = self.new_request(slot, self.jobs[slot].job.ranks());
+        self.start_as(slot, request, cause)
+    }
+
+    /// The same, for a request of the job's full size.
+    #[inline]
+    pub fn start_as(&mut self, slot: Slot, mut request: Request, cause: Cause) -> bool {
+        if let Size::Gpus(gpus) = self.jobs[slot].job.size {
+            let Some(node) = self.node_for_task(&request, gpus) else { return false };
+            let slice = self.take_gpus(node, gpus);
+            self.put(slot, 0, slice);
+        } else {
+            let Some(placement) =
+                self.find(&request).or_else(|| self.find_fewer(slot, &mut request))
+            else {
+                return false;
+            };
+            self.seat(slot, &request, &placement);
+        }
+        self.report_slices(slot, 0, true, ActionKind::Start, cause);
+        true
+    }
+
+    /// Whether `start` would succeed. Cheaper than a dry run.
+    pub fn could_start(&mut self, slot: Slot) -> bool {
+        let job = &self.jobs[slot].job;
+        let (size, least) = (job.size, job.least_ranks());
+        let request = self.new_request(slot, least);
+        match size {
+            Size::Gpus(gpus) if gpus > self.topology.gpus_per_node() => false,
+            Size::Gpus(gpus) if self.part_used_node(&request, gpus, |_| true).is_some() => true,
+            _ if request.tail == 0 => self.most(&request) >= request.slices,
+            _ => self.find(&request).is_some(),
+        }
+    }
+
+    /// For an elastic job: as many whole slices as fit, if that is enough.
+    fn find_fewer(&mut self, slot: Slot, request: &mut Request) -> Option<Placement> {
+        let least = self.jobs[slot].job.min_nodes?;
+        self.trim(request);
+        (request.nodes() >= least).then(|| self.find(request))?
+    }
+
+    /// Cuts a request down to the whole slices that fit.
+    pub(super) fn trim(&mut self, request: &mut Request) {
+        (request.slices, request.tail) = (self.most(request).min(request.slices), 0);
+    }
+
+    /// Appends the request's slices to a job.
+    #[inline]
+    pub(super) fn seat(&mut self, slot: Slot, request: &Request, placement: &[RackId]) {
+        let first = self.jobs[slot].slices.len();
+        self.jobs[slot].slices.reserve_exact(placement.len());
+        for (at, &rack) in placement.iter().enumerate() {
+            if request.lane != Lane::Borrow && self.rack(rack).borrowed != 0 {
+                // For all of the rack's slices at once, so that no eviction turns out needless.
+                let here = placement[at..].iter().take_while(|other| **other == rack).count();
+                self.clear_for(request, rack, (at..at + here).map(|at| request.size_of(at)).sum());
+            }
+            let nodes = self.take_idle(request.lane, rack, request.size_of(at));
+            self.put(slot, (first + at) as u32, Slice::Packed { rack, nodes });
+        }
+    }
+
+    fn clear_for(&mut self, request: &Request, rack: RackId, nodes: u8) {
+        self.make_way(rack, nodes, Some(Load::of(nodes.into(), request.is_gang)));
+    }
+
+    /// Chooses nodes in a rack that has the room, evicting the borrowers that are in the way.
+    pub fn take_nodes(&mut self, request: &Request, rack: RackId, nodes: u8) -> Mask {
+        if request.lane != Lane::Borrow {
+            self.clear_for(request, rack, nodes);
+        }
+        self.take_idle(request.lane, rack, nodes)
+    }
+
+    #[inline]
+    pub fn take_idle(&self, lane: Lane, id: RackId, nodes: u8) -> Mask {
+        let rack = self.rack(id);
+        let chosen = rack.pick(rack.idle(), nodes, lane == Lane::Borrow);
+        assert!(chosen.count_ones() == nodes.into(), "the rack has less room than its index says");
+        chosen
+    }
+
+    /// Moves one slice to a rack that has room for it.
+    pub fn move_slice(
+        &mut self,
+        slot: Slot,
+        index: u32,
+        request: &Request,
+        rack: RackId,
+        cause: Cause,
+    ) {
+        let slice = match self.jobs[slot].job.size {
+            Size::Nodes(_) => {
+                Slice::Packed { rack, nodes: self.take_nodes(request, rack, request.slice_size) }
+            }
+            Size::Gpus(gpus) => {
+                let node = self.open_node(rack, request.lane, gpus, Some(Load::of(1, false)));
+                self.take_gpus(node, gpus)
+            }
+        };
+        self.replace(slot, index, slice, ActionKind::Move, cause);
+    }
+}

@@ -1,0 +1,181 @@
+//! How many slices fit once the standby is set aside.
+//!
+//! The standby is a count of racks with room for a whole slice, not a set of racks. A request has a
+//! budget of such racks that it may break, and gets most from those that add the most slices.
+
+use smallvec::SmallVec;
+
+use super::Request;
+use super::racks::Offer;
+use crate::fleet::Fleet;
+use crate::index::{Class, Lane, Tier, grade};
+use crate::topology::RackId;
+
+/// The nodes that a request may take in a rack: breaking its standby slice, and keeping it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rooms {
+    breaking: u8,
+    keeping: u8,
+}
+
+/// The most full slices in so many racks of each kind, breaking at most `budget`.
+fn most_slices(
+    request: &Request,
+    racks: impl Iterator<Item = (Rooms, u32)>,
+    mut budget: u32,
+) -> u32 {
+    let mut slices = 0;
+    let mut gains = SmallVec::<[(u32, u32); 16]>::new();
+    for (rooms, count) in racks {
+        slices += request.fit(rooms.keeping) * count;
+        if rooms.breaking > rooms.keeping {
+            gains.push((request.fit(rooms.breaking) - request.fit(rooms.keeping), count));
+        }
+    }
+    gains.sort_unstable();
+    for (gain, count) in gains.into_iter().rev() {
+        slices += gain * count.min(budget);
+        budget -= count.min(budget);
+    }
+    slices
+}
+
+/// The room to offer in each rack so that the request fits within the budget, if it can.
+fn allot(request: &Request, rooms: &[Rooms], budget: u32) -> Option<Vec<u8>> {
+    let spend = |rooms: &[Rooms], budget: u32| {
+        let gain = |rooms: Rooms| request.fit(rooms.breaking) - request.fit(rooms.keeping);
+        let mut order: Vec<_> = (0..rooms.len()).filter(|at| gain(rooms[*at]) > 0).collect();
+        order.sort_by_key(|at| std::cmp::Reverse(gain(rooms[*at])));
+        let mut allotted: Vec<u8> = rooms.iter().map(|rooms| rooms.keeping).collect();
+        order.into_iter().take(budget as usize).for_each(|at| allotted[at] = rooms[at].breaking);
+        allotted
+    };
+    let fits = |allotted: &Vec<u8>| request.fits_rooms(allotted.iter().copied());
+    let plain = spend(rooms, budget);
+    if fits(&plain) || request.tail == 0 || budget == 0 {
+        return Some(plain).filter(fits);
+    }
+    // The full slices leave no gap for the tail, so try breaking each kind of rack for its sake.
+    let mut kinds: Vec<_> =
+        (0..rooms.len()).filter(|at| rooms[*at].breaking > rooms[*at].keeping).collect();
+    kinds.sort_by_key(|at| rooms[*at]);
+    kinds.dedup_by_key(|at| rooms[*at]);
+    kinds.into_iter().find_map(|at| {
+        let mut rooms = rooms.to_vec();
+        rooms[at].keeping = rooms[at].breaking;
+        Some(spend(&rooms, budget - 1)).filter(fits)
+    })
+}
+
+impl Fleet {
+    fn rooms(&self, request: &Request, class: Class) -> Rooms {
+        let keeping = match request.lane {
+            _ if request.standby == 0 || !class.is(grade::WHOLE) => class.room(),
+            Lane::Gang => class.room() - self.rules.standby_size,
+            _ => 0,
+        };
+        Rooms { breaking: class.room(), keeping }
+    }
+
+    /// How many racks with room for a standby slice the request may break.
+    pub fn standby_budget(&self, request: &Request) -> u32 {
+        self.totals.whole.saturating_sub(request.standby)
+    }
+
+    pub(super) fn keeps_standby(&self, request: &Request, placement: &[RackId]) -> bool {
+        if request.standby == 0 || self.standby_budget(request) >= request.count() {
+            return true;
+        }
+        let mut slices: Vec<_> =
+            placement.iter().enumerate().map(|(at, rack)| (*rack, request.size_of(at))).collect();
+        slices.sort_unstable();
+        let broken = slices.chunk_by(|one, next| one.0 == next.0).filter(|slices| {
+            let class = self.index(request.lane).class_of(slices[0].0.0);
+            slices.iter().map(|(_, size)| size).sum::<u8>() > self.rooms(request, class).keeping
+        });
+        broken.count() as u32 <= self.standby_budget(request)
+    }
+
+    /// The offers, cut down so that any placement on them keeps the standby.
+    pub(super) fn spare_standby(&self, request: &Request, offers: &[Offer]) -> Vec<Offer> {
+        let mut allowed = Vec::new();
+        for group in self.by_domain(request, offers) {
+            let rooms: Vec<_> =
+                group.iter().map(|(_, class)| self.rooms(request, *class)).collect();
+            let allotted = allot(request, &rooms, self.standby_budget(request)).unwrap_or_default();
+            let cut =
+                |((rack, class), room): (&Offer, u8)| (*rack, Class::new(room, class.grade()));
+            allowed.extend(group.iter().zip(allotted).map(cut));
+        }
+        allowed
+    }
+
+    fn by_domain<'a>(
+        &'a self,
+        request: &Request,
+        offers: &'a [Offer],
+    ) -> impl Iterator<Item = &'a [Offer]> + use<'a> {
+        let level = request.open_level();
+        let domain =
+            move |(rack, _): &Offer| level.map(|level| self.topology.domain_of(level, *rack));
+        offers.chunk_by(move |one, next| domain(one) == domain(next))
+    }
+
+    /// The most full slices that fit, if `within` and `racks` are set aside. O(classes).
+    pub fn most_in_fleet(&self, request: &Request) -> u32 {
+        if request.slice_size > self.rules.largest_rack {
+            return 0;
+        }
+        let index = self.index(request.lane);
+        let classes = index.classes(request.slice_size);
+        let racks = classes.map(|class| (self.rooms(request, class), index.len_of(class)));
+        most_slices(request, racks, self.standby_budget(request))
+    }
+
+    /// The same if the fleet, as healthy as it is, were empty and kept `standby` slices.
+    pub fn most_if_empty(&self, request: &Request, standby: u32) -> u32 {
+        let by_room = |lane: Lane| (0..=u8::MAX).zip(self.totals.by_empty_room[lane as usize]);
+        let is_whole = |room: u8| room >= self.rules.standby_size;
+        let whole: u32 =
+            by_room(Lane::Gang).filter(|(room, _)| is_whole(*room)).map(|(_, racks)| racks).sum();
+        let request = Request { standby, ..request.clone() };
+        let racks = by_room(request.lane).filter(|(_, racks)| *racks > 0).map(|(room, racks)| {
+            (
+                self.rooms(
+                    &request,
+                    Class::new(room, if is_whole(room) { grade::WHOLE } else { 0 }),
+                ),
+                racks,
+            )
+        });
+        most_slices(&request, racks, whole.saturating_sub(standby))
+    }
+
+    /// The most full slices of the request's kind that fit.
+    pub fn most(&mut self, request: &Request) -> u32 {
+        let (most, budget) = (self.most_in_fleet(request), self.standby_budget(request));
+        if most == 0 {
+            return 0;
+        }
+        if !self.needs_list(request) {
+            let Some(level) = request.within else { return most };
+            if request.standby == 0 {
+                let measure = request.measure(&self.topology, Tier::default());
+                let tree = self.fits.tree(&self.topology, &self.lanes, measure);
+                return match request.anchors.first() {
+                    Some(anchor) => tree.fit(level, self.topology.domain_of(level, *anchor)),
+                    None => tree.ranked(level).last().map_or(0, |(fit, _)| *fit),
+                };
+            }
+        }
+        let offers = self.list_offers(request);
+        let most_in = |group: &[Offer]| {
+            most_slices(
+                request,
+                group.iter().map(|(_, class)| (self.rooms(request, *class), 1)),
+                budget,
+            )
+        };
+        self.by_domain(request, &offers).map(most_in).max().unwrap_or(0)
+    }
+}

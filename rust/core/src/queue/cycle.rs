@@ -1,0 +1,291 @@
+//! One pass over all that is due: time-outs, drains, admissions and regrowth.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use smallvec::SmallVec;
+
+use super::Agenda;
+use super::agenda::damper_s;
+use super::reservation::Waiter;
+use crate::action::{ActionKind, Cause};
+use crate::clearing::Means;
+use crate::fleet::{Fleet, Slot, Turn};
+use crate::topology::RackId;
+
+pub struct Cycle<'a> {
+    fleet: &'a mut Fleet,
+    agenda: &'a mut Agenda,
+    /// The waiting jobs whose racks are worked out only when a later job is about to take room.
+    waiters: SmallVec<[Waiter; 2]>,
+    withheld: Vec<RackId>,
+    /// A job that ends by this time delays none of them.
+    backfill_until: f64,
+}
+
+enum Outcome {
+    Started,
+    /// It started by disturbing others, so what did not fit before it may now.
+    Cleared,
+    Blocked,
+}
+
+impl<'a> Cycle<'a> {
+    pub fn new(fleet: &'a mut Fleet, agenda: &'a mut Agenda) -> Self {
+        Self {
+            fleet,
+            agenda,
+            waiters: SmallVec::new(),
+            withheld: Vec::new(),
+            backfill_until: f64::INFINITY,
+        }
+    }
+
+    pub fn run(mut self) {
+        self.leave_overdue_drains();
+        self.help_stalled();
+        while !self.serve_protected() {
+            self.agenda.settle(self.fleet);
+        }
+        self.serve_borrowers();
+        self.agenda.settle(self.fleet);
+        self.agenda.due = self.next_due();
+    }
+
+    fn leave_overdue_drains(&mut self) {
+        let fleet = &mut *self.fleet;
+        let is_overdue = |(time, _): &&(u64, _)| {
+            f64::from_bits(*time) + fleet.policy.drain_deadline_s <= fleet.now
+        };
+        let mut turns = BTreeSet::new();
+        for entry in self.agenda.leaving.iter().take_while(is_overdue).copied().collect::<Vec<_>>()
+        {
+            if fleet.managed_on(entry.1).next().is_none() {
+                self.agenda.leaving.remove(&entry);
+            }
+            turns.extend(fleet.managed_on(entry.1).map(|slot| fleet.jobs.turn(slot)));
+        }
+        if !turns.is_empty() {
+            turns.into_iter().for_each(|turn| fleet.leave_draining(turn.slot));
+            self.agenda.settle(fleet);
+        }
+    }
+
+    fn help_stalled(&mut self) {
+        while self.fleet.policy.defrag
+            && let Some((turn, _)) = self.fleet.damaged.first().copied()
+            && self.fleet.defragment_for_stalled(turn.slot)
+        {
+            self.agenda.settle(self.fleet);
+        }
+        // One at a time and the last in line first, since what it frees may save the others.
+        while let Some(timeout_s) = self.fleet.policy.stall_timeout_s
+            && let Some((turn, _)) = self
+                .agenda
+                .stalled_at
+                .iter()
+                .rfind(|(_, time)| **time + timeout_s <= self.fleet.now)
+        {
+            self.fleet.vacate(turn.slot, ActionKind::Evict, Cause::Timeout);
+            self.agenda.settle(self.fleet);
+        }
+    }
+
+    /// The first job of each line, and the jobs that may regrow now.
+    fn candidates(&self, borrows: bool) -> BinaryHeap<Reverse<Turn>> {
+        let may_grow = |turn: &&Turn| {
+            self.fleet.jobs[turn.slot].job.borrows() == borrows
+                && self.regrows_at(turn.slot) <= self.fleet.now
+        };
+        let growing = self.agenda.shrunk.iter().filter(may_grow).copied();
+        self.agenda.lines.firsts(borrows).chain(growing).map(Reverse).collect()
+    }
+
+    /// A job that reports its checkpoints regrows at one of them, unless the reports stop.
+    fn regrows_at(&self, slot: Slot) -> f64 {
+        let life = &self.fleet.jobs[slot].life;
+        (life.resized_at + damper_s(self.fleet, slot))
+            .max(life.saved_at + self.fleet.policy.checkpoint_wait_s)
+    }
+
+    /// Returns false if it must be run again.
+    fn serve_protected(&mut self) -> bool {
+        let mut turns = self.candidates(false);
+        let mut waiting: SmallVec<[u64; 2]> = self.wait_for_stalled().into_iter().collect();
+        let mut has_head = false;
+        while let Some(Reverse(turn)) = turns.pop() {
+            let slot = turn.slot;
+            if self.fleet.jobs[slot].is_running() {
+                self.withhold_ahead_of(turn);
+                self.regrow(slot);
+                continue;
+            }
+            if self.waiters.first().is_some_and(|waiter| waiter.turn < turn) {
+                let may_clear = self.fleet.policy.preempt && self.fleet.has_lower_priority(slot);
+                if has_head && !may_clear && !self.fleet.could_start(slot) {
+                    continue;
+                }
+                self.withhold_ahead_of(turn);
+            }
+            match self.admit(slot, !has_head) {
+                Outcome::Started => turns.extend(self.dequeue(turn).map(Reverse)),
+                Outcome::Cleared => {
+                    self.dequeue(turn);
+                    self.reopen();
+                    return false;
+                }
+                Outcome::Blocked if !self.fleet.policy.backfill => break,
+                Outcome::Blocked if !has_head => {
+                    if let Some(waiter) = Waiter::new(self.fleet, turn) {
+                        has_head = true;
+                        waiting.push(turn.arrival);
+                        self.waiters.push(waiter);
+                    }
+                }
+                Outcome::Blocked => {}
+            }
+        }
+        let until = if self.withheld.is_empty() { f64::INFINITY } else { self.backfill_until };
+        self.reopen();
+        self.agenda.reservations.retain(|reservation| waiting.contains(&reservation.arrival));
+        if self.fleet.policy.backfill && until.is_finite() {
+            self.backfill(until);
+        }
+        true
+    }
+
+    /// The first stalled job needs a rack to move to as much as a queued job does.
+    fn wait_for_stalled(&mut self) -> Option<u64> {
+        let (turn, _) = *self.fleet.damaged.first().filter(|_| self.fleet.policy.move_slices)?;
+        self.waiters.push(Waiter::new(self.fleet, turn)?);
+        Some(turn.arrival)
+    }
+
+    fn withhold_ahead_of(&mut self, turn: Turn) {
+        self.waiters.sort_by_key(|waiter| waiter.turn);
+        while self.waiters.first().is_some_and(|waiter| waiter.turn < turn) {
+            if let Some((racks, until)) = self.waiters.remove(0).reserve(self.fleet, self.agenda) {
+                self.fleet.withhold(&racks, true);
+                self.withheld.extend(racks);
+                self.backfill_until = self.backfill_until.min(until);
+            }
+        }
+    }
+
+    fn reopen(&mut self) {
+        self.fleet.withhold(&std::mem::take(&mut self.withheld), false);
+        self.waiters.clear();
+        self.backfill_until = f64::INFINITY;
+    }
+
+    #[inline]
+    fn admit(&mut self, slot: Slot, is_head: bool) -> Outcome {
+        let fleet = &mut *self.fleet;
+        if fleet.start(slot, Cause::Admission) {
+            return Outcome::Started;
+        }
+        let defragments = fleet.policy.defrag && is_head;
+        let cleared = defragments
+            && fleet.start_by(slot, fleet.moves_for(slot, None), Cause::Admission)
+            || fleet.policy.preempt && fleet.start_by(slot, Means::Evict, Cause::Admission);
+        if cleared { Outcome::Cleared } else { Outcome::Blocked }
+    }
+
+    /// Takes a job that has just started out of its line, and returns the next there.
+    #[inline]
+    fn dequeue(&mut self, turn: Turn) -> Option<Turn> {
+        let next = self.agenda.lines.remove(&self.fleet.jobs[turn.slot].job, turn);
+        self.agenda.book(self.fleet);
+        next
+    }
+
+    fn regrow(&mut self, slot: Slot) {
+        if !self.fleet.is_stalled(slot) {
+            self.fleet.grow(slot, self.fleet.jobs[slot].job.ranks(), true, Cause::Regrowth);
+            self.agenda.book(self.fleet);
+        }
+    }
+
+    /// Admits, on any rack, the jobs that will be gone before a waiting job could start.
+    fn backfill(&mut self, until: f64) {
+        let short_like = |cycle: &Self, slot: Slot| {
+            let Fleet { jobs, now, .. } = &*cycle.fleet;
+            let is_short = |turn: Turn| {
+                jobs[turn.slot].job.duration_s.is_some_and(|duration_s| now + duration_s <= until)
+            };
+            cycle.agenda.lines.short_like(&jobs[slot].job, is_short).map(Reverse)
+        };
+        let firsts = self.agenda.lines.firsts(false);
+        let mut turns: BinaryHeap<_> =
+            firsts.filter_map(|turn| short_like(self, turn.slot)).collect();
+        while let Some(Reverse(turn)) = turns.pop() {
+            if self.fleet.start(turn.slot, Cause::Admission) {
+                self.dequeue(turn);
+                turns.extend(short_like(self, turn.slot));
+            }
+        }
+    }
+
+    /// Borrowers take what is left. They hold nothing back for one another.
+    fn serve_borrowers(&mut self) {
+        let mut turns = self.candidates(true);
+        while let Some(Reverse(turn)) = turns.pop() {
+            if self.fleet.jobs[turn.slot].is_running() {
+                self.regrow(turn.slot);
+            } else if self.fleet.start(turn.slot, Cause::Admission) {
+                turns.extend(self.dequeue(turn).map(Reverse));
+            } else if !self.fleet.policy.backfill {
+                break;
+            }
+        }
+    }
+
+    fn next_due(&self) -> f64 {
+        let (Fleet { policy, now, .. }, agenda) = (&*self.fleet, &*self.agenda);
+        let regrowths = agenda.shrunk.iter().map(|turn| self.regrows_at(turn.slot));
+        let timeouts =
+            agenda.stalled_at.values().filter_map(|time| Some(time + policy.stall_timeout_s?));
+        let occupied =
+            agenda.leaving.iter().filter(|(_, node)| self.fleet.managed_on(*node).next().is_some());
+        let drain = occupied
+            .map(|(time, _)| f64::from_bits(*time) + policy.drain_deadline_s)
+            .find(|time| time > now);
+        let cooldown = policy.defrag.then_some(agenda.moved_at + policy.move_cooldown_s);
+        regrowths
+            .chain(timeouts)
+            .chain(drain)
+            .chain(cooldown)
+            .filter(|time| time > now)
+            .fold(f64::INFINITY, f64::min)
+    }
+
+    /// Runs `act` with the racks withheld that a cycle would keep from a job of this turn.
+    pub fn in_turn<T>(mut self, turn: Turn, act: impl FnOnce(&mut Fleet) -> T) -> T {
+        if !self.fleet.jobs[turn.slot].job.borrows() {
+            let kept = self.agenda.reservations.clone();
+            self.wait_for_stalled();
+            let mut ahead: Vec<_> =
+                self.agenda.lines.firsts(false).filter(|other| *other < turn).collect();
+            ahead.sort_unstable();
+            self.waiters.extend(ahead.into_iter().find_map(|other| Waiter::new(self.fleet, other)));
+            self.withhold_ahead_of(turn);
+            self.agenda.reservations = kept;
+        }
+        let outcome = act(self.fleet);
+        self.reopen();
+        outcome
+    }
+
+    /// Regrows a job that has just saved its state, if its damper allows.
+    pub fn regrow_at_checkpoint(self, slot: Slot) {
+        let (fleet, turn) = (&*self.fleet, self.fleet.jobs.turn(slot));
+        if self.agenda.shrunk.contains(&turn)
+            && fleet.jobs[slot].life.resized_at + damper_s(fleet, slot) <= fleet.now
+            && !fleet.is_stalled(slot)
+        {
+            self.in_turn(turn, |fleet| {
+                fleet.grow(slot, fleet.jobs[slot].job.ranks(), true, Cause::Regrowth)
+            });
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Work that waits: for room, for its turn, or for a time.
+
+mod agenda;
+mod cycle;
+mod lines;
+mod reservation;
+
+pub use agenda::Agenda;
+pub use cycle::Cycle;
+pub use reservation::Reservation;

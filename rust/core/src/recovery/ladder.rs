@@ -1,0 +1,120 @@
+//! The recovery ladder: job by job in order of priority, and slice by slice.
+
+use smallvec::SmallVec;
+
+use super::rungs::Vacancy;
+use crate::action::{ActionKind, Cause};
+use crate::fleet::{Fleet, Seat, Slot, Turn};
+use crate::topology::NodeId;
+
+impl Fleet {
+    /// Takes those of the nodes that are failed from their jobs. Unmanaged work keeps its own.
+    pub fn lose(&mut self, nodes: &[NodeId]) {
+        let failed = nodes.iter().filter(|node| self.is_failed(**node));
+        let mut slices: SmallVec<[(Slot, u32); 4]> =
+            failed.flat_map(|node| self.holders(*node)).collect();
+        slices.sort_unstable();
+        slices.dedup();
+        for (slot, index) in slices {
+            self.lose_failed(slot, index);
+        }
+    }
+
+    pub fn lose_failed(&mut self, slot: Slot, index: u32) {
+        if !self.jobs[slot].job.managed {
+            return;
+        }
+        let slice = &self.jobs[slot].slices[index as usize];
+        let mut seats = slice.seats(&self.topology);
+        for seat in &mut seats {
+            if let Some(node) = seat.held().filter(|node| self.is_failed(*node)) {
+                *seat = Seat::Lost { was: Some(node), rack: Some(self.topology.rack_of(node)) };
+            }
+        }
+        self.put(slot, index, slice.reseated(&seats, &self.topology));
+    }
+
+    /// Mends every slice that lacks a node, as far as can be, and reports the rest as stalled.
+    /// Every call that frees anything ends with this, which gives stalled jobs their first claim.
+    #[inline]
+    pub fn recover(&mut self) {
+        if !self.damaged.is_empty() {
+            self.recover_all();
+        }
+    }
+
+    fn recover_all(&mut self) {
+        let turns = self.stalled_turns();
+        // Borrowers go first, so that the rest of what they held counts as idle.
+        for turn in &turns {
+            while self.jobs[turn.slot].job.borrows()
+                && let Some(index) = self.last_damaged(turn.slot)
+            {
+                self.displace(turn.slot, index, Cause::Failure);
+            }
+        }
+        let mut turns = self.stalled_turns();
+        let mut position = 0;
+        while let Some(turn) = turns.get(position).copied() {
+            // If another job comes next, where the borrowers are must not decide what is left for it.
+            let freed_nodes = self.recover_job(turn.slot, turns.len() > 1);
+            if self.is_stalled(turn.slot) {
+                position += 1;
+            } else {
+                turns.remove(position);
+            }
+            if freed_nodes {
+                position = 0;
+            }
+        }
+        for (turn, index) in self.damaged.iter().copied().collect::<SmallVec<[_; 4]>>() {
+            let slice = &self.jobs[turn.slot].slices[index as usize];
+            if slice.listed().iter().any(|seat| seat.held() != seat.shown()) {
+                self.replace(
+                    turn.slot,
+                    index,
+                    self.as_reported(slice),
+                    ActionKind::Stall,
+                    Cause::Failure,
+                );
+            }
+        }
+    }
+
+    /// The jobs with a slice that lacks a node, in the order of their recovery.
+    pub fn stalled_turns(&self) -> SmallVec<[Turn; 4]> {
+        let mut turns: SmallVec<[Turn; 4]> = self.damaged.iter().map(|(turn, _)| *turn).collect();
+        turns.dedup();
+        turns
+    }
+
+    fn last_damaged(&self, slot: Slot) -> Option<u32> {
+        self.damaged_slices(slot).next_back()
+    }
+
+    /// Returns whether it did more than swap, in which case others may find room that they lacked.
+    fn recover_job(&mut self, slot: Slot, is_blind: bool) -> bool {
+        let vacancy = |fleet: &Self, index| Vacancy { is_blind, ..fleet.losses(slot, index) };
+        let damaged = |fleet: &Self| fleet.damaged_slices(slot).collect::<SmallVec<[u32; 4]>>();
+        let mut freed_nodes = false;
+        for index in damaged(self) {
+            let vacancy = vacancy(self, index);
+            if self.swap(&vacancy).is_none() {
+                freed_nodes |= self
+                    .swap_for_neighbours(&vacancy)
+                    .or_else(|| self.move_away(&vacancy))
+                    .is_some();
+            }
+        }
+        // What a move or a shrink leaves behind may mend another slice by a lower rung, so each ends
+        // the visit. Shrinking goes from the top, so that a slice that takes over ranks is whole.
+        freed_nodes
+            || self
+                .last_damaged(slot)
+                .is_some_and(|index| self.drop_slice(slot, index, Cause::Failure))
+            || self.policy.preempt
+                && damaged(self)
+                    .into_iter()
+                    .any(|index| self.preempt_for(&vacancy(self, index)).is_some())
+    }
+}

@@ -1,0 +1,209 @@
+//! The failure model: how many nodes a rack keeps back, and how many slices the fleet does.
+//!
+//! Only +, −, × and ÷ are used. They round alike on every processor, which `exp` and `ln` do not.
+
+use crate::policy::{Policy, Spares};
+use crate::topology::MAX_RACK_SIZE;
+
+const SIZES: usize = MAX_RACK_SIZE as usize + 1;
+
+/// A rack's protected work as counts, or a change to them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Nodes held or claimed by work that needs no spare in the rack, and by work that does.
+    pub single: i32,
+    pub gang: i32,
+    /// Healthy nodes that protected work neither holds nor claims.
+    pub available: i32,
+}
+
+impl Load {
+    /// The change that `nodes` healthy nodes of new work make.
+    pub fn of(nodes: i32, is_gang: bool) -> Self {
+        let (single, gang) = if is_gang { (0, nodes) } else { (nodes, 0) };
+        Self { single, gang, available: -nodes }
+    }
+
+    pub fn nodes(self) -> i32 {
+        self.single + self.gang
+    }
+}
+
+impl std::ops::Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            single: self.single + other.single,
+            gang: self.gang + other.gang,
+            available: self.available + other.available,
+        }
+    }
+}
+
+impl std::ops::Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self + Self { single: -other.single, gang: -other.gang, available: -other.available }
+    }
+}
+
+/// The policy's `spares`, compiled.
+#[derive(Clone, Debug)]
+pub enum Reserve {
+    Count(i32),
+    Pooled {
+        /// By gang nodes in a rack: the spares that they need.
+        spares: Box<[i32; SIZES]>,
+        /// By nodes to spend: the most gang nodes that fit in them with their spares.
+        most: Box<[i32; SIZES]>,
+    },
+}
+
+impl Reserve {
+    pub fn new(policy: &Policy) -> Self {
+        if let Spares::Count(spares) = policy.spares {
+            return Self::Count(spares.into());
+        }
+        let (mut spares, mut most) = (Box::new([0; SIZES]), Box::new([0; SIZES]));
+        let mut needed = 0;
+        for gang in 1..SIZES as u32 {
+            while needed < SIZES as u32
+                && chance_of_more(needed, gang + needed, policy.unavailability) > policy.risk
+            {
+                needed += 1;
+            }
+            spares[gang as usize] = needed as i32;
+            most.iter_mut().skip((gang + needed) as usize).for_each(|most| *most = gang as i32);
+        }
+        Self::Pooled { spares, most }
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        matches!(self, Self::Pooled { .. })
+    }
+
+    /// How many nodes a rack with this load keeps back.
+    #[inline]
+    pub fn spares(&self, load: Load) -> i32 {
+        match self {
+            Self::Count(spares) => *spares,
+            Self::Pooled { spares, .. } => spares[clamp(load.gang)],
+        }
+    }
+
+    /// On how many more nodes of a rack of `size` protected work may be placed. The reserve is
+    /// taken from the size when whole, so dead nodes spend it before they cost room.
+    #[inline]
+    pub fn room(&self, size: u8, load: Load, is_gang: bool) -> u8 {
+        let size = i32::from(size);
+        let allowed = match self {
+            Self::Pooled { most, .. } if is_gang => most[clamp(size - load.single)] - load.gang,
+            _ => size - self.spares(load) - load.nodes(),
+        };
+        allowed.min(load.available).max(0) as u8
+    }
+}
+
+fn clamp(nodes: i32) -> usize {
+    nodes.clamp(0, MAX_RACK_SIZE.into()) as usize
+}
+
+/// The chance that more than `down` of `nodes` independent nodes are down.
+fn chance_of_more(down: u32, nodes: u32, unavailability: f64) -> f64 {
+    let mut exactly = (0..nodes).fold(1.0, |chance, _| chance * (1.0 - unavailability));
+    let mut more = 0.0;
+    for count in 1..=nodes {
+        exactly *= f64::from(nodes - count + 1) / f64::from(count);
+        exactly *= unavailability / (1.0 - unavailability);
+        if count > down {
+            more += exactly;
+        }
+    }
+    more
+}
+
+/// Sizes `standby="auto"`: how many slices may have to leave their racks before repairs catch up.
+#[derive(Clone, Debug)]
+pub struct StandbyModel {
+    /// The chance that a slice is displaced: in general, and once its rack is out of spares.
+    usual: f64,
+    exposed: f64,
+    risk: f64,
+    /// The last question and its answer, since most calls repeat it.
+    last: std::cell::Cell<([u32; 2], u32)>,
+}
+
+impl StandbyModel {
+    pub fn new(policy: &Policy, reserve: &Reserve, slice_size: u8) -> Self {
+        let spares = reserve.spares(Load::of(slice_size.into(), true)) as u32;
+        let usual = chance_of_more(spares, u32::from(slice_size) + spares, policy.unavailability);
+        // Out of spares, it is a race between the next failure and the first of the repairs.
+        let failures = f64::from(slice_size) * policy.unavailability;
+        let exposed = usual.max(failures / (failures + f64::from(spares.max(1))));
+        Self { usual, exposed, risk: policy.risk, last: Default::default() }
+    }
+
+    /// For `slices` of protected work, of which `exposed` are in racks with no spare left.
+    pub fn slices(&self, slices: u32, exposed: u32) -> u32 {
+        if self.last.get().0 != [slices, exposed] {
+            let mean = f64::from(slices.saturating_sub(exposed)) * self.usual
+                + f64::from(exposed) * self.exposed;
+            self.last.set(([slices, exposed], poisson_quantile(mean, self.risk).min(slices)));
+        }
+        self.last.get().1
+    }
+}
+
+/// The least count that a Poisson variable exceeds with a chance of at most `risk`. Weights are
+/// relative to the mode's, so that a large mean cannot underflow.
+fn poisson_quantile(mean: f64, risk: f64) -> u32 {
+    const NEGLIGIBLE: f64 = 1e-20;
+    if mean < NEGLIGIBLE {
+        return 0;
+    }
+    let mode = mean as u32;
+    let (mut total, mut weight, mut count) = (1.0, 1.0, mode);
+    while count > 0 && weight > NEGLIGIBLE {
+        weight *= f64::from(count) / mean;
+        count -= 1;
+        total += weight;
+    }
+    (weight, count) = (1.0, mode);
+    while weight > NEGLIGIBLE {
+        count += 1;
+        weight *= mean / f64::from(count);
+        total += weight;
+    }
+    let mut beyond = 0.0;
+    while count > 0 && beyond + weight <= risk * total {
+        beyond += weight;
+        weight *= f64::from(count) / mean;
+        count -= 1;
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pooled_spares_follow_the_binomial() {
+        let reserve = Reserve::new(&Policy { spares: Spares::Pooled, ..Policy::default() });
+        let spares = [0, 2, 4, 6, 7, 16].map(|gang| reserve.spares(Load::of(gang, true)));
+        assert_eq!(spares, [0, 1, 1, 1, 2, 2]);
+        let empty = Load { available: 18, ..Load::default() };
+        assert_eq!([reserve.room(18, empty, true), reserve.room(18, empty, false)], [16, 18]);
+        assert_eq!(reserve.room(18, empty + Load::of(13, false), true), 4);
+        assert!((chance_of_more(2, 18, 0.02) - 0.005_212).abs() < 1e-5);
+    }
+
+    #[test]
+    fn poisson_quantiles_match_the_tables() {
+        let quantiles =
+            [0.0, 0.005, 0.1, 1.0, 10.0, 1000.0].map(|mean| poisson_quantile(mean, 0.01));
+        assert_eq!(quantiles, [0, 0, 1, 4, 18, 1074]);
+    }
+}

@@ -1,0 +1,157 @@
+//! Recording what is really running.
+
+use super::Scheduler;
+use crate::action::{ActionKind, Cause, Change, Decision, Transfer};
+use crate::bits;
+use crate::error::{Result, ensure};
+use crate::fleet::{Seat, Slice, Slot};
+use crate::job::{Job, Size};
+use crate::topology::{MAX_RACK_SIZE, NodeId, RackId};
+
+impl Scheduler {
+    /// Records a job on these nodes, whatever the rules, in place of any earlier record. Ranks that
+    /// are `None` or on failed nodes are then recovered.
+    pub fn adopt(
+        &mut self,
+        job: &Job,
+        nodes: &[Option<NodeId>],
+        gpus: Option<&[u8]>,
+    ) -> Result<Decision> {
+        job.check_on(&self.fleet.topology)?;
+        self.check_nodes(nodes.iter().flatten().copied())?;
+        let known = self.fleet.jobs.find(&job.name);
+        let slices = self.slices_for(job, nodes, gpus, known)?;
+        slices.iter().try_for_each(|slice| self.fleet.check_vacant(slice, known))?;
+
+        let slot = known.map_or_else(|| self.fleet.jobs.insert(job), Ok)?;
+        let (fleet, agenda) = (&mut self.fleet, &mut self.agenda);
+        let before = fleet.nodes_of(slot);
+        let mut action = fleet.action(slot, ActionKind::Adopt, Cause::Request);
+        action.old_gpus = fleet.jobs[slot].slices.first().map_or(0, Slice::gpus);
+        action.new_gpus = slices[0].gpus();
+        action.changes.extend((0..before.len().max(nodes.len())).map(|rank| {
+            let [old, new] = [&before[..], nodes].map(|nodes| nodes.get(rank).copied().flatten());
+            Change::One(Transfer { rank: rank as u32, old, new })
+        }));
+        fleet.actions.push(action);
+
+        if known.is_some() {
+            agenda.leave(fleet, slot);
+        }
+        if before.is_empty() {
+            fleet.jobs[slot].life.started_at = fleet.now;
+        }
+        while fleet.pop(slot).is_some() {}
+        fleet.jobs[slot].job = job.clone();
+        (0..).zip(slices).for_each(|(index, slice)| fleet.put(slot, index, slice));
+        agenda.enter(fleet, slot);
+        let held: Vec<_> = nodes.iter().flatten().copied().collect();
+        fleet.lose(&held);
+        held.into_iter().for_each(|node| agenda.note_drain(fleet, node));
+        Ok(self.finish())
+    }
+
+    fn slices_for(
+        &self,
+        job: &Job,
+        nodes: &[Option<NodeId>],
+        gpus: Option<&[u8]>,
+        known: Option<Slot>,
+    ) -> Result<Vec<Slice>> {
+        let (name, topology) = (&job.name, &self.fleet.topology);
+        let (least, most) = (job.min_nodes.unwrap_or(job.ranks()), job.ranks());
+        ensure!(
+            (least as usize..=most as usize).contains(&nodes.len()),
+            Invalid,
+            "job {name:?} has {} ranks, but {} nodes were given",
+            if least == most { most.to_string() } else { format!("{least} to {most}") },
+            nodes.len()
+        );
+        if let Size::Gpus(count) = job.size {
+            return Ok(vec![self.task_slice(job, count, nodes[0], gpus, known)?]);
+        }
+        ensure!(gpus.is_none(), Invalid, "job {name:?} holds whole nodes, so it takes no gpus");
+        ensure!(
+            job.slice_size.min(most) <= MAX_RACK_SIZE.into(),
+            Invalid,
+            "job {name:?}: no rack holds a slice of {}; the limit is {MAX_RACK_SIZE}",
+            job.slice_size.min(most)
+        );
+        let mut sorted: Vec<_> = nodes.iter().flatten().collect();
+        sorted.sort_unstable();
+        let repeated = sorted
+            .windows(2)
+            .find(|pair| pair[0] == pair[1])
+            .map(|pair| topology.node_name(*pair[0]));
+        ensure!(
+            repeated.is_none(),
+            Invalid,
+            "job {name:?}: node {:?} is given twice",
+            repeated.unwrap_or("")
+        );
+
+        let slice = |nodes: &[Option<NodeId>]| {
+            let rack = nodes.contains(&None).then(|| self.main_rack(nodes)).flatten();
+            let seats: Vec<_> = nodes
+                .iter()
+                .map(|node| node.map_or(Seat::Lost { was: None, rack }, Seat::Held))
+                .collect();
+            Slice::of(&seats, topology)
+        };
+        Ok(nodes.chunks(job.slice_size as usize).map(slice).collect())
+    }
+
+    /// The rack that holds most of a slice, where its missing ranks belong.
+    fn main_rack(&self, nodes: &[Option<NodeId>]) -> Option<RackId> {
+        let mut racks: Vec<_> =
+            nodes.iter().flatten().map(|node| self.fleet.topology.rack_of(*node)).collect();
+        racks.sort_unstable();
+        racks
+            .chunk_by(|one, next| one == next)
+            .rev()
+            .max_by_key(|same| same.len())
+            .map(|same| same[0])
+    }
+
+    /// With no `gpus` given, a task keeps the ones that it had on the node, or takes the lowest free.
+    fn task_slice(
+        &self,
+        job: &Job,
+        count: u8,
+        node: Option<NodeId>,
+        gpus: Option<&[u8]>,
+        known: Option<Slot>,
+    ) -> Result<Slice> {
+        let (name, fleet, per_node) = (&job.name, &self.fleet, self.fleet.topology.gpus_per_node());
+        ensure!(
+            count <= per_node,
+            Invalid,
+            "job {name:?} asks for {count} GPUs, and a node has {per_node}"
+        );
+        let Some(node) = node else {
+            return Ok(Slice::Gpus { seat: Seat::Lost { was: None, rack: None }, gpus: 0 });
+        };
+        let mask = if let Some(gpus) = gpus {
+            let mask =
+                gpus.iter().filter(|gpu| **gpu < per_node).fold(0_u16, |mask, gpu| mask | 1 << gpu);
+            ensure!(
+                gpus.len() == count.into() && mask.count_ones() == count.into(),
+                Invalid,
+                "job {name:?} needs {count} different GPU indexes below {per_node}, not {gpus:?}"
+            );
+            mask
+        } else {
+            let earlier = known.and_then(|slot| fleet.jobs[slot].slices.first());
+            let own =
+                earlier.filter(|slice| slice.listed() == [Seat::Held(node)]).map_or(0, Slice::gpus);
+            let all = bits::first(per_node.into()) as u16;
+            let free = all & !(fleet.gpus_of(node).protected | fleet.gpus_of(node).borrowed);
+            // Held GPUs come last, so that the conflict names the job that has them.
+            let take = |mask: u16, from: u16| {
+                mask | bits::lowest((from & !mask).into(), count - mask.count_ones() as u8) as u16
+            };
+            [own, free, all].into_iter().fold(0, take)
+        };
+        Ok(Slice::Gpus { seat: Seat::Held(node), gpus: mask })
+    }
+}

@@ -1,0 +1,175 @@
+//! From the current format to a scheduler. Nothing in it is trusted.
+
+use std::sync::Arc;
+
+use super::v1::{self, copy, copy_policy};
+use crate::error::{Result, check_seconds, ensure};
+use crate::fleet::{Fleet, History, Life, NEVER, Seat, Slice, Slot};
+use crate::job::{Job, Scope, Size};
+use crate::policy::{Policy, Spares, Standby};
+use crate::queue::{Agenda, Reservation};
+use crate::scheduler::Scheduler;
+use crate::topology::{MAX_RACK_SIZE, NodeId, RackId, RackSpec, Topology, TopologySpec};
+
+/// Counters stay far enough below their limit never to overflow.
+const MAX_COUNTER: u64 = 1 << 62;
+
+pub fn topology(saved: v1::Topology) -> Result<Topology> {
+    let racks = saved.racks.into_iter().map(|rack| RackSpec {
+        path: owned(&rack.path),
+        nodes: rack.nodes.into_iter().collect(),
+        size: Some(rack.size),
+    });
+    let (levels, gpus_per_node) = (Some(owned(&saved.levels)), saved.gpus_per_node);
+    Topology::new(TopologySpec { racks: racks.collect(), levels, gpus_per_node })
+}
+
+pub fn state(saved: v1::State) -> Result<Scheduler> {
+    let spares = saved.policy.spares.map_or(Spares::Pooled, Spares::Count);
+    let standby = saved.policy.standby.map_or(Standby::Auto, Standby::Count);
+    let policy = copy_policy!(saved.policy => Policy { spares, standby });
+    policy.check()?;
+    check_seconds("now", saved.now)?;
+    ensure!(
+        saved.revision.max(saved.next_arrival) < MAX_COUNTER,
+        Invalid,
+        "a counter is out of range"
+    );
+    ensure!(!saved.cycle_due.is_nan(), Invalid, "the next cycle's time is not a number");
+    let mut fleet = Fleet::new(Arc::new(topology(saved.topology)?), policy);
+    fleet.now = saved.now.abs();
+
+    for id in saved.failed {
+        fleet.set_failed(node(&fleet, id)?, true);
+    }
+    for (id, time) in saved.drained_at {
+        fleet.set_drained_at(node(&fleet, id)?, Some(past(&fleet, time)?));
+    }
+    for history in saved.histories {
+        let repaired_at = past_or_never(&fleet, history.repaired_at)?;
+        fleet.set_history(
+            node(&fleet, history.node)?,
+            copy!(history => History { failures, streak; repaired_at }),
+        );
+    }
+    let mut stalls = Vec::new();
+    for job in &saved.jobs {
+        ensure!(
+            (fleet.jobs.next_arrival..saved.next_arrival).contains(&job.arrival),
+            Invalid,
+            "the jobs are out of order"
+        );
+        let slot = add_job(&mut fleet, job)?;
+        if let Some(time) = job.stalled_at {
+            stalls.push((fleet.jobs.turn(slot), past(&fleet, time)?));
+        }
+    }
+    fleet.jobs.next_arrival = saved.next_arrival;
+
+    let mut agenda = Agenda::of(&fleet);
+    agenda.stalled_at = stalls.into_iter().collect();
+    (agenda.due, agenda.moved_at) = (saved.cycle_due, past_or_never(&fleet, saved.moved_at)?);
+    for reservation in saved.reservations {
+        agenda.reservations.push(Reservation {
+            arrival: reservation.arrival,
+            racks: reservation
+                .racks
+                .into_iter()
+                .map(|id| rack(&fleet, id))
+                .collect::<Result<_>>()?,
+            changed: reservation
+                .changed
+                .into_iter()
+                .map(|id| rack(&fleet, id))
+                .collect::<Result<_>>()?,
+        });
+    }
+    let scheduler = Scheduler { fleet, agenda, revision: saved.revision };
+    scheduler.audit()?;
+    Ok(scheduler)
+}
+
+fn add_job(fleet: &mut Fleet, saved: &v1::Job) -> Result<Slot> {
+    let size = match saved.size {
+        v1::Size::Nodes(nodes) => Size::Nodes(nodes),
+        v1::Size::Gpus(gpus) => Size::Gpus(gpus),
+    };
+    let scope =
+        Scope { within: saved.within.map(str::to_owned), racks: saved.racks.as_deref().map(owned) };
+    let job = copy!(saved => Job {
+        slice_size, min_nodes, priority, preemptible, movable, spread, managed, duration_s;
+        name: saved.name.into(), size, scope: (scope != Scope::default()).then(|| Arc::new(scope))
+    });
+    job.check()?;
+    let name = &job.name;
+    let ranks = saved.seats.len();
+    ensure!(
+        ranks <= job.ranks() as usize && ranks.min(job.slice_size as usize) <= MAX_RACK_SIZE.into(),
+        Invalid,
+        "job {name:?} holds too many nodes"
+    );
+    ensure!(ranks > 0 || saved.submitted, Invalid, "job {name:?} neither runs nor was submitted");
+    let per_node = fleet.topology.gpus_per_node();
+    ensure!(
+        u32::from(saved.gpus) >> per_node == 0
+            && !matches!(size, Size::Gpus(gpus) if gpus > per_node),
+        Invalid,
+        "job {name:?} has GPUs that do not exist"
+    );
+
+    fleet.jobs.next_arrival = saved.arrival;
+    let slot = fleet.jobs.insert(&job)?;
+    fleet.jobs[slot].life = copy!(saved => Life {
+        submitted, grew, evictions;
+        flaps: saved.flaps.min(127),
+        started_at: if ranks > 0 { past(fleet, saved.started_at)? } else { past_or_never(fleet, saved.started_at)? },
+        saved_at: past_or_never(fleet, saved.saved_at)?,
+        resized_at: past_or_never(fleet, saved.resized_at)?,
+        moved_at: past_or_never(fleet, saved.moved_at)?,
+    });
+    for (index, seats) in (0..).zip(saved.seats.chunks(job.slice_size as usize)) {
+        let seats = seats
+            .iter()
+            .map(|saved| seat(fleet, saved))
+            .collect::<Result<crate::fleet::Seats>>()?;
+        let slice = match size {
+            Size::Nodes(_) => Slice::of(&seats, &fleet.topology),
+            Size::Gpus(_) => Slice::Gpus { seat: seats[0], gpus: saved.gpus },
+        };
+        fleet.check_vacant(&slice, None)?;
+        fleet.put(slot, index, slice);
+    }
+    Ok(slot)
+}
+
+fn seat(fleet: &Fleet, saved: &v1::Seat) -> Result<Seat> {
+    Ok(match *saved {
+        v1::Seat::Node(id) => Seat::Held(node(fleet, id)?),
+        v1::Seat::Waiting(id) => {
+            Seat::Lost { was: None, rack: id.map(|id| rack(fleet, id)).transpose()? }
+        }
+    })
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| (*name).to_owned()).collect()
+}
+
+fn node(fleet: &Fleet, id: u32) -> Result<NodeId> {
+    ensure!(id < fleet.topology.node_count(), Invalid, "no node has the number {id}");
+    Ok(NodeId(id))
+}
+
+fn rack(fleet: &Fleet, id: u32) -> Result<RackId> {
+    ensure!(id < fleet.topology.rack_count(), Invalid, "no rack has the number {id}");
+    Ok(RackId(id))
+}
+
+fn past(fleet: &Fleet, time: f64) -> Result<f64> {
+    ensure!((0.0..=fleet.now).contains(&time), Invalid, "the time {time:?} is not in the past");
+    Ok(time.abs())
+}
+
+fn past_or_never(fleet: &Fleet, time: f64) -> Result<f64> {
+    if time == NEVER { Ok(time) } else { past(fleet, time) }
+}

@@ -1,0 +1,85 @@
+//! From a scheduler to the current format.
+
+use super::v1::{self, copy, copy_policy};
+use crate::fleet::{Seat, Slice, Slot};
+use crate::job::Size;
+use crate::policy::{Spares, Standby};
+use crate::scheduler::Scheduler;
+use crate::topology::{NodeId, Topology};
+
+pub fn state(scheduler: &Scheduler) -> v1::State<'_> {
+    let Scheduler { fleet, agenda, revision } = scheduler;
+    let spares = match fleet.policy.spares {
+        Spares::Count(count) => Some(count),
+        Spares::Pooled => None,
+    };
+    let standby = match fleet.policy.standby {
+        Standby::Count(count) => Some(count),
+        Standby::Auto => None,
+    };
+    let histories = fleet.health.histories.iter();
+    let reservations = agenda.reservations.iter().map(|reservation| v1::Reservation {
+        arrival: reservation.arrival,
+        racks: reservation.racks.iter().map(|rack| rack.0).collect(),
+        changed: reservation.changed.iter().map(|rack| rack.0).collect(),
+    });
+    v1::State {
+        topology: topology(&fleet.topology),
+        policy: copy_policy!(fleet.policy => v1::Policy { spares, standby }),
+        now: fleet.now,
+        revision: *revision,
+        next_arrival: fleet.jobs.next_arrival,
+        cycle_due: agenda.due,
+        moved_at: agenda.moved_at,
+        failed: fleet.failed_nodes().map(|node| node.0).collect(),
+        drained_at: fleet.health.drained_at.iter().map(|(node, time)| (node.0, *time)).collect(),
+        histories: histories.map(|(node, history)| copy!(history => v1::History { failures, streak, repaired_at; node: node.0 })).collect(),
+        jobs: fleet.jobs.slots().into_iter().map(|slot| job(scheduler, slot)).collect(),
+        reservations: reservations.collect(),
+    }
+}
+
+pub fn topology(topology: &Topology) -> v1::Topology<'_> {
+    let levels: Vec<_> = topology.levels().iter().map(String::as_str).collect();
+    let racks = topology.racks().map(|rack| v1::Rack {
+        path: (0..levels.len()).map(|level| topology.domain_name(level, rack)).collect(),
+        size: topology.rack_size(rack),
+        nodes: topology.nodes_in(rack).map(|node| topology.node_name(NodeId(node))).collect(),
+    });
+    v1::Topology { racks: racks.collect(), gpus_per_node: topology.gpus_per_node(), levels }
+}
+
+fn job(Scheduler { fleet, agenda, .. }: &Scheduler, slot: Slot) -> v1::Job<'_> {
+    let record = &fleet.jobs[slot];
+    let (job, life) = (&record.job, &record.life);
+    let seats =
+        record.slices.iter().flat_map(|slice| slice.seats(&fleet.topology)).map(
+            |seat| match seat {
+                Seat::Held(node) => v1::Seat::Node(node.0),
+                Seat::Lost { rack, .. } => v1::Seat::Waiting(rack.map(|rack| rack.0)),
+            },
+        );
+    let size = match job.size {
+        Size::Nodes(nodes) => v1::Size::Nodes(nodes),
+        Size::Gpus(gpus) => v1::Size::Gpus(gpus),
+    };
+    copy!(job => v1::Job {
+        slice_size, min_nodes, priority, preemptible, movable, spread, managed, duration_s;
+        name: &job.name,
+        size,
+        within: job.within(),
+        racks: job.racks().map(|racks| racks.iter().map(String::as_str).collect()),
+        arrival: record.arrival,
+        submitted: life.submitted,
+        grew: life.grew,
+        flaps: life.flaps,
+        evictions: life.evictions,
+        started_at: life.started_at,
+        saved_at: life.saved_at,
+        resized_at: life.resized_at,
+        moved_at: life.moved_at,
+        stalled_at: agenda.stalled_at.get(&fleet.jobs.turn(slot)).copied(),
+        seats: seats.collect(),
+        gpus: record.slices.first().map_or(0, Slice::gpus),
+    })
+}
