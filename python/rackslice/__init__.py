@@ -3,20 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rackslice._core import (
-    Action,
-    Decision,
-    DefragPlan,
-    Explanation,
-    Job,
-    JobStatus,
-    NodeStatus,
-    Policy,
-    Refusal,
-    Scheduler,
-    Topology,
-    __version__,
-)
+from rackslice._core import Action, Decision, Job, Policy, Scheduler, Topology, __version__
 from rackslice._enums import ActionKind, Cause, JobState, Reason
 from rackslice._errors import (
     AuditError,
@@ -28,6 +15,7 @@ from rackslice._errors import (
     SnapshotError,
     UnknownNameError,
 )
+from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus, Refusal
 from rackslice._views import Occupancy
 
 # Loaded on first use, so that `import rackslice` stays quick.

@@ -1,8 +1,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, final
 
-from rackslice._enums import ActionKind, Cause, JobState, Reason
+from rackslice._enums import ActionKind, Cause
+from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus, Refusal
 from rackslice._views import Occupancy
+
+__all__ = [
+    "DEBUG_BUILD",
+    "Action",
+    "Decision",
+    "Job",
+    "Policy",
+    "Scheduler",
+    "Topology",
+    "__version__",
+]
 
 __version__: str
 DEBUG_BUILD: bool
@@ -194,19 +206,6 @@ class Action:
     def new_gpus(self) -> tuple[int, ...]: ...
 
 @final
-class Refusal:
-    """Why a request was refused. It prints as a sentence."""
-
-    @property
-    def reason(self) -> Reason: ...
-    @property
-    def needed(self) -> int:
-        """How many slices the request needs."""
-    @property
-    def fit(self) -> int:
-        """How many of them fit."""
-
-@final
 class Decision:
     """The outcome of a call. It is falsy when the request was refused."""
 
@@ -215,75 +214,6 @@ class Decision:
     def actions(self) -> tuple[Action, ...]: ...
     @property
     def refusal(self) -> Refusal | None: ...
-
-@final
-class Explanation:
-    """A dry run. It is falsy when the job would not start, and prints as a sentence."""
-
-    def __bool__(self) -> bool: ...
-    @property
-    def nodes(self) -> tuple[str | None, ...]:
-        """Where the job would run, or runs, in rank order."""
-    @property
-    def evicted(self) -> tuple[str, ...]:
-        """The jobs that would be evicted or shrunk."""
-    @property
-    def refusal(self) -> Refusal | None: ...
-
-@final
-class DefragPlan:
-    """Moves that admit a job or free racks. It is falsy when there are none to be had."""
-
-    def __bool__(self) -> bool: ...
-    @property
-    def job(self) -> Job | None: ...
-    @property
-    def actions(self) -> tuple[Action, ...]:
-        """What `apply` would do."""
-    @property
-    def restarted_nodes(self) -> int: ...
-    @property
-    def refusal(self) -> Refusal | None: ...
-
-@final
-class JobStatus:
-    """A job at the moment of asking."""
-
-    @property
-    def job(self) -> Job:
-        """The request, with the size that the last `resize` gave it."""
-    @property
-    def state(self) -> JobState: ...
-    @property
-    def nodes(self) -> tuple[str | None, ...]: ...
-    @property
-    def gpus(self) -> tuple[int, ...]: ...
-    @property
-    def evictions(self) -> int:
-        """How often it has been evicted and requeued."""
-
-@final
-class NodeStatus:
-    """A node at the moment of asking."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def rack(self) -> str: ...
-    @property
-    def failed(self) -> bool: ...
-    @property
-    def draining(self) -> bool: ...
-    @property
-    def jobs(self) -> tuple[str, ...]: ...
-    @property
-    def gpus_free(self) -> int: ...
-    @property
-    def failures(self) -> int: ...
-    @property
-    def on_probation(self) -> bool: ...
-    @property
-    def repeat_offender(self) -> bool: ...
 
 @final
 class Scheduler:
@@ -306,7 +236,9 @@ class Scheduler:
     def checkpointed(self, name: str) -> Decision: ...
     def set_topology(self, topology: Topology) -> Decision: ...
     def set_policy(self, policy: Policy) -> Decision: ...
-    def plan_defrag(self, job: Job | None = None, *, max_nodes: int | None = None) -> DefragPlan: ...
+    def plan_defrag(
+        self, job: Job | None = None, *, max_nodes: int | None = None
+    ) -> DefragPlan: ...
     def apply(self, plan: DefragPlan) -> Decision: ...
     def nodes_of(self, name: str) -> tuple[str | None, ...]: ...
     def spares_of(self, name: str) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from rackslice._core import JobStatus, Scheduler
+    from rackslice._core import Scheduler
+    from rackslice._values import JobStatus
 
 
 class Occupancy(NamedTuple):

@@ -1,0 +1,109 @@
+"""The results that are off the hot path, as plain immutable values that compare and pickle."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+if TYPE_CHECKING:
+    from rackslice._core import Action, Job
+    from rackslice._enums import JobState, Reason
+
+
+class _Value:
+    """What a frozen dataclass would give, without the 15 ms that importing `dataclasses` takes."""
+
+    def __init__(self, *values: object) -> None:
+        self.__dict__.update(zip(type(self).__annotations__, values, strict=True))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+@final
+class Refusal(_Value):
+    """Why a request was refused. It prints as a sentence."""
+
+    reason: Reason
+    needed: int
+    """How many slices the request needs."""
+    fit: int
+    """How many of them fit."""
+    _sentence: str
+
+    def __str__(self) -> str:
+        return self._sentence
+
+
+@final
+class Explanation(_Value):
+    """A dry run. It is falsy when the job would not run, and prints as a sentence."""
+
+    nodes: tuple[str | None, ...]
+    """Where the job would run, or runs, in rank order."""
+    evicted: tuple[str, ...]
+    """The jobs that would be evicted or shrunk."""
+    refusal: Refusal | None
+    _sentence: str
+
+    def __bool__(self) -> bool:
+        return self.refusal is None
+
+    def __str__(self) -> str:
+        return self._sentence
+
+
+@final
+class DefragPlan(_Value):
+    """Moves that admit a job or free racks. It is falsy when none were found."""
+
+    job: Job | None
+    actions: tuple[Action, ...]
+    """What `apply` would do."""
+    restarted_nodes: int
+    refusal: Refusal | None
+    _ticket: tuple[int | None, int, int]
+
+    def __bool__(self) -> bool:
+        return self.refusal is None
+
+
+@final
+class JobStatus(_Value):
+    """A job at the moment of asking."""
+
+    job: Job
+    """The request, with the size that the last `resize` gave it."""
+    state: JobState
+    nodes: tuple[str | None, ...]
+    gpus: tuple[int, ...]
+    evictions: int
+    """How often it has been evicted and requeued."""
+
+
+@final
+class NodeStatus(_Value):
+    """A node at the moment of asking."""
+
+    name: str
+    rack: str
+    failed: bool
+    draining: bool
+    jobs: tuple[str, ...]
+    gpus_free: int
+    """The GPUs that no job holds, whether or not the node is healthy."""
+    failures: int
+    on_probation: bool
+    repeat_offender: bool

@@ -1,0 +1,25 @@
+//! The module `rackslice._core`. It converts, and decides nothing.
+
+mod arguments;
+mod decision;
+mod errors;
+mod job;
+mod policy;
+mod scheduler;
+mod topology;
+mod values;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
+    module.add_class::<decision::PyAction>()?;
+    module.add_class::<decision::PyDecision>()?;
+    module.add_class::<job::PyJob>()?;
+    module.add_class::<policy::PyPolicy>()?;
+    module.add_class::<scheduler::PyScheduler>()?;
+    module.add_class::<topology::PyTopology>()?;
+    Ok(())
+}

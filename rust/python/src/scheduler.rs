@@ -1,0 +1,390 @@
+//! `Scheduler`: the core's, behind a lock.
+//!
+//! Arguments are read before the lock is taken and results are built after it is dropped. No Python
+//! code runs in between and the GIL is kept, so threads cannot deadlock.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString, PyTuple};
+use rackslice_core::{
+    Decision, Error, Job, MAX_GPUS_PER_NODE, MAX_NODES, NodeId, Result, Scheduler,
+};
+
+use crate::arguments::{
+    Any, Given, instance, integer, items, node_count, number, optional, text, wrong_type,
+};
+use crate::decision::PyDecision;
+use crate::errors::raise;
+use crate::job::PyJob;
+use crate::policy::PyPolicy;
+use crate::topology::{NodeNames, PyTopology};
+use crate::values;
+
+type Tuple<'py> = Bound<'py, PyTuple>;
+
+struct State {
+    core: Scheduler,
+    topology: Py<PyTopology>,
+}
+
+/// One pool of like hardware, as a deterministic state machine. Threads may share it.
+#[pyclass(frozen, weakref, module = "rackslice", name = "Scheduler")]
+pub struct PyScheduler {
+    state: Mutex<State>,
+}
+
+#[inline]
+fn job_of<'a>(value: &'a Any) -> PyResult<&'a Job> {
+    Ok(&instance::<PyJob>("job", value)?.get().inner)
+}
+
+impl PyScheduler {
+    /// A panic would be a bug, and would reach the host as a `BaseException`. It becomes an ordinary
+    /// error instead, and poisons the lock so that a state of unknown shape decides nothing more.
+    #[inline]
+    fn lock<T>(&self, act: impl FnOnce(&mut State) -> Result<T>) -> PyResult<T> {
+        match catch_unwind(AssertUnwindSafe(|| {
+            self.state.lock().ok().map(|mut state| act(&mut state))
+        })) {
+            Ok(Some(outcome)) => outcome.map_err(raise),
+            _ => Err(raise(Error::Audit(
+                "this scheduler met a bug in rackslice; restore it from a snapshot".into(),
+            ))),
+        }
+    }
+
+    /// Runs `act`, and also returns the names that its node ids refer to.
+    #[inline]
+    fn ask<T>(
+        &self,
+        py: Python,
+        act: impl FnOnce(&mut Scheduler) -> Result<T>,
+    ) -> PyResult<(T, NodeNames)> {
+        self.lock(|state| {
+            Ok((
+                act(&mut state.core)?,
+                NodeNames { topology: Some(state.topology.clone_ref(py)), others: None },
+            ))
+        })
+    }
+
+    #[inline]
+    fn decide(
+        &self,
+        py: Python,
+        act: impl FnOnce(&mut Scheduler) -> Result<Decision>,
+    ) -> PyResult<PyDecision> {
+        self.ask(py, act).map(|(inner, names)| PyDecision { inner, names })
+    }
+
+    fn decide_on_nodes(
+        &self,
+        nodes: &Tuple,
+        act: fn(&mut Scheduler, &[NodeId]) -> Result<Decision>,
+    ) -> PyResult<PyDecision> {
+        let names = nodes.iter().collect::<Vec<_>>();
+        let names =
+            names.iter().map(|name| text("each node", name)).collect::<PyResult<Vec<_>>>()?;
+        self.decide(nodes.py(), |core| {
+            let ids = names
+                .iter()
+                .map(|name| core.topology().node_id(name))
+                .collect::<Result<Vec<_>>>()?;
+            act(core, &ids)
+        })
+    }
+}
+
+#[pymethods]
+impl PyScheduler {
+    #[new]
+    #[pyo3(signature = (topology, policy=None))]
+    fn new(topology: &Any, policy: Option<&Any>) -> PyResult<Self> {
+        let topology = instance::<PyTopology>("topology", topology)?;
+        let policy = policy.map(|policy| instance::<PyPolicy>("policy", policy)).transpose()?;
+        let policy = policy.map(|policy| policy.get().inner.clone()).unwrap_or_default();
+        let core = Scheduler::new(topology.get().inner.clone(), policy).map_err(raise)?;
+        Ok(Self { state: Mutex::new(State { core, topology: topology.clone().unbind() }) })
+    }
+
+    /// Start a job now, all or nothing, ahead of any queue.
+    fn place(&self, job: &Any) -> PyResult<PyDecision> {
+        let (py, job) = (job.py(), job_of(job)?);
+        self.decide(py, |core| core.place(job))
+    }
+
+    /// Stop a job, or take it out of the queue.
+    fn release(&self, name: &Any) -> PyResult<PyDecision> {
+        let (py, name) = (name.py(), text("name", name)?);
+        self.decide(py, |core| core.release(name))
+    }
+
+    /// Give a job exactly this many nodes, all or nothing.
+    fn resize(&self, py: Python, name: &Any, nodes: &Any) -> PyResult<PyDecision> {
+        let (name, nodes) = (text("name", name)?, node_count("nodes", nodes)?);
+        self.decide(py, |core| core.resize(name, nodes))
+    }
+
+    /// Record what is really running, in rank order, in place of any earlier record of the job.
+    #[pyo3(signature = (job, nodes, *, gpus=None))]
+    fn adopt(
+        &self,
+        py: Python,
+        job: &Any,
+        nodes: &Any,
+        gpus: Option<&Any>,
+    ) -> PyResult<PyDecision> {
+        let job = job_of(job)?;
+        let name = |node: Any| optional(&node, |node| text("each node", node).map(str::to_owned));
+        let names: Vec<_> = items("nodes", nodes, MAX_NODES as usize, name)?;
+        let gpu = |gpu: Any| integer("each of gpus", &gpu, 0..=MAX_GPUS_PER_NODE - 1);
+        let gpus: Option<Vec<_>> =
+            gpus.map(|gpus| items("gpus", gpus, MAX_GPUS_PER_NODE.into(), gpu)).transpose()?;
+        self.decide(py, |core| {
+            let id = |name: &Option<String>| {
+                name.as_ref().map(|name| core.topology().node_id(name)).transpose()
+            };
+            core.adopt(job, &names.iter().map(id).collect::<Result<Vec<_>>>()?, gpus.as_deref())
+        })
+    }
+
+    /// Queue a job for `cycle`. One that could never fit is refused.
+    fn submit(&self, job: &Any) -> PyResult<PyDecision> {
+        let (py, job) = (job.py(), job_of(job)?);
+        self.decide(py, |core| core.submit(job))
+    }
+
+    /// Tell the time, in seconds.
+    fn advance(&self, now: &Any) -> PyResult<()> {
+        let now = number("now", now)?;
+        self.lock(|state| state.core.advance(now))
+    }
+
+    /// Tell the time and do what is due: admissions, regrowth, drains and time-outs.
+    fn cycle(&self, now: &Any) -> PyResult<PyDecision> {
+        let (py, now) = (now.py(), number("now", now)?);
+        self.decide(py, |core| core.cycle(now))
+    }
+
+    /// Mark nodes failed, together, and recover their jobs.
+    #[pyo3(signature = (*nodes))]
+    fn fail(&self, nodes: &Tuple) -> PyResult<PyDecision> {
+        self.decide_on_nodes(nodes, Scheduler::fail)
+    }
+
+    /// Mark nodes healthy. Stalled jobs have first claim on them.
+    #[pyo3(signature = (*nodes))]
+    fn repair(&self, nodes: &Tuple) -> PyResult<PyDecision> {
+        self.decide_on_nodes(nodes, Scheduler::repair)
+    }
+
+    /// Give nodes no new work. Their ranks leave at a checkpoint, or at the policy's deadline.
+    #[pyo3(signature = (*nodes))]
+    fn drain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
+        self.decide_on_nodes(nodes, Scheduler::drain)
+    }
+
+    /// End a drain.
+    #[pyo3(signature = (*nodes))]
+    fn undrain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
+        self.decide_on_nodes(nodes, Scheduler::undrain)
+    }
+
+    /// The job has just saved its state: make the swaps, moves and regrowth planned for it.
+    fn checkpointed(&self, name: &Any) -> PyResult<PyDecision> {
+        let (py, name) = (name.py(), text("name", name)?);
+        self.decide(py, |core| core.checkpointed(name))
+    }
+
+    /// Change the fleet. A node that vanished or changed rack counts as failed for its job.
+    fn set_topology(&self, py: Python, topology: &Any) -> PyResult<PyDecision> {
+        let topology = instance::<PyTopology>("topology", topology)?;
+        let ((inner, vanished), _replaced) = self.lock(|state| {
+            let outcome = state.core.set_topology(topology.get().inner.clone())?;
+            Ok((outcome, std::mem::replace(&mut state.topology, topology.clone().unbind())))
+        })?;
+        let topology = Some(topology.as_unbound().clone_ref(py));
+        Ok(PyDecision { inner, names: NodeNames { topology, others: Some(Arc::new(vanished)) } })
+    }
+
+    /// Change the rules. Running jobs keep their nodes.
+    fn set_policy(&self, py: Python, policy: &Any) -> PyResult<PyDecision> {
+        let policy = instance::<PyPolicy>("policy", policy)?.get().inner.clone();
+        self.decide(py, |core| core.set_policy(policy))
+    }
+
+    /// Plan the moves that admit `job` or, with no job, that free the most racks.
+    #[pyo3(signature = (job=None, *, max_nodes=None))]
+    fn plan_defrag<'py>(
+        &self,
+        py: Python<'py>,
+        job: Option<&Any>,
+        max_nodes: Option<&Any>,
+    ) -> PyResult<Any<'py>> {
+        let job = job.map(job_of).transpose()?;
+        let max_nodes =
+            max_nodes.map(|value| integer("max_nodes", value, 0..=u32::MAX)).transpose()?;
+        let (plan, names) = self.ask(py, |core| core.plan_defrag(job, max_nodes))?;
+        values::plan(py, &names, plan)
+    }
+
+    /// Make a plan's moves and start its job, all or nothing. A stale plan is refused.
+    fn apply(&self, plan: &Any) -> PyResult<PyDecision> {
+        let (py, plan) = (plan.py(), values::plan_from(plan)?);
+        self.decide(py, |core| core.apply(&plan))
+    }
+
+    /// The job's nodes in rank order, with `None` for a rank that waits for one.
+    fn nodes_of<'py>(&self, name: &Any<'py>) -> PyResult<Tuple<'py>> {
+        let (py, name) = (name.py(), text("name", name)?);
+        let (nodes, names) = self.ask(py, |core| core.nodes_of(name))?;
+        names.tuple(py, nodes.into_iter())
+    }
+
+    /// The healthy nodes of a protected job's racks that no protected job holds, lent or idle.
+    fn spares_of<'py>(&self, name: &Any<'py>) -> PyResult<Tuple<'py>> {
+        let (py, name) = (name.py(), text("name", name)?);
+        let (nodes, names) = self.ask(py, |core| core.spares_of(name))?;
+        names.tuple(py, nodes.into_iter().map(Some))
+    }
+
+    /// A job's status.
+    fn job<'py>(&self, name: &Any<'py>) -> PyResult<Any<'py>> {
+        let (py, name) = (name.py(), text("name", name)?);
+        let (status, names) = self.ask(py, |core| core.job(name))?;
+        values::job_status(py, &names, status)
+    }
+
+    /// A node's status.
+    fn node<'py>(&self, name: &Any<'py>) -> PyResult<Any<'py>> {
+        let (py, name) = (name.py(), text("name", name)?);
+        let (status, topology, node) = self.lock(|State { core, .. }| {
+            let node = core.topology().node_id(name)?;
+            Ok((core.node(node), core.topology().clone(), node))
+        })?;
+        values::node_status(
+            py,
+            name,
+            topology.rack_path(topology.rack_of(node)),
+            topology.gpus_per_node(),
+            &status,
+        )
+    }
+
+    /// How many more protected slices of this size could be placed now.
+    #[pyo3(signature = (slice_size=Given::default()), text_signature = "($self, slice_size=16)")]
+    fn capacity(&self, slice_size: Given) -> PyResult<u32> {
+        let slice_size = slice_size.or(16, |value| node_count("slice_size", value))?;
+        self.lock(|state| state.core.capacity(slice_size))
+    }
+
+    /// The fleet as NumPy arrays, by node and by rack.
+    fn occupancy<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let columns = self.lock(|state| Ok(occupancy_columns(&state.core)))?;
+        py.import("rackslice._views")?.call_method1("occupancy_from", (columns,))
+    }
+
+    /// A dry run of `place`; for a known job, or its name, why it waits or where it runs.
+    fn explain<'py>(&self, job: &Any<'py>) -> PyResult<Any<'py>> {
+        let (explanation, names) = if job.is_instance_of::<PyString>() {
+            let name = text("job", job)?;
+            self.ask(job.py(), |core| core.explain_known(name))?
+        } else {
+            let request = job_of(job)?;
+            self.ask(job.py(), |core| core.explain(request))?
+        };
+        values::explanation(job.py(), &names, &explanation)
+    }
+
+    /// The whole state, as versioned and checksummed bytes.
+    fn snapshot(&self) -> PyResult<Vec<u8>> {
+        self.lock(|state| Ok(state.core.snapshot()))
+    }
+
+    /// The scheduler that a snapshot holds. It makes the decisions that the original would.
+    #[staticmethod]
+    fn restore(py: Python, data: &Any) -> PyResult<Self> {
+        let view =
+            pyo3::types::PyMemoryView::from(data).map_err(|_| wrong_type("data", "bytes", data))?;
+        let bytes = view.call_method0("tobytes")?.cast_into::<PyBytes>()?;
+        let bytes = bytes.as_bytes();
+        let core = py.detach(|| Scheduler::restore(bytes)).map_err(raise)?;
+        let topology = Py::new(py, PyTopology::from(core.topology().clone()))?;
+        Ok(Self { state: Mutex::new(State { core, topology }) })
+    }
+
+    /// Check every index against the occupancy; raises `AuditError`.
+    fn audit(&self) -> PyResult<()> {
+        self.lock(|state| state.core.audit())
+    }
+
+    #[getter]
+    fn jobs<'py>(this: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        static JOBS: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+        JOBS.import(this.py(), "rackslice._views", "Jobs")?.call1((this,))
+    }
+
+    #[getter]
+    fn topology(&self, py: Python) -> PyResult<Py<PyTopology>> {
+        self.lock(|state| Ok(state.topology.clone_ref(py)))
+    }
+
+    #[getter]
+    fn policy(&self) -> PyResult<PyPolicy> {
+        self.lock(|state| Ok(PyPolicy { inner: state.core.policy().clone() }))
+    }
+
+    #[getter]
+    fn now(&self) -> PyResult<f64> {
+        self.lock(|state| Ok(state.core.now()))
+    }
+
+    fn _has_job(&self, name: &Any) -> PyResult<bool> {
+        text("name", name).map_or(Ok(false), |name| self.lock(|state| Ok(state.core.has_job(name))))
+    }
+
+    fn _job_names<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyString>>> {
+        let names = self.lock(|state| Ok(state.core.job_names()))?;
+        Ok(names.iter().map(|name| PyString::new(py, name)).collect())
+    }
+
+    fn _job_count(&self) -> PyResult<usize> {
+        self.lock(|state| Ok(state.core.job_count()))
+    }
+
+    fn __repr__(&self) -> PyResult<String> {
+        self.lock(|State { core, .. }| {
+            Ok(format!(
+                "<Scheduler of {} racks with {} jobs>",
+                core.topology().rack_count(),
+                core.job_count()
+            ))
+        })
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, (Vec<u8>,))> {
+        Ok((this.get_type().getattr("restore")?, (this.get().snapshot()?,)))
+    }
+}
+
+/// The bytes of `Occupancy`'s arrays, in the order of its fields.
+fn occupancy_columns(core: &Scheduler) -> [Vec<u8>; 7] {
+    let mut columns: [Vec<u8>; 7] = Default::default();
+    let [rack_of, failed, draining, protected, borrowed, reserve, room] = &mut columns;
+    for id in core.topology().racks() {
+        let rack = core.rack(id);
+        reserve.push(rack.reserve);
+        room.push(rack.room);
+        for (bit, node) in core.topology().nodes_in(id).enumerate() {
+            let [gpus_protected, gpus_borrowed] = core.gpus_held(NodeId(node));
+            rack_of.extend(id.0.to_ne_bytes());
+            failed.push((rack.failed >> bit & 1) as u8);
+            draining.push((rack.draining >> bit & 1) as u8);
+            protected.push(gpus_protected);
+            borrowed.push(gpus_borrowed);
+        }
+    }
+    columns
+}

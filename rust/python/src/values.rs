@@ -1,0 +1,153 @@
+//! The core's enums and colder results as the Python classes of `_enums` and `_values`.
+
+use pyo3::call::PyCallArgs;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+use rackslice_core::{
+    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason, Refusal,
+};
+
+use crate::arguments::{Any, instance, optional, wrong_type, wrong_value};
+use crate::decision::action_tuple;
+use crate::job::PyJob;
+use crate::topology::NodeNames;
+
+/// An enum whose Python twin lists the same members in the same order.
+pub trait Word: Copy {
+    fn to_python(self, py: Python<'_>) -> PyResult<&Py<PyAny>>;
+    fn from_python(value: &Any) -> PyResult<Self>;
+}
+
+macro_rules! words {
+    ($($class:ident: [$($member:ident),*];)*) => {$(
+        impl Word for $class {
+            #[inline]
+            fn to_python(self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
+                static MEMBERS: PyOnceLock<Vec<Py<PyAny>>> = PyOnceLock::new();
+                let members = MEMBERS.get_or_try_init(py, || {
+                    let class = py.import("rackslice._enums")?.getattr(stringify!($class))?;
+                    class.try_iter()?.map(|member| member.map(Bound::unbind)).collect::<PyResult<_>>()
+                })?;
+                Ok(&members[self as usize])
+            }
+
+            fn from_python(value: &Any) -> PyResult<Self> {
+                for member in [$(Self::$member),*] {
+                    if value.eq(member.to_python(value.py())?)? {
+                        return Ok(member);
+                    }
+                }
+                Err(wrong_value("the value", concat!("a ", stringify!($class)), value))
+            }
+        }
+    )*};
+}
+
+words! {
+    ActionKind: [Start, Grow, Adopt, Swap, Move, Shrink, Stall, Stop, Evict];
+    Cause: [Request, Admission, Failure, Drain, Reclaim, Preemption, Defrag, Regrowth, Timeout];
+    Reason: [NoCapacity, Fragmented, NoDomain, Standby, TooLarge, QueuedBehind, StalePlan, NoPlan];
+    JobState: [Queued, Running, Stalled];
+}
+
+fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Any<'py>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    MODULE
+        .get_or_try_init(py, || py.import("rackslice._values").map(Bound::unbind))?
+        .bind(py)
+        .getattr(name)
+}
+
+fn build<'py>(py: Python<'py>, name: &str, fields: impl PyCallArgs<'py>) -> PyResult<Any<'py>> {
+    class(py, name)?.call1(fields)
+}
+
+pub fn gpu_tuple(py: Python<'_>, gpus: u16) -> PyResult<Bound<'_, PyTuple>> {
+    PyTuple::new(py, (0..16).filter(|gpu| gpus >> gpu & 1 == 1).collect::<Vec<u8>>())
+}
+
+pub fn refusal<'py>(py: Python<'py>, refusal: Option<&Refusal>) -> PyResult<Any<'py>> {
+    let Some(refusal) = refusal else { return Ok(py.None().into_bound(py)) };
+    build(
+        py,
+        "Refusal",
+        (refusal.reason.to_python(py)?, refusal.needed, refusal.fit, refusal.to_string()),
+    )
+}
+
+pub fn refusal_from(value: &Any) -> PyResult<Option<Refusal>> {
+    optional(value, |value| {
+        let reason = Reason::from_python(&value.getattr("reason")?)?;
+        let (needed, fit) = (value.getattr("needed")?.extract()?, value.getattr("fit")?.extract()?);
+        Ok(Refusal::new(reason, needed, fit, value.str()?.to_string()))
+    })
+}
+
+pub fn explanation<'py>(
+    py: Python<'py>,
+    names: &NodeNames,
+    found: &Explanation,
+) -> PyResult<Any<'py>> {
+    let nodes = names.tuple(py, found.nodes.iter().copied())?;
+    let evicted = PyTuple::new(py, found.evicted.iter().map(|name| name.as_str()))?;
+    build(
+        py,
+        "Explanation",
+        (nodes, evicted, refusal(py, found.refusal.as_ref())?, found.to_string()),
+    )
+}
+
+pub fn plan<'py>(py: Python<'py>, names: &NodeNames, plan: DefragPlan) -> PyResult<Any<'py>> {
+    let (job, actions) =
+        (plan.job.map(|inner| PyJob { inner }), action_tuple(py, names, &plan.actions)?);
+    let ticket = (plan.max_nodes, plan.revision, plan.checksum);
+    build(
+        py,
+        "DefragPlan",
+        (job, actions, plan.restarted_nodes, refusal(py, plan.refusal.as_ref())?, ticket),
+    )
+}
+
+/// As much of a plan as `apply` reads.
+pub fn plan_from(value: &Any) -> PyResult<DefragPlan> {
+    if !value.is_instance(&class(value.py(), "DefragPlan")?)? {
+        return Err(wrong_type("plan", "a DefragPlan", value));
+    }
+    let job = optional(&value.getattr("job")?, |job| {
+        Ok(instance::<PyJob>("job", job)?.get().inner.clone())
+    })?;
+    let (max_nodes, revision, checksum) = value.getattr("_ticket")?.extract()?;
+    let refusal = refusal_from(&value.getattr("refusal")?)?;
+    Ok(DefragPlan { job, refusal, max_nodes, revision, checksum, ..DefragPlan::default() })
+}
+
+pub fn job_status<'py>(
+    py: Python<'py>,
+    names: &NodeNames,
+    status: JobStatus,
+) -> PyResult<Any<'py>> {
+    let (nodes, gpus) = (names.tuple(py, status.nodes.into_iter())?, gpu_tuple(py, status.gpus)?);
+    build(
+        py,
+        "JobStatus",
+        (PyJob { inner: status.job }, status.state.to_python(py)?, nodes, gpus, status.evictions),
+    )
+}
+
+pub fn node_status<'py>(
+    py: Python<'py>,
+    name: &str,
+    rack: &str,
+    gpus: u8,
+    status: &NodeStatus,
+) -> PyResult<Any<'py>> {
+    let jobs = PyTuple::new(py, status.jobs.iter().map(|name| name.as_str()))?;
+    let NodeStatus { failed, draining, failures, on_probation, repeat_offender, .. } = *status;
+    let gpus_free = gpus - status.gpus_protected - status.gpus_borrowed;
+    build(
+        py,
+        "NodeStatus",
+        (name, rack, failed, draining, jobs, gpus_free, failures, on_probation, repeat_offender),
+    )
+}
