@@ -1,0 +1,78 @@
+"""The admission policies that turn the pool's label into its scheduling gate.
+
+They run inside the API server, so pods are gated even while no controller is up. They also rename
+Kueue's topology annotations, with which Kueue would refuse a flavor that has no topology.
+"""
+
+from typing import Any
+
+from rackslice._kube import names
+
+_API_GROUP = "admissionregistration.k8s.io"
+# The scheduler always keeps a job as close together as it can, so these ask for nothing more.
+_DROPPED = (
+    "kueue.x-k8s.io/podset-preferred-topology",
+    "kueue.x-k8s.io/podset-unconstrained-topology",
+)
+
+
+def gate_policies(pool: str, version: str) -> list[dict[str, Any]]:
+    """A MutatingAdmissionPolicy and its binding for each of Jobs, JobSets and pods."""
+    each_job = "'/spec/replicatedJobs/' + string(i) + '/template/spec/template"
+    jobsets = "\n+ ".join(
+        f"object.spec.replicatedJobs.transformList(i, job,\n  {condition},\n  {patch})"
+        for condition, patch in _patches(pool, "job.template.spec.template", each_job)
+    )
+
+    def one_pod(pod: str, path: str) -> str:
+        patches = _patches(pool, pod, path)
+        return "\n+ ".join(f"({condition}\n  ? [{patch}] : [])" for condition, patch in patches)
+
+    targets = (
+        ("batch", "v1", "jobs", one_pod("object.spec.template", "'/spec/template")),
+        ("jobset.x-k8s.io", "v1alpha2", "jobsets", jobsets),
+        ("", "v1", "pods", one_pod("object", "'")),
+    )
+    objects = []
+    for group, group_version, resource, expression in targets:
+        name = f"{names.object_name(pool)}-{resource}"
+        head = {"apiVersion": f"{_API_GROUP}/{version}", "metadata": {"name": name}}
+        rule = {"apiGroups": [group], "apiVersions": [group_version], "resources": [resource]}
+        spec = {
+            "matchConstraints": {
+                "resourceRules": [{**rule, "operations": ["CREATE"]}],
+                "objectSelector": {"matchLabels": {names.POOL_LABEL: pool}},
+            },
+            "failurePolicy": "Fail",
+            "reinvocationPolicy": "Never",
+            "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
+        }
+        objects.append({"kind": "MutatingAdmissionPolicy", **head, "spec": spec})
+        binding = {"policyName": name}
+        objects.append({"kind": "MutatingAdmissionPolicyBinding", **head, "spec": binding})
+    return objects
+
+
+def _patches(pool: str, pod: str, path: str) -> list[tuple[str, str]]:
+    """Conditions and their JSON patches, in CEL. `path` ends inside an open CEL string."""
+    gate = f"{{'name': '{names.gate(pool)}'}}"
+    gates, gates_path = f"{pod}.spec.schedulingGates", f"{path}/spec/schedulingGates"
+
+    def present(key: str) -> str:
+        return f"{pod}.?metadata.?annotations[?'{key}'].hasValue()"
+
+    def at(key: str) -> str:
+        return f"{path}/metadata/annotations/{key.replace('/', '~1')}'"
+
+    return [
+        (f"!has({gates})", f"JSONPatch{{op: 'add', path: {gates_path}', value: [{gate}]}}"),
+        (
+            f"has({gates}) && !{gates}.exists(gate, gate.name == '{names.gate(pool)}')",
+            f"JSONPatch{{op: 'add', path: {gates_path}/-', value: {gate}}}",
+        ),
+        *(
+            (present(theirs), f"JSONPatch{{op: 'move', from: {at(theirs)}, path: {at(ours)}}}")
+            for theirs, ours in names.KUEUE_SPELLINGS.items()
+        ),
+        *((present(key), f"JSONPatch{{op: 'remove', path: {at(key)}}}") for key in _DROPPED),
+    ]

@@ -1,0 +1,162 @@
+"""Kueue's objects, cut down. Its Workload is a `Ticket` here: a claim on quota."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from rackslice._kube import names
+from rackslice._kube.api import Json
+from rackslice._kube.owners import reference_to
+from rackslice._kube.pods import gpus_of, has_gate, workload_key
+from rackslice._kube.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    """Like pods that use GPUs."""
+
+    count: int
+    gpus: int
+    gated: bool
+    node_selector: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A Workload that holds quota, and that Kueue has not evicted."""
+
+    workload: str
+    owner_uid: str
+    reference: Json
+    pod_sets: tuple[PodSet, ...]
+    priority: int
+    cluster_queue: str
+    has_topology: bool
+    checks: list[Json]
+    check: Json | None
+    """The state of this pool's AdmissionCheck; None if the ClusterQueue does not list it."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.reference['namespace']}/{self.reference['name']}"
+
+    @property
+    def path(self) -> str:
+        namespace, name = self.reference["namespace"], self.reference["name"]
+        return f"{names.KUEUE_API}/namespaces/{namespace}/workloads/{name}"
+
+    @property
+    def size(self) -> int:
+        return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @property
+    def pending(self) -> bool:
+        """Kueue waits for this controller's answer."""
+        return self.check is not None and self.check["state"] == "Pending"
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A ClusterQueue."""
+
+    name: str
+    protected: bool
+    max_priority: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """The pool's AdmissionCheck. Kueue admits nothing to its queues until it is active."""
+
+    active: bool
+
+
+def _true_conditions(raw: Json) -> set[str]:
+    conditions = raw.get("status", {}).get("conditions", ())
+    return {each["type"] for each in conditions if each["status"] == "True"}
+
+
+def read_ticket(raw: Json, settings: Settings) -> Ticket | None:
+    spec, status = raw["spec"], raw.get("status", {})
+    conditions = _true_conditions(raw)
+    if "QuotaReserved" not in conditions or conditions & {"Finished", "Evicted"}:
+        return None
+    if not spec.get("active", True) or "admission" not in status:
+        return None
+    checks = status.get("admissionChecks", [])
+    check = next(
+        (each for each in checks if each["name"] == names.object_name(settings.pool)), None
+    )
+    templates = {each["name"]: each["template"].get("spec", {}) for each in spec["podSets"]}
+    if check is None:
+        # Before admission, Kueue may simply not have copied the queue's checks yet.
+        gated = any(has_gate(template, settings.pool) for template in templates.values())
+        if not gated or "Admitted" not in conditions:
+            return None
+    elif check["state"] in ("Retry", "Rejected"):
+        return None
+
+    assigned = {each["name"]: each for each in status["admission"]["podSetAssignments"]}
+    pod_sets = []
+    for each in spec["podSets"]:
+        template = templates[each["name"]]
+        # Partial admission lowers the one count, and an elastic Job's shrinking the other.
+        count = min(each["count"], assigned.get(each["name"], each).get("count", each["count"]))
+        if count and (gpus := gpus_of(template, settings.health.gpu_resource)):
+            gated = has_gate(template, settings.pool)
+            pod_sets.append(PodSet(count, gpus, gated, template.get("nodeSelector", {})))
+    kind, name, owner_uid = _owner(raw["metadata"])
+    return Ticket(
+        workload=workload_key(raw["metadata"]["namespace"], kind, name),
+        owner_uid=owner_uid,
+        reference=reference_to(raw, names.KUEUE_API.removeprefix("/apis/"), "Workload"),
+        pod_sets=tuple(pod_sets),
+        priority=spec.get("priority", 0),
+        cluster_queue=status["admission"]["clusterQueue"],
+        has_topology=any("topologyAssignment" in each for each in assigned.values()),
+        checks=checks,
+        check=check,
+    )
+
+
+def _owner(metadata: Json) -> tuple[str, str, str]:
+    if metadata.get("annotations", {}).get("kueue.x-k8s.io/is-group-workload") == "true":
+        return "pods", metadata["name"], ""
+    for owner in metadata.get("ownerReferences", ()):
+        if owner.get("controller"):
+            # Other projects have a kind named Job too.
+            foreign = owner["kind"] == "Job" and owner["apiVersion"] != "batch/v1"
+            return ("other-job" if foreign else owner["kind"]), owner["name"], owner["uid"]
+    return "workload", metadata["name"], metadata["uid"]
+
+
+def read_queue(raw: Json) -> Queue:
+    metadata = raw["metadata"]
+    marks = {**metadata.get("annotations", {}), **metadata.get("labels", {})}
+    return Queue(
+        metadata["name"], marks.get(names.PROTECTED) == "true", marks.get(names.MAX_PRIORITY)
+    )
+
+
+def read_check(raw: Json) -> Check:
+    return Check("Active" in _true_conditions(raw))
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def activate_patch() -> Json:
+    condition = {"type": "Active", "status": "True", "reason": "Active"}
+    condition |= {"message": "The controller has started", "lastTransitionTime": timestamp()}
+    return {"status": {"conditions": [condition]}}
+
+
+def answer_patch(ticket: Ticket, version: int, state: str, message: str, delay_s: int) -> Json:
+    """Set this pool's check. The list is replaced whole, so the version guards the others."""
+    assert ticket.check is not None
+    check = {**ticket.check, "state": state, "message": message, "lastTransitionTime": timestamp()}
+    check.pop("requeueAfterSeconds", None)
+    if state == "Retry":
+        check["requeueAfterSeconds"] = delay_s
+    checks = [check if each is ticket.check else each for each in ticket.checks]
+    return {"metadata": {"resourceVersion": str(version)}, "status": {"admissionChecks": checks}}

@@ -1,0 +1,121 @@
+"""Prometheus metrics, and the HTTP endpoints that serve them and the health probes."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from rackslice import InvalidValueError, JobState
+from rackslice._kube.ledger import Ledger
+
+
+class Metrics:
+    """No label names a workload or a node, so the number of series is fixed."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"rackslice_{name}", text, labels, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"rackslice_{name}", text, labels, registry=registry)
+
+        self.leader = gauge("leader", "1 if this process leads")
+        self.blackout = gauge("blackout", "1 while too many nodes are silent to be believed")
+        self.state_bytes = gauge("state_bytes", "Size of the stored state")
+        self.workloads = gauge("workloads", "Workloads that hold quota", "state")
+        self._nodes = gauge("nodes", "Nodes of the pool", "state")
+        self._gpus = gauge("gpus", "GPUs that are held", "holder")
+        self._free_slices = gauge("free_slices", "Protected slices of 16 nodes that would fit now")
+        self.actions = counter("actions", "The scheduler's actions", "kind", "cause")
+        self.events = counter("events", "Events sent to workloads", "reason")
+        self.errors = counter("errors", "Failures, by what was being done", "source")
+        self.bound_s = Histogram(
+            "rackslice_bound_seconds",
+            "From an action until every rank of its workload is bound",
+            ["kind"],
+            buckets=(0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 1800),
+            registry=registry,
+        )
+
+    def measure(self, ledger: Ledger) -> None:
+        """Read the gauges that take a walk over the whole fleet."""
+        scheduler = ledger.scheduler
+        nodes = dict.fromkeys(("failed", "draining", "held", "idle"), 0)
+        for node in map(scheduler.node, scheduler.topology.nodes):
+            healthy = "held" if node.jobs else "idle"
+            nodes["failed" if node.failed else "draining" if node.draining else healthy] += 1
+        gpus = dict.fromkeys(("protected", "borrower", "other"), 0)
+        workloads = dict.fromkeys((JobState.RUNNING, JobState.STALLED), 0)
+        for status in scheduler.jobs.values():
+            job = status.job
+            holder = "other" if not job.managed else "borrower" if job.preemptible else "protected"
+            each = job.gpus or ledger.settings.gpus_per_node
+            gpus[holder] += each * sum(node is not None for node in status.nodes)
+            workloads[status.state] += job.managed
+        for gauge, counts in (
+            (self._nodes, nodes),
+            (self._gpus, gpus),
+            (self.workloads, workloads),
+        ):
+            for label, count in counts.items():
+                gauge.labels(label).set(count)
+        self._free_slices.set(scheduler.capacity())
+
+
+@contextmanager
+def serving(
+    address: tuple[str, int], metrics: Metrics, probes: dict[str, Callable[[], bool]]
+) -> Iterator[int]:
+    """Serve /metrics and the probes' paths, and give the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(200, generate_latest(metrics.registry), CONTENT_TYPE_LATEST)
+            elif path not in probes:
+                self._reply(404, b"not found\n")
+            elif probes[path]():
+                self._reply(200, b"ok\n")
+            else:
+                self._reply(503, b"not ok\n")
+
+        def _reply(self, status: int, body: bytes, content_type: str = "text/plain") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *arguments: object) -> None:
+            """Probes would drown the log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+
+    try:
+        server = Server(address, Handler)
+    except OSError as error:
+        raise InvalidValueError(f"cannot listen on {address[0]}:{address[1]}: {error}") from error
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

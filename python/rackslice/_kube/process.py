@@ -1,0 +1,193 @@
+"""The controller's process: its watches, its campaign for the lease, and its loop."""
+
+import contextlib
+import copy
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from rackslice import InvalidValueError
+from rackslice._host.backoff import Backoff
+from rackslice._host.journal import Journal
+from rackslice._host.signals import stop_on_signals
+from rackslice._kube import names
+from rackslice._kube.api import Api, ApiError
+from rackslice._kube.cache import Cache
+from rackslice._kube.controller import Controller, open_state
+from rackslice._kube.events import Events
+from rackslice._kube.lease import Lease
+from rackslice._kube.metrics import Metrics, serving
+from rackslice._kube.settings import Settings
+from rackslice._kube.store import DeposedError, Store
+from rackslice._readers.kubernetes import kueue_levels
+
+_IDLE_S = 0.25
+_HUNG_S = 120
+_WARN_AGAIN_S = 30
+_PATIENCE_S = 10
+
+
+class Process:
+    """A follower keeps its cache warm, so that it can take over without listing the cluster."""
+
+    def __init__(
+        self, api: Api, settings: Settings, journal: Journal, *, identity: str, lease_s: int
+    ) -> None:
+        self._api = api
+        self._settings = settings
+        self._journal = journal
+        self._identity = identity
+        self._cache = Cache(settings)
+        self._metrics = Metrics()
+        self._store = Store(api, settings.namespace, settings.pool)
+        name = names.object_name(settings.pool)
+        # Its own copy, since the lease must be written by a process that does not lead yet.
+        self._lease = Lease(copy.copy(api), settings.namespace, name, identity, lease_s)
+        self._events = Events(api, identity)
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._controller: Controller | None = None
+        self._warned: dict[str, float] = {}
+        self._last_turn = time.monotonic()
+        api.may_write = self._lease.held
+
+    def run(self, address: tuple[str, int]) -> None:
+        """Until a signal. Raises `DeposedError` when the lease is lost."""
+        probes = {
+            "/healthz": lambda: time.monotonic() - self._last_turn < _HUNG_S,
+            "/readyz": lambda: self._cache.current,
+        }
+        with stop_on_signals() as stop, serving(address, self._metrics, probes) as port:
+            self._check_cluster(stop)
+            self._journal.write("started", f"serving metrics on port {port}", port=port)
+            for table in self._cache.tables:
+                failed = partial(self._failed, "watch")
+                self._spawn(partial(table.follow, self._api, self._inbox.put, stop, failed))
+            campaign = None
+            if not self._settings.dry_run:
+                campaign = self._spawn(partial(self._campaign, stop))
+            try:
+                self._loop(stop)
+            finally:
+                stop.set()
+            if self._controller:
+                self._controller.writer.close()
+            if campaign:
+                campaign.join()
+                with contextlib.suppress(ApiError):
+                    self._lease.resign()
+            self._journal.write("stopped", "stopped")
+
+    def _check_cluster(self, stop: threading.Event) -> None:
+        """Say at once, and in one line, what would otherwise be retried for ever."""
+        deadline = time.monotonic() + _PATIENCE_S
+        while True:
+            try:
+                if self._api.find(names.KUEUE_API, timeout_s=5) is None:
+                    raise InvalidValueError(
+                        f"{self._api.host} does not serve {names.KUEUE_API}; install Kueue first"
+                    )
+                self._cache.nodes.check(self._api)
+                if name := self._settings.kueue_topology:
+                    topology = self._api.call("GET", f"{names.KUEUE_API}/topologies/{name}")
+                    self._settings = replace(self._settings, levels=kueue_levels(topology))
+                return
+            except ApiError as error:
+                if 400 <= error.status < 429 or time.monotonic() > deadline or stop.wait(1):
+                    raise
+
+    def _campaign(self, stop: threading.Event) -> None:
+        # A process that cannot yet act must not keep the lease from one that can.
+        while not self._cache.current and not stop.wait(0.05):
+            pass
+        self._lease.campaign(
+            stop, lambda error: self._inbox.put(partial(self._failed, "lease", error))
+        )
+
+    def _spawn(self, body: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                body()
+            except Exception as error:
+                # A watch that died quietly would leave the controller blind.
+                self._inbox.put(partial(_raise, error))
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _loop(self, stop: threading.Event) -> None:
+        backoff = Backoff(longest_s=2)
+        while not stop.is_set():
+            self._last_turn = time.monotonic()
+            retry_s = self._controller.writer.wake_due() if self._controller else None
+            self._receive(0 if self._behind() else min(_IDLE_S, retry_s or _IDLE_S))
+            if self._lease.won.is_set() and not self._lease.held():
+                raise DeposedError("lost the lease; stopping, so that another process can lead")
+            leads = self._lease.won.is_set() or self._settings.dry_run
+            if not leads or not self._cache.current:
+                continue
+            try:
+                self._controller = self._controller or self._take_over()
+                if self._controller:
+                    self._controller.turn()
+                backoff.reset()
+            except ApiError as error:
+                self._failed("state", error)
+                stop.wait(backoff.failed())
+
+    def _behind(self) -> bool:
+        """Whether a back-off has just ended, and no watch event will prompt the retry."""
+        return bool(self._controller and self._cache.current and self._cache.changed_workloads)
+
+    def _receive(self, wait_s: float) -> None:
+        """Everything that has arrived, so that failures that come together are seen together."""
+        with contextlib.suppress(queue.Empty):
+            self._inbox.get(timeout=wait_s)()
+            for _ in range(self._inbox.qsize()):
+                self._inbox.get_nowait()()
+
+    def _take_over(self) -> Controller | None:
+        stored = self._store.load()
+        try:
+            state = open_state(stored, self._cache, self._settings)
+        except InvalidValueError as error:
+            self._warn("nodes", f"waiting for racks: {error}")
+            time.sleep(_IDLE_S)
+            return None
+        pool, racks = self._settings.pool, len(state.scheduler.topology.racks)
+        verb = "rehearsing for" if self._settings.dry_run else "leading"
+        levels = ", ".join(state.levels)
+        self._journal.write("leading", f"{verb} the pool {pool}: {racks} racks, by {levels}")
+        if not self._cache.checks.items:
+            self._warn("check", f"there is no AdmissionCheck {names.object_name(pool)} yet")
+        self._metrics.leader.set(not self._settings.dry_run)
+        return Controller(
+            state,
+            self._settings,
+            api=self._api,
+            cache=self._cache,
+            store=self._store,
+            post=self._inbox.put,
+            events=self._events,
+            journal=self._journal,
+            metrics=self._metrics,
+            warn=self._warn,
+        )
+
+    def _failed(self, source: str, error: ApiError) -> None:
+        self._warn(source, str(error))
+
+    def _warn(self, source: str, message: str) -> None:
+        """Count every failure, but log one of each source every half minute."""
+        self._metrics.errors.labels(source).inc()
+        now = time.monotonic()
+        if now >= self._warned.get(source, now):
+            self._warned[source] = now + _WARN_AGAIN_S
+            self._journal.write("warning", message, source=source)
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,27 @@
+"""What the administrator chooses for one pool."""
+
+from dataclasses import dataclass
+
+from rackslice import Policy
+from rackslice._readers.kubernetes_health import DEFAULT_RULES, HealthRules
+
+SWAP_WINDOW_S = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`rackslice kube run --help` describes each field."""
+
+    pool: str
+    namespace: str
+    policy: Policy
+    node_selector: str = ""
+    levels: tuple[str, ...] = ()
+    kueue_topology: str | None = None
+    rack_size: int | None = None
+    gpus_per_node: int = 4
+    health: HealthRules = DEFAULT_RULES
+    swap_budget: int = 10
+    quota_timeout_s: float = 30
+    bind_timeout_s: float = 120
+    dry_run: bool = False

@@ -1,0 +1,137 @@
+"""The only stand-in: it starts bound pods and ends deleted ones, and watches all that happens."""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+from rackslice._kube.api import ApiError
+from rackslice._kube.kueue import timestamp
+from rackslice._kube.watch import Table
+
+IGNORES_SIGTERM = "test/ignores-sigterm"
+GPU = "nvidia.com/gpu"
+
+
+def path_of(pod):
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def _slim(pod):
+    pod["metadata"].pop("managedFields", None)
+    return pod
+
+
+class Kubelet:
+    """Every node's kubelet, but for those in `dead`."""
+
+    def __init__(self, api):
+        self._api = api
+        self._lock = threading.RLock()
+        self._stop = threading.Event()
+        self._workers = ThreadPoolExecutor(8)
+        self._table = Table("/api/v1/pods", _slim, self._changed)
+        self._begun = set()
+        self._holders = {}
+        self.dead = set()
+        self.bound_at = {}
+        self.overbooked = []
+        """Every time that pods for more than a node's GPUs were pinned or bound to it."""
+
+    def __enter__(self):
+        arguments = self._api, self._under_lock, self._stop, lambda error: None
+        threading.Thread(target=self._table.follow, args=arguments, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._workers.shutdown(cancel_futures=True)
+
+    def pods(self):
+        with self._lock:
+            return list(self._table.items.values())
+
+    def end(self, pod, phase):
+        """As when its containers exit. Without Ready=False, a Job would skip its back-off."""
+        self._report(pod, phase, "False")
+
+    def catch_up(self, nodes):
+        """These kubelets are back, and deal with what happened while they were dead."""
+        with self._lock:
+            for pod in self._table.items.values():
+                if pod["spec"].get("nodeName") in nodes:
+                    self._changed(pod, pod)
+
+    def _under_lock(self, call):
+        with self._lock:
+            call()
+
+    def _changed(self, old, new):
+        self._account(old, new)
+        node = new and new["spec"].get("nodeName")
+        if not node or self._stop.is_set():
+            return
+        uid, deadline = new["metadata"]["uid"], new["metadata"].get("deletionTimestamp")
+        self.bound_at.setdefault(uid, time.monotonic())
+        if node in self.dead or (uid, deadline) in self._begun:
+            return
+        self._begun.add((uid, deadline))
+        if deadline is None:
+            self._workers.submit(self._persist, self._start, new)
+        elif IGNORES_SIGTERM in new["metadata"].get("annotations", {}) and not ended(new):
+            wait_s = datetime.fromisoformat(deadline).timestamp() - time.time()
+            timer = threading.Timer(wait_s, self._persist, (self._remove, new))
+            timer.daemon = True
+            timer.start()
+        else:
+            self._workers.submit(self._persist, self._remove, new)
+
+    def _account(self, old, new):
+        for pod in filter(None, (old, new)):
+            metadata, spec = pod["metadata"], pod["spec"]
+            pinned = metadata.get("annotations", {}).get("rackslice.io/node")
+            holders = self._holders.setdefault(spec.get("nodeName") or pinned, {})
+            holders.pop(metadata["uid"], None)
+            waiting = pinned and "deletionTimestamp" not in metadata
+            if pod is new and pinned and not ended(pod) and (spec.get("nodeName") or waiting):
+                gpus = int(spec["containers"][0].get("resources", {}).get("limits", {}).get(GPU, 0))
+                holders[metadata["uid"]] = metadata["name"], gpus
+                if sum(gpus for _, gpus in holders.values()) > 4:
+                    self.overbooked.append((pinned, list(holders.values())))
+
+    def _persist(self, step, pod):
+        """Through an outage of the API server, but not when the pod has gone."""
+        while not self._stop.is_set():
+            try:
+                return step(pod)
+            except ApiError as error:
+                if error.status in (404, 409, 422):
+                    return None
+                time.sleep(0.2)
+        return None
+
+    def _start(self, pod):
+        if pod["status"]["phase"] == "Pending":
+            self._report(pod, "Running", "True", only_from="Pending")
+
+    def _remove(self, pod):
+        if not ended(pod):
+            with contextlib.suppress(ApiError):
+                self.end(pod, "Failed")
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        self._api.call("DELETE", path_of(pod), options)
+
+    def _report(self, pod, phase, ready, only_from=None):
+        condition = {"type": "Ready", "status": ready, "lastTransitionTime": timestamp()}
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": pod["metadata"]["uid"]},
+            *([{"op": "test", "path": "/status/phase", "value": only_from}] if only_from else []),
+            {"op": "add", "path": "/status/phase", "value": phase},
+            {"op": "add", "path": "/status/conditions", "value": [condition]},
+        ]
+        self._api.call("PATCH", path_of(pod) + "/status", patch)

@@ -1,0 +1,90 @@
+"""Kueue keeps quota and admission, and the administrator decides who is protected."""
+
+import pytest
+
+from tests.kube import objects
+from tests.kube.cluster import nodes_of
+from tests.kube.control_plane import until
+
+pytestmark = pytest.mark.kubernetes
+
+
+def priority_class(cluster, value):
+    name = f"priority-{value}"
+    head = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "WorkloadPriorityClass"}
+    cluster.plane.apply({**head, "metadata": {"name": name}, "value": value})
+    return {"kueue.x-k8s.io/priority-class": name}
+
+
+def test_a_job_that_cannot_be_placed_says_why_and_gives_its_quota_back(cluster):
+    cluster.add_racks(1)
+    cluster.add_queue("tight", gpus=32 * 4)
+    cluster.start("--quota-timeout-s=1")
+    cluster.create(objects.job("large", 32, queue="tight"))
+    assert "slice" in cluster.wait_event("large", "Waiting")
+    cluster.wait_event("large", "Requeued")
+    assert not cluster.pods("large")
+
+    # It needs quota that the large job would otherwise sit on.
+    cluster.create(objects.job("small", 16, queue="tight"))
+    cluster.wait_running("small", 16)
+    cluster.delete("Job", "small")
+    cluster.add_racks(1, first=1)
+    cluster.wait_running("large", 32)
+
+
+def test_nodes_are_released_when_kueue_preempts_and_when_a_job_ends(cluster):
+    cluster.add_racks(1)
+    cluster.add_queue("one-slice", gpus=64)
+    low, high = priority_class(cluster, 1), priority_class(cluster, 100)
+    cluster.start()
+    cluster.create(objects.job("low", 16, queue="one-slice", labels=low))
+    cluster.wait_running("low", 16)
+
+    cluster.create(objects.job("high", 16, queue="one-slice", labels=high))
+    cluster.wait_running("high", 16)
+    assert list(cluster.scheduler().jobs) == [cluster.key("high")]
+
+    for pod in cluster.pods("high"):
+        cluster.kubelet.end(pod, "Succeeded")
+    cluster.wait_running("low", 16)
+    assert list(cluster.state().records) == [cluster.key("low")]
+
+
+def test_borrowers_use_no_protected_quota_and_cannot_promote_themselves(cluster):
+    cluster.add_racks(1)
+    cluster.add_queue("capped", gpus=64, annotations={"rackslice.io/max-priority": "5"})
+    highest = priority_class(cluster, 1_000_000)
+    cluster.start()
+    claims = {**highest, "rackslice.io/protected": "true"}
+    slices = {"rackslice.io/slice-size": "18"}
+    cluster.create(objects.job("greedy", 18, queue="borrowers", labels=claims, annotations=slices))
+    cluster.wait_running("greedy", 18)
+    assert cluster.scheduler().job(cluster.key("greedy")).job.preemptible
+
+    def reserved(queue):
+        status = cluster.api.call("GET", f"/apis/kueue.x-k8s.io/v1beta2/clusterqueues/{queue}")
+        return status["status"].get("reservingWorkloads", 0)
+
+    until(lambda: (reserved("borrowers"), reserved("protected")) == (1, 0), "Kueue's accounts")
+
+    cluster.create(objects.job("train", 16, queue="capped", labels=highest))
+    cluster.wait_running("train", 16)
+    cluster.wait_running("greedy", 0)
+    job = cluster.scheduler().job(cluster.key("train")).job
+    assert (job.preemptible, job.priority) == (False, 5)
+
+
+def test_a_job_recreated_under_its_name_is_a_new_job(cluster):
+    cluster.add_racks(1)
+    controller = cluster.start()
+    cluster.create(objects.job("train", 16))
+    cluster.wait_running("train", 16)
+    controller.kill()
+    cluster.delete("Job", "train")
+    until(lambda: not cluster.pods(), "its pods to go")
+    cluster.create(objects.job("train", 8))
+
+    cluster.start()
+    pods = cluster.wait_running("train", 8)
+    assert list(cluster.scheduler().nodes_of(cluster.key("train"))) == nodes_of(pods)

@@ -1,0 +1,165 @@
+"""A node fails, and only its rank is replaced."""
+
+import pytest
+
+from tests.kube import objects
+from tests.kube.cluster import changed, nodes_of, rack_of
+from tests.kube.control_plane import until
+from tests.kube.kubelet import IGNORES_SIGTERM
+
+pytestmark = pytest.mark.kubernetes
+
+
+def start_training(cluster, *arguments, racks=2, size=32):
+    cluster.add_racks(racks)
+    cluster.start(*arguments)
+    cluster.create(objects.job("train", size))
+    return cluster.wait_running("train", size)
+
+
+def assert_swapped(cluster, before, *indexes):
+    """Wait until these indexes, and no others, run on other nodes of their racks."""
+    old = [before[index][1] for index in indexes]
+    after = cluster.wait_running("train", len(before), off=old)
+    assert changed(before, after) == sorted(indexes)
+    assert [rack_of(after[index][1]) for index in indexes] == [rack_of(node) for node in old]
+    assert not cluster.get("Job", "train")["status"].get("failed")
+    return after
+
+
+def test_lands_as_two_slices_and_swaps_five_times_running(cluster):
+    pods = start_training(cluster)
+    racks = [rack_of(node) for node in nodes_of(pods)]
+    assert len(set(racks[:16])) == len(set(racks[16:])) == 1
+    assert racks[0] != racks[16]
+    assert len(set(nodes_of(pods))) == 32
+
+    for index in (3, 3, 20, 0, 31):
+        lost = pods[index][1]
+        cluster.fail(lost)
+        pods = assert_swapped(cluster, pods, index)
+        cluster.repair(lost)
+
+    messages = until(lambda: (found := cluster.events("train", "Swapped"))[4:] and found)
+    assert len(messages) == 5
+    assert any(f"rank 31 {lost} -> {pods[31][1]}; {lost}: SysLogsXIDError" in m for m in messages)
+    assert list(cluster.scheduler().nodes_of(cluster.key("train"))) == nodes_of(pods)
+
+
+def test_two_failures_at_once(cluster):
+    pods = start_training(cluster)
+    cluster.fail(pods[1][1], pods[9][1])
+    assert_swapped(cluster, pods, 1, 9)
+
+
+def test_dead_kubelet(cluster):
+    pods = start_training(cluster)
+    cluster.silence(pods[17][1])
+    assert_swapped(cluster, pods, 17)
+    # Nobody else would ever remove it, and its name would stay in the job's DNS records.
+    until(lambda: len(cluster.pods("train")) == 32, "the old pod to go")
+
+
+def test_a_borrower_leaves_the_spare_within_the_grace_and_returns(cluster, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text("version = 1\neviction_grace_s = 3\n")
+    pods = start_training(cluster, f"--policy={policy}", racks=1, size=16)
+    stubborn = objects.template(4, {IGNORES_SIGTERM: ""}, terminationGracePeriodSeconds=3600)
+    cluster.create(*(objects.job(name, 1, queue="borrowers", pod=stubborn) for name in "ab"))
+    borrowers = {name: cluster.wait_running(name, 1) for name in "ab"}
+
+    lost = pods[5][1]
+    cluster.fail(lost)
+    pods = assert_swapped(cluster, pods, 5)
+    (evicted,) = (name for name in "ab" if borrowers[name][0][1] == pods[5][1])
+    (kept,) = set("ab") - {evicted}
+    assert cluster.running(kept) == borrowers[kept]
+    assert "reclaim" in cluster.wait_event(evicted, "Evicted")
+    until(lambda: cluster.get("Job", evicted)["spec"]["suspend"], "Kueue to suspend it")
+
+    cluster.repair(lost)
+    assert nodes_of(cluster.wait_running(evicted, 1)) == [lost]
+
+
+def test_single_gpu_borrowers_share_a_spare(cluster):
+    pods = start_training(cluster, racks=1, size=16)
+    names = [f"eval{index}" for index in range(8)]
+    small = objects.template(1)
+    cluster.create(*(objects.job(name, 1, queue="borrowers", pod=small) for name in names))
+    homes = {name: cluster.wait_running(name, 1) for name in names}
+
+    cluster.fail(pods[0][1])
+    spare = assert_swapped(cluster, pods, 0)[0][1]
+    stayed = {name: home for name, home in homes.items() if home[0][1] != spare}
+    assert len(stayed) == 4
+    assert {name: cluster.running(name) for name in stayed} == stayed
+
+
+def test_with_the_spares_gone_the_slice_moves(cluster):
+    pods = start_training(cluster, racks=3)
+    for index in (16, 17):
+        cluster.fail(pods[index][1])
+        pods = assert_swapped(cluster, pods, index)
+
+    cluster.fail(pods[18][1])
+    after = cluster.wait_running("train", 32, off=cluster.rack_mates(pods[18][1]))
+    assert changed(pods, after) == list(range(16, 32))
+    assert len({rack_of(node) for node in nodes_of(after)[16:]}) == 1
+    assert not cluster.get("Job", "train")["status"].get("failed")
+    cluster.wait_event("train", "SliceMoved")
+
+
+def test_with_nowhere_to_go_a_job_stalls_until_a_repair(cluster):
+    pods = start_training(cluster, racks=1, size=16)
+    spares = sorted(set(cluster.nodes) - set(nodes_of(pods)))
+    cluster.fail(*spares)
+    cluster.fail(pods[2][1])
+    cluster.wait_event("train", "Stalled")
+    cluster.wait_running("train", 15)
+
+    cluster.repair(spares[0])
+    assert assert_swapped(cluster, pods, 2)[2][1] == spares[0]
+
+
+def test_a_crashing_job_is_requeued_when_its_swap_budget_is_spent(cluster):
+    pods = start_training(cluster, "--swap-budget=1", racks=1, size=16)
+    cluster.fail(pods[0][1])
+    pods = assert_swapped(cluster, pods, 0)
+    until(lambda: cluster.record("train").disrupted is None, "the swap to be over")
+
+    cluster.fail(pods[0][1])
+    assert "in an hour" in cluster.wait_event("train", "SwapBudgetSpent")
+    until(lambda: not cluster.pods("train"), "its pods to go")
+    assert len(cluster.events("train", "Swapped")) == 1
+    (workload,) = cluster.list("Workload")
+    assert workload["status"]["admissionChecks"][0]["requeueAfterSeconds"] > 3000
+    assert not cluster.scheduler().jobs
+
+
+def test_where_detaching_is_forbidden_the_pod_is_deleted_all_the_same(cluster):
+    name = "keep-job-labels"
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [{**rule, "operations": ["UPDATE"]}]},
+        "matchConditions": [
+            {"name": "here", "expression": f"request.namespace == '{cluster.namespace}'"}
+        ],
+        "validations": [{"expression": "'job-name' in object.metadata.labels"}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    cluster.plane.apply(
+        {**head, "kind": "ValidatingAdmissionPolicy", "spec": policy},
+        {**head, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    )
+    cluster.add_racks(1)
+    cluster.start()
+    cluster.create(objects.job("train", 4, backoffLimit=5))
+    pods = cluster.wait_running("train", 4)
+    pod = cluster.pods("train")[0]["metadata"]["name"]
+    probe = "label", "pod", pod, "job-name-", "--dry-run=server", f"--namespace={cluster.namespace}"
+    until(lambda: not cluster.plane.kubectl(*probe, check=False), "the policy to apply")
+
+    cluster.fail(pods[1][1])
+    assert changed(pods, cluster.wait_running("train", 4, off=[pods[1][1]])) == [1]
+    assert cluster.get("Job", "train")["status"]["failed"] == 1
