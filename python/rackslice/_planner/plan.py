@@ -21,6 +21,8 @@ SLICE_SIZES = (8, 9, 16, 17, 18)
 _NVL72_NODES = 18
 # Well above the rounding error of the largest fleet's distribution.
 _LEAST_RISK = 1e-6
+# A policy takes no more. With fixed spares and standby, its value has no effect.
+_MOST_POLICY_UNAVAILABILITY = 0.5
 
 
 def plan(
@@ -168,7 +170,7 @@ def _build(
             spares=chosen.spares,
             standby=chosen.standby,
             standby_slice_size=slice_size,
-            unavailability=float(f"{source.unavailability:.6g}"),
+            unavailability=min(float(f"{source.unavailability:.6g}"), _MOST_POLICY_UNAVAILABILITY),
             risk=risk,
         ),
         notes=notes,

@@ -1,6 +1,7 @@
 """A plan in sentences and tables, the same on the terminal and in the report."""
 
 from rackslice._planner.result import Plan
+from rackslice._readers.source import counted
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -16,11 +17,6 @@ def percent(chance: float) -> str:
     return (
         f"{100 * chance:.2g}%" if chance < 0.01 else f"{100 * chance:.1f}".removesuffix(".0") + "%"
     )
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 rack" and "2,048 racks"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def fleet_sentence(plan: Plan) -> str:
