@@ -23,7 +23,9 @@ _LAZY: dict[str, str] = {
     "Plan": "rackslice._planner.result",
     "plan": "rackslice._planner.plan",
     "read_policy": "rackslice._policy_file",
+    "read_snapshot": "rackslice._snapshot_file",
     "read_topology": "rackslice._readers.fleet",
+    "write_snapshot": "rackslice._snapshot_file",
 }
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from rackslice._planner.result import Plan
     from rackslice._policy_file import read_policy
     from rackslice._readers.fleet import read_topology
+    from rackslice._snapshot_file import read_snapshot, write_snapshot
 else:
 
     def __getattr__(name: str) -> object:
@@ -68,5 +71,7 @@ __all__ = [
     "__version__",
     "plan",
     "read_policy",
+    "read_snapshot",
     "read_topology",
+    "write_snapshot",
 ]
