@@ -1,0 +1,56 @@
+"""The documentation's examples run and print what it says, and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rackslice
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+EXAMPLE = re.compile(
+    r"(?<!<!-- not run -->\n)^```python\n(?P<code>.*?)^```\n(\n?```text\n(?P<output>.*?)^```)?",
+    re.MULTILINE | re.DOTALL,
+)
+DIVIDER = "-- the next example --"
+
+
+def examples(page):
+    return list(EXAMPLE.finditer(page.read_text()))
+
+
+def trimmed(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_print_what_the_page_says(page, tmp_path):
+    found = examples(page)
+    script = tmp_path / "examples.py"
+    script.write_text(f"\nprint({DIVIDER!r})\n".join(example["code"] for example in found))
+    result = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=600
+    )
+    assert result.returncode == 0, result.stderr
+    for example, printed in zip(found, result.stdout.split(DIVIDER), strict=True):
+        if example["output"] is not None:
+            assert trimmed(printed) == trimmed(example["output"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_every_public_name_and_policy_field_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = [name for name in rackslice.__all__ if not name.startswith("_")]
+    assert [name for name in [*names, *rackslice.Policy().to_dict()] if name not in text] == []
