@@ -26,7 +26,7 @@ def trimmed(text):
     return [line.rstrip() for line in text.strip().splitlines()]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_print_what_the_page_says(page, tmp_path):
     found = examples(page)
     script = tmp_path / "examples.py"
