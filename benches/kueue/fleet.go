@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -74,9 +73,9 @@ func newCache(ctx context.Context, levels []kueue.TopologyLevel) (*scheduler.Cac
 	})
 }
 
-// load returns the snapshot and the time that Kueue took to build it. Without hostnames, the
-// topology ends at the rack: Kueue then chooses racks, and leaves the nodes to kube-scheduler.
-func load(racks []rack, hostnames bool) (*scheduler.TASFlavorSnapshot, time.Duration, error) {
+// load returns the fleet's snapshot. Without hostnames, the topology ends at the rack: Kueue then
+// chooses racks, and leaves the nodes to kube-scheduler.
+func load(racks []rack, hostnames bool) (*scheduler.TASFlavorSnapshot, error) {
 	ctx := logr.NewContext(context.Background(), logr.Discard())
 	levels := []kueue.TopologyLevel{{NodeLabel: blockLabel}, {NodeLabel: rackLabel}}
 	if hostnames {
@@ -84,7 +83,7 @@ func load(racks []rack, hostnames bool) (*scheduler.TASFlavorSnapshot, time.Dura
 	}
 	cache, err := newCache(ctx, levels)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	ready := corev1.NodeStatus{
 		Allocatable: corev1.ResourceList{
@@ -109,16 +108,14 @@ func load(racks []rack, hostnames bool) (*scheduler.TASFlavorSnapshot, time.Dura
 		}
 	}
 
-	start := time.Now()
 	snapshot, err := cache.Snapshot(ctx)
-	elapsed := time.Since(start)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	queue := snapshot.ClusterQueue(only)
 	if queue == nil || queue.TASFlavors[only] == nil {
-		return nil, 0, errors.New("the queue is inactive or has no topology")
+		return nil, errors.New("the queue is inactive or has no topology")
 	}
 	queue.AddUsage(workload.Usage{TAS: workload.TASUsage{only: used}})
-	return queue.TASFlavors[only], elapsed, nil
+	return queue.TASFlavors[only], nil
 }

@@ -14,17 +14,15 @@ import (
 	"sigs.k8s.io/kueue/pkg/cache/scheduler"
 )
 
-const (
-	minRounds = 3
-	// Garbage is collected between calls, never during one, once there is this much.
-	garbageBytes = 4 << 20
-)
+// With the collector off, garbage is collected between calls, once there is this much.
+const garbageBytes = 4 << 20
 
 type input struct {
 	Racks     []rack             `json:"racks"`
 	Hostnames bool               `json:"hostnames"`
 	Requests  map[string]request `json:"requests"`
 	BudgetS   float64            `json:"budget_s"`
+	MinRounds int                `json:"min_rounds"`
 }
 
 type answer struct {
@@ -35,10 +33,9 @@ type answer struct {
 }
 
 type output struct {
-	Kueue      string            `json:"kueue"`
-	Go         string            `json:"go"`
-	SnapshotNs int64             `json:"snapshot_ns"`
-	Answers    map[string]answer `json:"answers"`
+	Kueue   string              `json:"kueue"`
+	Go      string              `json:"go"`
+	Answers map[string][]answer `json:"answers"`
 }
 
 func heapBytes() uint64 {
@@ -47,17 +44,14 @@ func heapBytes() uint64 {
 	return stats.HeapAlloc
 }
 
-func median(samples []int64) int64 {
-	return slices.Sorted(slices.Values(samples))[len(samples)/2]
-}
-
-// measure times every form of the request in turn, and returns the fastest.
-func measure(snapshot *scheduler.TASFlavorSnapshot, request request, budget time.Duration) answer {
+// measure times every form of the request in turn. A negative gcPercent turns the collector off.
+func (in input) measure(snapshot *scheduler.TASFlavorSnapshot, request request, gcPercent int) []answer {
+	debug.SetGCPercent(gcPercent)
 	forms := request.forms()
 	answers := make([]answer, len(forms))
 	live := heapBytes()
-	for round, began := 0, time.Now(); round < minRounds || time.Since(began) < budget; round++ {
-		if heapBytes() > live+max(live/2, garbageBytes) {
+	for round, began := 0, time.Now(); round < in.MinRounds || time.Since(began).Seconds() < in.BudgetS; round++ {
+		if gcPercent < 0 && heapBytes() > live+max(live/2, garbageBytes) {
 			runtime.GC()
 			live = heapBytes()
 		}
@@ -69,9 +63,7 @@ func measure(snapshot *scheduler.TASFlavorSnapshot, request request, budget time
 			answers[index] = answer{Form: form.name, SamplesNs: samples, Places: places(result)}
 		}
 	}
-	return slices.MinFunc(answers, func(a, b answer) int {
-		return int(median(a.SamplesNs) - median(b.SamplesNs))
-	})
+	return answers
 }
 
 func places(result scheduler.TASAssignmentsResult) []string {
@@ -100,15 +92,15 @@ func main() {
 	if err := json.NewDecoder(os.Stdin).Decode(&in); err != nil {
 		log.Fatalf("reading the input: %v", err)
 	}
-	snapshot, built, err := load(in.Racks, in.Hostnames)
+	snapshot, err := load(in.Racks, in.Hostnames)
 	if err != nil {
 		log.Fatalf("loading the fleet: %v", err)
 	}
 	runtime.GC()
-	debug.SetGCPercent(-1)
-	out := output{Kueue: kueueVersion(), Go: runtime.Version(), SnapshotNs: built.Nanoseconds(), Answers: map[string]answer{}}
+	out := output{Kueue: kueueVersion(), Go: runtime.Version(), Answers: map[string][]answer{}}
 	for name, request := range in.Requests {
-		out.Answers[name] = measure(snapshot, request, time.Duration(in.BudgetS*float64(time.Second)))
+		// Either can be the faster: a running collector takes time, but keeps the heap in the cache.
+		out.Answers[name] = append(in.measure(snapshot, request, -1), in.measure(snapshot, request, 100)...)
 	}
 	if err := json.NewEncoder(os.Stdout).Encode(out); err != nil {
 		log.Fatalf("writing the answers: %v", err)

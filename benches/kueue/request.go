@@ -39,7 +39,11 @@ func (r request) forms() []form {
 	if r.WithinBlock {
 		return []form{r.form("slices, block required", required)}
 	}
-	forms := []form{r.form("slices", sliced), r.form("slices, block preferred", preferred)}
+	forms := []form{r.form("slices, block preferred", preferred)}
+	// Kueue 0.17 refuses to replace a node of a job that names no level but that of its slices.
+	if r.Failed == "" {
+		forms = append(forms, r.form("slices", sliced))
+	}
 	if r.Nodes == sliceSize {
 		forms = append(forms, r.form("rack required", kueue.PodSetTopologyRequest{Required: ptr.To(rackLabel)}))
 	}

@@ -1,0 +1,99 @@
+"""The loops whose instructions are counted. It avoids NumPy, which loads slowly under Valgrind."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rackslice import ActionKind, Job
+from rackslice._bench.fleets import SLICE_SIZE, Fleet
+from rackslice._bench.timing import collector_paused, read_actions, require
+
+CALLS = 200
+
+
+@contextmanager
+def counted(calls: int) -> Iterator[None]:
+    os.getppid()
+    yield
+    os.getppid()
+    print(calls)
+
+
+def pair(fleet: Fleet) -> None:
+    """A slice's release and place, with nothing read."""
+    release, place = fleet.scheduler.release, fleet.scheduler.place
+    pairs = [(job.name, job) for job in fleet.random.choices(fleet.running, k=CALLS)]
+    with counted(CALLS):
+        for name, job in pairs:
+            release(name)
+            place(job)
+    require(len(fleet.scheduler.jobs) == len(fleet.running), "every slice to be placed again")
+
+
+def _place(fleet: Fleet, nodes: int) -> None:
+    """A placement with its actions read, and the release that undoes it."""
+    release, place, job = fleet.scheduler.release, fleet.scheduler.place, Job("hot", nodes)
+    with counted(CALLS):
+        for _ in range(CALLS):
+            read_actions(place(job))
+            release("hot")
+
+
+def swap(fleet: Fleet) -> None:
+    scheduler = fleet.scheduler
+    jobs = fleet.random.sample(fleet.running, min(CALLS, len(fleet.running)))
+    first, *nodes = (scheduler.nodes_of(job.name)[3] for job in jobs)
+    (action,) = scheduler.fail(first).actions
+    require(action.kind is ActionKind.SWAP, "a swap")
+    with counted(len(nodes)):
+        for node in nodes:
+            read_actions(scheduler.fail(node))
+
+
+def refuse(fleet: Fleet) -> None:
+    place = fleet.scheduler.place
+    job = Job("hot", (fleet.scheduler.capacity() + 1) * SLICE_SIZE)
+    with counted(CALLS):
+        for _ in range(CALLS):
+            decision = place(job)
+    require(not decision, "a refusal")
+
+
+def task(fleet: Fleet) -> None:
+    """One task's share of a cycle that admits many."""
+    for serial in range(CALLS):
+        fleet.scheduler.submit(Job(f"task-{serial}", gpus=1))
+    with counted(CALLS):
+        decision = fleet.scheduler.cycle(1.0)
+    require(len(decision.actions) == CALLS, "every task to start")
+
+
+def idle_cycle(fleet: Fleet) -> None:
+    """The queue is as long as the fleet has racks, and none of it fits."""
+    scheduler = fleet.scheduler
+    for _ in range(scheduler.capacity() + fleet.racks):
+        scheduler.submit(fleet.new_job(SLICE_SIZE))
+    scheduler.cycle(0.0)
+    times = [float(now) for now in range(CALLS)]
+    with counted(CALLS):
+        for now in times:
+            decision = scheduler.cycle(now)
+    require(not decision.actions, "an idle cycle to do nothing")
+
+
+LOOPS = {
+    "pair": pair,
+    "place-16": lambda fleet: _place(fleet, 16),
+    "place-256": lambda fleet: _place(fleet, 256),
+    "swap": swap,
+    "refuse": refuse,
+    "task": task,
+    "idle-cycle": idle_cycle,
+}
+
+if __name__ == "__main__":
+    with collector_paused():
+        for case in sys.argv[1:]:
+            name, racks = case.split(":")
+            LOOPS[name](Fleet(int(racks), "half", sizes=[SLICE_SIZE]))

@@ -1,0 +1,98 @@
+"""Guards the hot path with instruction counts, which do not vary with the machine's load.
+
+Run `python -m benches.speed.instructions`. It runs the installed extension under Valgrind's
+callgrind, so the counts cover the core, the bindings and the interpreter's share of each call.
+"""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from benches.speed.native import ROOT
+from rackslice._bench.timing import BenchmarkError, require, require_release_build
+from rackslice._cli.output import echo_table
+
+SMALL, LARGE = 56, 5_600
+GROWTH_LIMIT = 1.5
+"""How much dearer a call may be on the large fleet. A scan of the racks would cost far more."""
+
+BUDGETS = {
+    "pair": 5_000,
+    "place-16": 12_000,
+    "place-256": 150_000,
+    "swap": 10_000,
+    "refuse": 4_000,
+    "task": 4_000,
+    "idle-cycle": 1_500,
+}
+"""Instructions a call on x86-64, about a quarter above the count. Lower them after a gain."""
+
+Counts = dict[tuple[str, int], int]
+
+
+def count(names: list[str], fleet_sizes: list[int], folder: Path) -> Counts:
+    """Instructions a call, by hot path and racks. Each one's profile is left in `folder`."""
+    if not shutil.which("valgrind"):
+        raise BenchmarkError("`valgrind` is not on PATH")
+    cases = [(name, racks) for racks in fleet_sizes for name in names]
+    # Each call of getppid, which the program makes around each loop, ends a numbered profile.
+    command = ["valgrind", "--quiet", "--tool=callgrind", "--dump-before=getppid"]
+    command += [f"--callgrind-out-file={folder}/part", sys.executable, "-m", "benches.speed.hot"]
+    command += [f"{name}:{racks}" for name, racks in cases]
+    environment = os.environ | {"PYTHONHASHSEED": "0"}
+    process = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE)
+    require(process.returncode == 0, "the hot paths to run under callgrind")
+    counts = {}
+    for index, (case, calls) in enumerate(zip(cases, process.stdout.split(), strict=True)):
+        profile = (folder / f"part.{2 * index + 2}").replace(folder / "{}-{}.out".format(*case))
+        total = re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
+        counts[case] = int(total[1]) // int(calls)
+    for leftover in folder.glob("part*"):
+        leftover.unlink()
+    return counts
+
+
+def faults(counts: Counts, machine: str) -> Iterator[str]:
+    for (name, racks), instructions in counts.items():
+        if machine == "x86_64" and instructions > BUDGETS[name]:
+            yield f"{name} on {racks} racks takes {instructions} instructions, over {BUDGETS[name]}"
+        if instructions > GROWTH_LIMIT * counts.get((name, SMALL), instructions):
+            growth = instructions / counts[name, SMALL]
+            yield f"{name} costs {growth:.1f} times as much on {racks} racks as on {SMALL}"
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BUDGETS)))
+@click.option("-r", "--racks", multiple=True, type=click.IntRange(min=32), default=(SMALL, LARGE))
+@click.option(
+    "--profiles",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep each profile in this folder, for callgrind_annotate.",
+)
+def command(names: tuple[str, ...], racks: tuple[int, ...], profiles: Path | None) -> None:
+    """Count the instructions of the hot paths; fail if one is over budget or grows with racks."""
+    require_release_build()
+    chosen = list(names or BUDGETS)
+    with tempfile.TemporaryDirectory() as scratch:
+        counts = count(chosen, list(racks), profiles or Path(scratch))
+    echo_table(
+        ["instructions a call", *(f"{size:,} racks" for size in racks), "budget"],
+        [[n, *(f"{counts[n, size]:,}" for size in racks), f"{BUDGETS[n]:,}"] for n in chosen],
+    )
+    if found := list(faults(counts, platform.machine())):
+        sys.exit("\n".join(found))
+
+
+if __name__ == "__main__":
+    try:
+        command(prog_name="python -m benches.speed.instructions")
+    except BenchmarkError as error:
+        sys.exit(f"benches.speed.instructions: {error}")

@@ -1,0 +1,1 @@
+"""What `rackslice bench` measures with. The fuller suite in benches/ builds on it."""

@@ -1,0 +1,109 @@
+"""The suite in benches/speed runs, rejects wrong answers, and can miss a target."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benches.speed import instructions
+from benches.speed.answers import SHARED_OPERATIONS, Referee, Request, requests_for
+from benches.speed.native import ROOT
+from benches.speed.operations import OPERATIONS
+from benches.speed.pair import PairCost
+from benches.speed.results import Cell, Results
+from benches.speed.suite import Plan
+from benches.speed.tables import tables, with_tables
+from benches.speed.targets import verdicts
+from rackslice._bench.fleets import Fleet
+from rackslice._bench.timing import BenchmarkError, Latency
+
+
+def python(*arguments):
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+
+
+def test_every_python_part_runs():
+    options = "--skip kueue --skip rust -r 56 -r 2100 -s half -s fragmented --samples 3"
+    options += " --tasks 8000 --churn-pairs 1000 --json"
+    process = python("benches.speed", *options.split())
+    # Whether a target is met depends on the load, so either status will do.
+    assert process.returncode in (0, 3), process.stderr
+    output = json.loads(process.stdout)
+    for peer, operations in (("rackslice", OPERATIONS), ("numpy", SHARED_OPERATIONS)):
+        timed = {row["operation"] for row in output["latencies"] if row["peer"] == peer}
+        assert timed == set(operations)
+    assert len(output["pairs"]) == 4
+    assert {"tasks-cycle-read", "tasks-idle", "victims-16"} <= set(output["scenarios"])
+    assert output["figures"]["busy_node_bytes"] > 0
+
+
+def test_the_pytest_benchmarks_run():
+    process = python(
+        "pytest", "benches/test_api.py", "-k", "half-56] or -560]", "--benchmark-disable"
+    )
+    assert process.returncode == 0, process.stdout
+
+
+def test_a_partial_run_cannot_rewrite_the_docs():
+    process = python("benches.speed", "import", "--write-docs")
+    assert process.returncode == 2
+    assert "whole suite" in process.stderr
+
+
+def test_the_referee_rejects_wrong_answers():
+    fleet = Fleet(56, "half")
+    referee, swap = Referee(fleet), requests_for(fleet)["swap"]
+    racks = list(fleet.scheduler.topology.racks.values())
+    good = racks[-1][:16]
+    referee.check("a peer", Request(16), good)
+    kept = [node for node in swap.running if node != swap.failed]
+    for request, nodes, expectation in [
+        (Request(16), [], "every node once"),
+        (Request(16), [good[0], *good[:15]], "every node once"),
+        (Request(16), racks[0][:16], "only idle nodes"),
+        (Request(16), [*good[:15], racks[-2][0]], "one rack"),
+        (Request(32, within_block=True), good + racks[-9][:16], "one block"),
+        (Request(16, refused=True), good, "refuse"),
+        (swap, swap.running, "replace the failed node"),
+        (swap, [*kept, good[0]], "one rack"),
+    ]:
+        with pytest.raises(BenchmarkError, match=expectation):
+            referee.check("a peer", request, nodes)
+
+
+@pytest.mark.parametrize(("scale", "met"), [(1, True), (2, False)])
+def test_a_target_is_judged_by_its_worst_case(scale, met):
+    results = Results()
+    for state, factor in (("half", 1), ("full", scale)):
+        results.pairs[Cell("rackslice", "pair", state, 56)] = PairCost(600 * factor, 60)
+        results.latencies[Cell("kueue", "swap", state, 56)] = Latency.of([9_000_000])
+        results.latencies[Cell("rackslice", "swap", state, 56)] = Latency.of([30_000 * factor])
+    judged = [verdict for verdict in verdicts(results, Plan()) if verdict.met is not None]
+    assert [verdict.met for verdict in judged] == [met] * 3
+    assert ("MISSED" in tables(results, Plan())["targets"]) is not met
+
+
+def test_a_smaller_run_does_not_count_for_a_target():
+    results = Results(figures={"running_task_bytes": 100, "empty_node_bytes": 50})
+    assert {verdict.met for verdict in verdicts(results, Plan(racks=(56,), tasks=8000))} == {None}
+
+
+def test_the_page_has_a_place_for_every_table():
+    page = (ROOT / "docs" / "performance.md").read_text("utf-8")
+    new = {name: f"| new {name} |\n" for name in tables(Results(), Plan())}
+    rewritten = with_tables(page, new)
+    assert all(table in rewritten for table in new.values())
+    assert with_tables(rewritten, new) == rewritten
+
+
+def test_the_instruction_guard_fails_on_cost_and_on_growth():
+    budget = instructions.BUDGETS["pair"]
+
+    def faults(small, large):
+        return list(instructions.faults({("pair", 56): small, ("pair", 5600): large}, "x86_64"))
+
+    assert faults(budget, budget) == []
+    assert "over" in faults(budget, budget + 1)[0]
+    assert "2.0 times" in faults(budget // 2, budget)[0]
