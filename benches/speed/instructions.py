@@ -52,8 +52,10 @@ def count(names: list[str], fleet_sizes: list[int], folder: Path) -> Counts:
     require(process.returncode == 0, "the hot paths to run under callgrind")
     counts = {}
     for index, (case, calls) in enumerate(zip(cases, process.stdout.split(), strict=True)):
-        profile = (folder / f"part.{2 * index + 2}").replace(folder / "{}-{}.out".format(*case))
-        total = re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
+        profile = (folder / f"part.{2 * index + 2}").read_text()
+        # callgrind_annotate takes a call that began before the profile for its caller's own work.
+        (folder / "{}-{}.out".format(*case)).write_text(profile.replace("calls=0 ", "calls=1 "))
+        total = re.search(r"^totals: (\d+)", profile, re.MULTILINE)
         counts[case] = int(total[1]) // int(calls)
     for leftover in folder.glob("part*"):
         leftover.unlink()

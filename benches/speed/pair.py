@@ -20,16 +20,17 @@ class PairCost(NamedTuple):
 
 
 class PairBench:
-    """A fleet of one-slice jobs, and a dict of the same jobs, each visited in random order."""
+    """A fleet of one-slice jobs, and a dict of their names, each visited in random order."""
 
     def __init__(self, racks: int, state: str) -> None:
         self._fleet = Fleet(racks, state, sizes=[SLICE_SIZE])
-        self._table = {job.name: job for job in self._fleet.running}
-        self._items = list(self._table.items())
+        self._names = [job.name for job in self._fleet.running]
+        # With jobs as its values, the dict would pay for freeing them.
+        self._table = dict.fromkeys(self._names)
 
     def draw(self) -> Pairs:
         # A host has the request in hand, so the job is new; the scheduler's own data stays cold.
-        names = [name for name, _ in self._fleet.random.choices(self._items, k=PAIRS_PER_ROUND)]
+        names = self._fleet.random.choices(self._names, k=PAIRS_PER_ROUND)
         return [(name, Job(name, SLICE_SIZE)) for name in names]
 
     def release_and_place(self, pairs: Pairs) -> None:
@@ -41,9 +42,9 @@ class PairBench:
     def pop_and_insert(self, pairs: Pairs) -> None:
         table = self._table
         pop = table.pop
-        for name, job in pairs:
+        for name, _ in pairs:
             pop(name)
-            table[name] = job
+            table[name] = None
 
     def check(self) -> None:
         scheduler = self._fleet.scheduler
@@ -64,8 +65,9 @@ def measure(benches: dict[int, PairBench], rounds: int) -> dict[int, PairCost]:
         for _ in range(rounds // 10 or 1):
             for racks, bench in benches.items():
                 for _ in range(10):
-                    pair_ns = _each_ns(bench.release_and_place, bench.draw())
-                    floor_ns = _each_ns(bench.pop_and_insert, bench.draw())
+                    pairs = bench.draw()
+                    pair_ns = _each_ns(bench.release_and_place, pairs)
+                    floor_ns = _each_ns(bench.pop_and_insert, pairs)
                     times[racks].append(PairCost(pair_ns, floor_ns))
     for bench in benches.values():
         bench.check()
