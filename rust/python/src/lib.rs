@@ -6,6 +6,7 @@ mod errors;
 mod job;
 mod policy;
 mod scheduler;
+mod simulator;
 mod topology;
 mod values;
 
@@ -20,6 +21,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<job::PyJob>()?;
     module.add_class::<policy::PyPolicy>()?;
     module.add_class::<scheduler::PyScheduler>()?;
+    module.add_class::<simulator::PySimulator>()?;
     module.add_class::<topology::PyTopology>()?;
     Ok(())
 }

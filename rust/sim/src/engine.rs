@@ -1,0 +1,221 @@
+//! The event loop.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rackslice_core::{Error, Policy, Topology};
+
+use crate::faults::Timeline;
+use crate::fleet::{Fleet, Use};
+use crate::jobs::{Due, Jobs};
+use crate::map::{Mark, RackMap};
+use crate::outcome::Outcome;
+use crate::placer::{self, Changes, Placer};
+use crate::scenario::{Contender, Detail, Model, Scenario};
+use crate::workload::{Arrivals, Request};
+
+/// A backlog gives up, rather than spin, when this many of its jobs in a row are too large.
+const MAX_REFUSALS_IN_A_ROW: u32 = 100_000;
+
+/// Lets another thread watch and stop any number of runs.
+#[derive(Debug, Default)]
+pub struct Control {
+    cancelled: AtomicBool,
+    thousandths: AtomicU64,
+}
+
+impl Control {
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// How many runs' worth of simulated time has passed.
+    pub fn runs_done(&self) -> f64 {
+        self.thousandths.load(Ordering::Relaxed) as f64 / 1_000.0
+    }
+}
+
+/// Plays the scenario once. Returns `None` if it was cancelled.
+pub fn run(
+    topology: &Arc<Topology>,
+    scenario: &Scenario,
+    (contender, policy): (&Contender, &Policy),
+    seed: u64,
+    detail: Detail,
+    control: &Control,
+) -> Result<Option<Outcome>, Error> {
+    let end_s = scenario.duration_s;
+    let mut engine = Engine::new(topology, scenario, (contender, policy), seed, detail)?;
+    let mut reported = 0;
+    while engine.now < end_s {
+        if control.cancelled.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        engine.play_instant()?;
+        engine.skip_to_next(end_s);
+        let thousandths = (engine.now / end_s * 1_000.0) as u64;
+        if thousandths > reported {
+            control.thousandths.fetch_add(thousandths - reported, Ordering::Relaxed);
+            reported = thousandths;
+        }
+    }
+    engine.placer.audit()?;
+    let mut outcome = engine.jobs.finish(end_s);
+    outcome.map = engine.fleet.map.map(|map| map.finish(end_s));
+    Ok(Some(outcome))
+}
+
+struct Engine<'a> {
+    now: f64,
+    gpus_per_node: i64,
+    slice_size: Option<u32>,
+    placer: Box<dyn Placer>,
+    changes: Changes,
+    faults: Timeline,
+    sources: Vec<Arrivals<'a>>,
+    jobs: Jobs,
+    fleet: Fleet<'a>,
+}
+
+impl<'a> Engine<'a> {
+    fn new(
+        topology: &'a Arc<Topology>,
+        scenario: &'a Scenario,
+        (contender, policy): (&Contender, &Policy),
+        seed: u64,
+        detail: Detail,
+    ) -> Result<Self, Error> {
+        let mut costs = scenario.costs;
+        costs.eviction_s = costs.eviction_s.min(policy.eviction_grace_s);
+        if contender.model == Model::Blind {
+            // Where racks do not matter, a node of another rack is as good as a spare.
+            costs.slice_move_s = 0.0;
+        }
+        let sources = (scenario.streams.iter().enumerate())
+            .map(|(index, stream)| Arrivals::new(stream, index, topology, seed))
+            .collect::<Result<_, _>>()?;
+        let map = detail.map.then(|| RackMap::new(topology.rack_count(), scenario.duration_s));
+        let mut engine = Self {
+            now: 0.0,
+            gpus_per_node: topology.gpus_per_node().into(),
+            slice_size: contender.slice_size,
+            placer: placer::new(contender.model, topology, policy)?,
+            changes: Changes::default(),
+            faults: Timeline::new(&scenario.faults.outages(topology, scenario.duration_s, seed)),
+            sources,
+            jobs: Jobs::new(topology, costs, detail),
+            fleet: Fleet::new(topology, policy, map),
+        };
+        for &shape in &contender.training {
+            engine.submit(Request {
+                shape,
+                borrower: false,
+                origin: (0, 0),
+                run_s: f64::INFINITY,
+                limit_s: None,
+            })?;
+        }
+        Ok(engine)
+    }
+
+    fn play_instant(&mut self) -> Result<(), Error> {
+        self.placer.advance(self.now)?;
+        while let Some(due) = self.jobs.take_due(self.now) {
+            match due {
+                Due::Finish(slot) => self.placer.release(slot, &mut self.changes)?,
+                Due::Checkpoint(slot) => self.placer.checkpointed(slot, &mut self.changes)?,
+            }
+            self.apply_changes();
+        }
+        self.play_faults()?;
+        self.submit_arrivals()?;
+        loop {
+            self.placer.cycle(self.now, &mut self.changes)?;
+            self.apply_changes();
+            if !self.submit_arrivals()? {
+                break;
+            }
+        }
+        self.fleet.refresh(self.now, self.placer.as_ref());
+        Ok(())
+    }
+
+    /// Failures come before repairs, since an outage may have no length.
+    fn play_faults(&mut self) -> Result<(), Error> {
+        let failed = self.faults.failures.take_due(self.now);
+        if !failed.is_empty() {
+            for &node in &failed {
+                self.fleet.add(node, Use::Down, self.gpus_per_node);
+                // Nodes that are down when the run opens failed before it.
+                if self.now > 0.0 {
+                    self.fleet.mark(self.now, node, Mark::Failure);
+                    self.jobs.outcome.counts.failures += 1;
+                }
+            }
+            self.placer.fail(&failed, &mut self.changes)?;
+        }
+        let repaired = self.faults.repairs.take_due(self.now);
+        if !repaired.is_empty() {
+            for &node in &repaired {
+                self.fleet.add(node, Use::Down, -self.gpus_per_node);
+            }
+            self.placer.repair(&repaired, &mut self.changes)?;
+        }
+        self.apply_changes();
+        Ok(())
+    }
+
+    /// Returns whether any job joined the queue.
+    fn submit_arrivals(&mut self) -> Result<bool, Error> {
+        let mut any = false;
+        for index in 0..self.sources.len() {
+            let borrower = self.sources[index].is_borrower();
+            let mut refusals = 0;
+            while let Some(mut request) =
+                self.sources[index].take_due(self.now, self.jobs.waiting(borrower))
+            {
+                if let Some(slice_size) = self.slice_size.filter(|_| !borrower) {
+                    request.shape.slice_size = slice_size;
+                }
+                let queued = self.submit(request)?;
+                any |= queued;
+                refusals = if queued { 0 } else { refusals + 1 };
+                if refusals == MAX_REFUSALS_IN_A_ROW {
+                    return Err(Error::Invalid("the jobs are too large for this fleet".into()));
+                }
+            }
+        }
+        Ok(any)
+    }
+
+    fn submit(&mut self, request: Request) -> Result<bool, Error> {
+        let queued = self.placer.submit(self.jobs.next_slot(), &request)?;
+        if queued {
+            self.jobs.open(request, self.now);
+        } else {
+            self.jobs.outcome.counts.too_large += 1;
+        }
+        Ok(queued)
+    }
+
+    fn apply_changes(&mut self) {
+        for (change, transfers) in self.changes.iter() {
+            self.jobs.apply(self.now, change, transfers, &mut self.fleet);
+        }
+        self.changes.clear();
+    }
+
+    fn skip_to_next(&mut self, end_s: f64) {
+        let timed_s = self.placer.next_due().filter(|&due_s| due_s > self.now).unwrap_or(end_s);
+        let next_s = [self.faults.next_s(), self.jobs.next_s(), timed_s]
+            .into_iter()
+            .chain(self.sources.iter().map(Arrivals::next_s))
+            .fold(end_s, f64::min);
+        self.fleet.book(
+            next_s - self.now,
+            self.jobs.queued_gpus,
+            &mut self.jobs.outcome.gpu_seconds,
+        );
+        self.now = next_s;
+    }
+}

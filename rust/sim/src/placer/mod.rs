@@ -1,0 +1,89 @@
+//! Whoever decides where jobs run: the shipped scheduler, or a model of another.
+
+mod shipped;
+mod slurm;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rackslice_core::{ActionKind, Cause, Error, NodeId, Policy, RackId, Topology, Transfer};
+
+pub use self::slurm::slurm_rule;
+use crate::jobs::Slot;
+use crate::scenario::Model;
+use crate::workload::Request;
+
+/// The calls of `Scheduler` that the simulator makes, with jobs by number.
+pub(crate) trait Placer {
+    /// Returns false for a job that the fleet could never hold.
+    fn submit(&mut self, slot: Slot, request: &Request) -> Result<bool, Error>;
+    fn cycle(&mut self, now: f64, changes: &mut Changes) -> Result<(), Error>;
+    fn release(&mut self, slot: Slot, changes: &mut Changes) -> Result<(), Error>;
+    fn fail(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error>;
+    fn repair(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error>;
+    fn advance(&mut self, now: f64) -> Result<(), Error>;
+    /// The rack's healthy nodes that no protected job holds, and how many of them one may take.
+    fn unheld_and_room(&self, rack: RackId) -> (u32, u32);
+
+    fn checkpointed(&mut self, _slot: Slot, _changes: &mut Changes) -> Result<(), Error> {
+        Ok(())
+    }
+    fn next_due(&self) -> Option<f64> {
+        None
+    }
+    fn standby(&self) -> u32 {
+        0
+    }
+    fn audit(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+pub(crate) fn new(
+    model: Model,
+    topology: &Arc<Topology>,
+    policy: &Policy,
+) -> Result<Box<dyn Placer>, Error> {
+    Ok(match model {
+        Model::Slurm => Box::new(slurm::Slurm::new(topology, policy)?),
+        _ => Box::new(shipped::Shipped::new(model, topology, policy)?),
+    })
+}
+
+/// An action, in a form that any placer can make.
+pub(crate) struct Change {
+    pub slot: Slot,
+    pub kind: ActionKind,
+    pub cause: Cause,
+    transfers: Range<usize>,
+}
+
+/// Changes in order. The buffers are reused, so a step allocates nothing.
+#[derive(Default)]
+pub(crate) struct Changes {
+    changes: Vec<Change>,
+    transfers: Vec<Transfer>,
+}
+
+impl Changes {
+    fn push(
+        &mut self,
+        slot: Slot,
+        kind: ActionKind,
+        cause: Cause,
+        transfers: impl Iterator<Item = Transfer>,
+    ) {
+        let first = self.transfers.len();
+        self.transfers.extend(transfers);
+        self.changes.push(Change { slot, kind, cause, transfers: first..self.transfers.len() });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Change, &[Transfer])> {
+        self.changes.iter().map(|change| (change, &self.transfers[change.transfers.clone()]))
+    }
+
+    pub fn clear(&mut self) {
+        self.changes.clear();
+        self.transfers.clear();
+    }
+}

@@ -1,0 +1,68 @@
+//! What is simulated. The caller checks the values: docs/simulator.md gives their ranges.
+
+use serde::Deserialize;
+
+use crate::faults::Faults;
+use crate::workload::{Shape, Source};
+
+/// What is the same for every contender, apart from the topology.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Scenario {
+    pub duration_s: f64,
+    pub costs: Costs,
+    pub faults: Faults,
+    pub streams: Vec<Stream>,
+}
+
+/// Jobs that come from one place, all protected or all borrowers.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Stream {
+    pub source: Source,
+    pub borrower: bool,
+}
+
+/// How long a job pauses, and how much work it can lose.
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct Costs {
+    pub detection_s: f64,
+    pub restart_s: f64,
+    /// More when an evicted job must leave first.
+    pub eviction_s: f64,
+    /// More when recovery moves a slice to another rack.
+    pub slice_move_s: f64,
+    /// More when the job went back through the queue.
+    pub requeue_s: f64,
+    /// Running time between checkpoints. Zero means that no work is ever lost.
+    pub checkpoint_s: f64,
+}
+
+/// One of the ways to run the fleet that a scenario compares, apart from its `Policy`.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Contender {
+    pub model: Model,
+    /// Replaces the slice size of the scenario's protected jobs.
+    pub slice_size: Option<u32>,
+    /// Protected jobs that never end. Their shape depends on what the contender supports.
+    pub training: Vec<Shape>,
+}
+
+/// Who decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Model {
+    /// The `Scheduler`, as shipped.
+    Rackslice,
+    /// The `Scheduler` places jobs, but a failure sends the whole job back to the queue.
+    Requeue,
+    /// The `Scheduler` with every slice cut to one node, so that only topology is taken away.
+    Blind,
+    /// A model of Slurm's block placement, with a requeue on failure.
+    Slurm,
+}
+
+/// What to record beyond the totals.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Detail {
+    pub borrowers: bool,
+    pub map: bool,
+}
