@@ -1,6 +1,6 @@
 """What a simulation found. Every policy ran the same jobs on the same faults."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 BUCKETS = {
@@ -95,6 +95,8 @@ class PolicyResult:
     """The share of started protected jobs' time, by size, spent stalled or back in the queue."""
     counts: dict[str, float]
     """Means over the runs of failures, swaps, slice_moves, defrag_moves, stalls and the like."""
+    borrower_lost_gpu_hours: float = field(default=0.0, kw_only=True)
+    """The borrowers' part of the "lost" bucket."""
     waits: tuple[Waits, ...]
     """Empty when the workload is only endless training jobs."""
     borrowers: tuple[Borrower, ...]
@@ -118,6 +120,8 @@ class SimulationResult:
     seed: int
     runs: int
     policies: tuple[PolicyResult, ...]
+    notes: tuple[str, ...] = ()
+    """What was assumed or left out in reading the scenario's files."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `rackslice simulate --json` prints: everything but the maps."""

@@ -1,0 +1,165 @@
+"""`rackslice simulate`: compare policies on the same faults and the same jobs."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rackslice._cli.options import Decorator, log_options, topology_options
+from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._report import write_simulation_report
+from rackslice._report.option import report_option
+from rackslice._simulation import tables
+from rackslice._simulation.faults import MODELS
+from rackslice._simulation.presets import COSTS, POLICIES, SCENARIOS
+from rackslice._simulation.results import SimulationResult
+from rackslice._simulation.scenario import Scenario, build_scenario
+from rackslice._simulation.sweep import run_scenario
+
+_SETTINGS = {
+    "days": ("days", "--days"),
+    "seed": ("seed", "--seed"),
+    "runs": ("runs", "--runs"),
+    "policies": ("policies", "--policy"),
+    "racks": ("fleet.racks", "--racks"),
+    "fleet": ("fleet.topology", "--topology"),
+    "slice_size": ("fleet.slice_size", "--slice-size"),
+    "fault_log": ("faults.trace", "--faults"),
+    "fault_nodes": ("faults.nodes", "--fault-nodes"),
+    "fault_model": ("faults.model", "--fault-model"),
+    "mtbf_h": ("faults.mtbf_h", "--mtbf-h"),
+    "repair_h": ("faults.repair_h", "--repair-h"),
+    "rack_mtbf_h": ("faults.rack_mtbf_h", "--rack-mtbf-h"),
+    "rack_repair_h": ("faults.rack_repair_h", "--rack-repair-h"),
+    "training_jobs": ("training.jobs", "--training-jobs"),
+    "slices": ("training.slices", "--slices"),
+    "min_slices": ("training.min_slices", "--min-slices"),
+    "max_slices": ("training.max_slices", "--max-slices"),
+    "job_log": ("jobs.trace", "--jobs"),
+    "job_scale": ("jobs.scale", "--job-scale"),
+    "job_sizes": ("jobs.sizes", "--job-sizes"),
+    "load": ("jobs.load", "--load"),
+    "backlog": ("jobs.backlog", "--backlog"),
+    "demand": ("borrowers.demand", "--borrowers"),
+    "borrower_trace": ("borrowers.trace", "--borrowers"),
+    **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COSTS},
+}
+"""Each option's key in a scenario file, and its flag."""
+
+_PROGRESS_STEPS = 1000
+
+
+def _number_or_word(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) else text
+
+
+def _cost(flag: str, what: str) -> Decorator:
+    default = COSTS[flag.removeprefix("--").replace("-", "_")]
+    return click.option(flag, type=float, help=f"{what}  [default: {default:g}]")
+
+
+@click.command("simulate", epilog=f"Preset scenarios: {', '.join(SCENARIOS)}.")
+@click.argument("scenario", default="training")
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME|FILE",
+    help=f"Compare this policy; repeat it for more. Presets: {', '.join(POLICIES)}.",
+)
+@click.option("--racks", type=int, help="A fleet of this many NVL72 racks.  [default: 56]")
+@topology_options(required=False)
+@click.option("--slice-size", type=int, help="Nodes to a slice.  [default: a rack less 2]")
+@log_options(jobs=True, faults=True)
+@click.option("--fault-nodes", type=int, help="How many servers the --faults log covers.")
+@click.option(
+    "--fault-model", type=click.Choice(MODELS), help="Generate faults.  [default: fitted]"
+)
+@click.option("--mtbf-h", type=float, help="A node's mean time up.  [default: 5622]")
+@click.option("--repair-h", type=float, help="A node's mean time down.  [default: 133]")
+@click.option(
+    "--rack-mtbf-h",
+    type=_number_or_word,
+    metavar="FLOAT|none",
+    help="A whole rack's mean time up.  [default: 10000; none if independent]",
+)
+@click.option("--rack-repair-h", type=float, help="A whole rack's mean time down.  [default: 24]")
+@click.option("--training-jobs", type=int, help="How many endless training jobs.")
+@click.option("--slices", type=int, help="Slices of each.  [default: 20 for every 22 racks]")
+@click.option("--min-slices", type=int, help="The fewest, under an elastic policy.")
+@click.option("--max-slices", type=int, help="The most, under an elastic policy.")
+@click.option("--job-scale", type=float, help="Multiply the sizes in the --jobs log by this.")
+@click.option("--job-sizes", metavar="FILE", help="Generate jobs from a table of totals by size.")
+@click.option("--load", type=float, help="The share of the fleet that generated jobs ask for.")
+@click.option("--backlog", type=int, help="Instead, keep this many generated jobs waiting.")
+@click.option(
+    "--borrowers",
+    type=_number_or_word,
+    metavar="none|endless|SHARE|FILE",
+    help="Borrowers' demand, as a share of the fleet from 0 to 1, or a job log.",
+)
+@_cost("--detection-s", "The time to notice a failure.")
+@_cost("--restart-s", "The time to restart.")
+@_cost("--eviction-s", "More when an evicted job must leave first.")
+@_cost("--slice-move-s", "More when a slice changes rack after a failure.")
+@_cost("--requeue-s", "More when a job goes back through the queue.")
+@_cost("--checkpoint-s", "The time between checkpoints; 0 loses no work.")
+@click.option("--days", type=float, help="How long to run.  [default: the log's span, or 365]")
+@click.option("--seed", type=int, help="The first run's seed.  [default: 0]")
+@click.option("--runs", type=int, help="How many seeds, and so layouts, to average over.")
+@report_option
+@json_option
+def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -> None:
+    """Compare policies on the same faults and the same jobs.
+
+    SCENARIO is a preset or a TOML file. Options change it.
+    """
+    flags = dict(_SETTINGS.values())
+    built = build_scenario(scenario, _changes(options), flags)
+    for note in built.notes:
+        click.echo(printable(f"rackslice: note: {note}"), err=True)
+    result = _run(built, maps=report is not None)
+    if as_json:
+        echo_json(result.to_dict())
+    else:
+        _echo(result)
+    if report is not None:
+        write_simulation_report(report, result)
+        click.echo(f"Wrote {printable(str(report))}", err=True)
+
+
+def _changes(options: dict[str, Any]) -> dict[str, Any]:
+    borrowers = options.pop("borrowers")
+    is_file = isinstance(borrowers, str) and (
+        borrowers not in ("none", "endless")
+        and (not borrowers.isalpha() or Path(borrowers).exists())
+    )
+    options["borrower_trace" if is_file else "demand"] = borrowers
+    changes: dict[str, Any] = {}
+    for name, value in options.items():
+        if value is not None and value != ():
+            section, _, key = _SETTINGS[name][0].rpartition(".")
+            (changes.setdefault(section, {}) if section else changes)[key] = value
+    return changes
+
+
+def _run(scenario: Scenario, maps: bool) -> SimulationResult:
+    bar = click.progressbar(
+        length=_PROGRESS_STEPS, label="Simulating", file=sys.stderr, hidden=not sys.stderr.isatty()
+    )
+    with bar:
+
+        def show(share: float) -> None:
+            bar.update(round(share * _PROGRESS_STEPS) - bar.pos)
+
+        return run_scenario(scenario, maps=maps, progress=show)
+
+
+def _echo(result: SimulationResult) -> None:
+    for sentence in tables.introduction(result):
+        click.echo(printable(sentence))
+    for table in tables.tables(result):
+        click.echo(f"\n{table.caption}")
+        echo_table(table.header, table.rows)

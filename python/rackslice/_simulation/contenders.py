@@ -1,0 +1,104 @@
+"""A scenario's `policies` and `[policy.NAME]`: the ways of running the fleet that it compares."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rackslice._core import Policy
+from rackslice._errors import RacksliceError
+from rackslice._policy_file import read_policy
+from rackslice._readers.source import quote
+from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.presets import POLICIES
+from rackslice._simulation.settings import Settings
+from rackslice._simulation.training import Training
+from rackslice._toml import suggestion
+
+_MODELS = ("rackslice", "requeue", "slurm", "blind")
+_HOST_KEYS = ("title", "model", "elastic", "slice_size")
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A policy, and how the host that uses it behaves."""
+
+    name: str
+    title: str
+    policy: Policy
+    model: str
+    elastic: bool
+    slice_size: int | None
+
+    def settings(self) -> dict[str, Any]:
+        host = {"model": self.model, "elastic": self.elastic, "slice_size": self.slice_size}
+        # JSON has no infinity.
+        fields = {k: "inf" if v == float("inf") else v for k, v in self.policy.to_dict().items()}
+        return host | fields
+
+
+def build_contenders(
+    scenario: Settings, default: Sequence[str], geometry: Geometry, training: Training | None
+) -> tuple[Contender, ...]:
+    """Each name is that of a `[policy.NAME]`, of a preset, or of a policy file."""
+    defined = scenario.part("policy")
+    # Those that are not compared this time are checked all the same.
+    built = {name: _contender(name, defined, geometry, training) for name in defined.table}
+    names = scenario.table.get("policies", [*default, *defined.table])
+    if not isinstance(names, list | tuple) or not names:
+        raise scenario.error("policies", f"must list at least one name, not {quote(names)}")
+    for name in names:
+        if isinstance(name, str) and (name in built or name in POLICIES):
+            built[name] = _contender(name, defined, geometry, training)
+        elif os.path.exists(path := scenario.path("policies", name)):
+            elastic = training is not None and training.has_own_range
+            title = path.name + (", elastic" if elastic else "")
+            built[name] = Contender(str(name), title, read_policy(path), "rackslice", elastic, None)
+        else:
+            hint = suggestion(str(name), list({**POLICIES, **built}))
+            raise scenario.error("policies", f"names no preset or file {quote(name)}; {hint}")
+    return tuple(built[name] for name in dict.fromkeys(names))
+
+
+def _contender(
+    name: str, defined: Settings, geometry: Geometry, training: Training | None
+) -> Contender:
+    own = defined.part(name, ("preset", *_HOST_KEYS, *Policy().to_dict()))
+    preset = POLICIES[own.word("preset", name if name in POLICIES else "lending", POLICIES)]
+    table = defined.nested(name, {**preset, **own.table}, None)
+    policy = _policy(table)
+    model = table.word("model", "rackslice", _MODELS)
+    elastic = table.switch("elastic", False)
+    if model == "slurm" and (elastic or policy.spares == "pooled"):
+        raise table.error("model", "is 'slurm', which cannot be elastic or pool its spares")
+    if model == "requeue" and policy.preempt:
+        raise table.error("model", "is 'requeue', which cannot preempt")
+
+    slice_size = None
+    if table.table.get("slice_size") == "rack":
+        slice_size = geometry.rack_size
+    elif "slice_size" in table:
+        slice_size = table.whole("slice_size", 0, 1, max(geometry.rack_nodes))
+
+    title = own.word("title", name)
+    if "title" not in own and name in POLICIES:
+        size = slice_size or (training.slice_size if training else geometry.slice_size)
+        title = preset["title"].format(rack=size, slice=size, spares=policy.spares)
+    if model in ("slurm", "blind"):
+        title += " (model)"
+    return Contender(name, title, policy, model, elastic, slice_size)
+
+
+def _policy(table: Settings) -> Policy:
+    fields: Mapping[str, Any] = {
+        key: None if value == "none" else value
+        for key, value in table.table.items()
+        if key not in ("preset", *_HOST_KEYS)
+    }
+    policy = Policy()
+    for key, value in fields.items():
+        try:
+            policy = policy.replace(**{key: value})
+        except RacksliceError as error:
+            raise table.error(key, f"is wrong: {error}") from None
+    return policy

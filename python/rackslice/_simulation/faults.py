@@ -1,0 +1,106 @@
+"""A scenario's `[faults]`: a trace, the fitted generator, independent failures, or none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rackslice._readers.faults import read_faults
+from rackslice._readers.limits import MAX_NODES
+from rackslice._readers.logs import FaultLog
+from rackslice._readers.source import counted
+from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.settings import Settings
+from rackslice._simulation.traces import READER_KEYS, read_trace
+
+MODELS = ("fitted", "independent", "none")
+
+# The InfiniteHBD trace has 4.17 outages per 1,000 node-days, which last 133 h on average.
+_REPAIR_H = 133.0
+_MTBF_H = 24_000 / 4.17 - _REPAIR_H
+# From "Sparing Strategies to Minimize Reliability Impact on Large Training Jobs" (MLSys 2026).
+_RACK_MTBF_H = 10_000.0
+_RACK_REPAIR_H = 24.0
+
+_RATES = ("mtbf_h", "repair_h", "rack_mtbf_h", "rack_repair_h")
+_LONGEST_H = 1e9
+
+
+@dataclass(frozen=True)
+class Faults:
+    """Faults as the simulator takes them."""
+
+    spec: Any
+    description: str
+    outages_per_day: float = 0.0
+    span_s: float | None = None
+    is_random: bool = True
+
+
+def build_faults(scenario: Settings, geometry: Geometry, notes: list[str]) -> Faults:
+    """Read `[faults]`."""
+    faults = scenario.part("faults", ("trace", "nodes", *READER_KEYS, "model", *_RATES))
+    if "trace" in faults:
+        faults.refuse(_RATES, f"cannot be given with {faults.name_of('trace')}")
+        return _traced(faults, read_trace(faults, FaultLog, read_faults, notes), geometry, notes)
+    faults.refuse(("nodes", *READER_KEYS), f"needs {faults.name_of('trace')}")
+    model = faults.word("model", "fitted", MODELS)
+    if model == "none":
+        faults.refuse(_RATES, f"has no effect when {faults.name_of('model')} is 'none'")
+        return Faults("none", "Faults: none.", is_random=False)
+    return _generated(faults, model == "independent", geometry)
+
+
+def _generated(faults: Settings, independent: bool, geometry: Geometry) -> Faults:
+    # Relapses alone bring a fitted node's time between failures down to a few days.
+    mtbf_h = faults.number("mtbf_h", _MTBF_H, 0.01 if independent else 100, _LONGEST_H)
+    repair_h = faults.number("repair_h", _REPAIR_H, 0, _LONGEST_H)
+    rack_repair_h = faults.number("rack_repair_h", _RACK_REPAIR_H, 0, _LONGEST_H)
+    kind = "independent" if independent else "generated with bursts and repeat failures"
+    description = f"Faults: {kind}; a node is up for {mtbf_h:,.0f} h and down for {repair_h:,g} h"
+    per_hour = 1 / (mtbf_h + repair_h)
+    rack_mtbf_h = None
+    if faults.table.get("rack_mtbf_h", "none" if independent else None) != "none":
+        rack_mtbf_h = faults.number("rack_mtbf_h", _RACK_MTBF_H, 0.01, _LONGEST_H)
+        description += f", a whole rack for {rack_mtbf_h:,.0f} h and {rack_repair_h:,g} h"
+        per_hour += 1 / (rack_mtbf_h + rack_repair_h)
+    else:
+        faults.refuse(["rack_repair_h"], f"needs {faults.name_of('rack_mtbf_h')}")
+    rates = dict(zip(_RATES, (mtbf_h, repair_h, rack_mtbf_h, rack_repair_h), strict=True))
+    spec = {"generated": {"independent": independent, **rates}}
+    return Faults(spec, f"{description}, on average.", 24 * per_hour * geometry.nodes)
+
+
+def _traced(faults: Settings, log: FaultLog, geometry: Geometry, notes: list[str]) -> Faults:
+    if log.span_s <= 0:
+        raise faults.error("trace", f"spans no time: {log.source}")
+    seats: list[int | None]
+    if "nodes" in faults:
+        servers = faults.whole("nodes", 0, len(log.names), MAX_NODES)
+        seats = list(range(len(log.names)))
+        copies = -(-geometry.nodes // servers)
+        how = f"of {counted(servers, 'server')}, laid on the racks at random"
+        how += ", and reused with shifts in time" if copies > 1 else ""
+    else:
+        servers, copies, how = None, 1, "on the nodes that it names"
+        index = {name: number for number, name in enumerate(geometry.topology.nodes)}
+        seats = [index.get(name) for name in log.names]
+        if geometry.is_generated or all(seat is None for seat in seats):
+            raise faults.error(
+                "trace",
+                f"lists only the {counted(len(log.names), 'node')} that failed: give "
+                f"{faults.name_of('nodes')}, how many it covers, or a topology that has them",
+            )
+    rows = zip(log.node.tolist(), log.start_s.tolist(), log.end_s.tolist(), strict=True)
+    outages = [(seats[node], start, end) for node, start, end in rows if seats[node] is not None]
+    if len(outages) < len(log):
+        notes.append(
+            f"{log.source}: left out {counted(len(log) - len(outages), 'outage')} on nodes that "
+            f"the topology lacks, such as {log.names[seats.index(None)]!r}"
+        )
+    return Faults(
+        {"trace": {"outages": outages, "span_s": log.span_s, "servers": servers}},
+        f"Faults: {Path(log.source).name}, {counted(len(outages), 'outage')} {how}.",
+        len(outages) * copies * 86_400 / log.span_s,
+        log.span_s,
+        is_random=servers is not None,
+    )

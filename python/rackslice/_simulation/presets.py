@@ -1,0 +1,81 @@
+"""The built-in scenarios, the policies that they compare, and what a pause costs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rackslice._policy_file import PRESETS
+
+COSTS: Mapping[str, float] = {
+    "detection_s": 60.0,
+    "restart_s": 300.0,
+    "eviction_s": 60.0,
+    "slice_move_s": 300.0,
+    "requeue_s": 600.0,
+    "checkpoint_s": 1800.0,
+}
+
+POLICIES: Mapping[str, Mapping[str, Any]] = {
+    # A job of fixed size would seldom find enough whole racks, so this one takes what there is.
+    "whole-racks": {
+        **PRESETS["whole-racks"],
+        "title": "whole racks of {rack}",
+        "model": "requeue",
+        "slice_size": "rack",
+        "elastic": True,
+    },
+    "best-fit": {**PRESETS["best-fit"], "title": "best fit, requeue", "model": "requeue"},
+    "swap-only": {
+        **PRESETS["spares"],
+        "title": "{slice}+{spares}, swaps only",
+        "move_slices": False,
+    },
+    "spares": {**PRESETS["spares"], "title": "{slice}+{spares}, swaps and moves"},
+    "lending": {**PRESETS["lending"], "title": "{slice}+{spares} with lending"},
+    "full": {**PRESETS["full"], "title": "full policy", "elastic": True},
+    "slurm": {"title": "Slurm's rule", "model": "slurm", "spares": 0},
+    "blind": {"title": "topology-blind ceiling", "model": "blind", "spares": 0},
+}
+"""Each holds fields of `Policy`, and what a policy cannot say: how the host behaves."""
+
+FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full")
+FOR_JOBS = ("slurm", "best-fit", "spares", "lending", "full", "blind")
+
+
+def _mix(weights: Mapping[int, int]) -> list[dict[str, int]]:
+    return [{"nodes": nodes, "weight": weight} for nodes, weight in weights.items()]
+
+
+_SHARED_MIX = _mix({1: 40, 2: 20, 4: 15, 8: 10, 16: 8, 64: 5, 128: 2})
+_SAME_QUEUE = {"spares": 2, "backfill": False}
+
+SCENARIOS: Mapping[str, Mapping[str, Any]] = {
+    "training": {},
+    "large-fleet": {"runs": 2, "fleet": {"racks": 1400}},
+    "mixed": {
+        "days": 90,
+        "jobs": {"mix": [*({"gpus": gpus, "weight": 50} for gpus in (1, 2)), *_SHARED_MIX]},
+    },
+    "shared-fleet": {
+        "days": 90,
+        "runs": 4,
+        "faults": {"model": "none"},
+        "jobs": {"mix": _SHARED_MIX, "backlog": 64},
+        "policies": ["slurm", "spares", "defrag", "blind"],
+        "policy": {
+            "slurm": _SAME_QUEUE,
+            "spares": {**_SAME_QUEUE, "title": "rackslice"},
+            "defrag": {**_SAME_QUEUE, "title": "rackslice, defragmenting", "defrag": True},
+            "blind": _SAME_QUEUE,
+        },
+    },
+    "pooling": {
+        "runs": 4,
+        "jobs": {"mix": _mix({1: 16, 4: 4, 8: 2, 16: 1}), "backlog": 64},
+        "policies": ["two-spares", "pooled"],
+        "policy": {
+            "two-spares": {"title": "two spares a rack", "spares": 2},
+            "pooled": {"title": "pooled spares", "spares": "pooled"},
+        },
+    },
+}
+"""Each is a scenario file's content. What it leaves out has the defaults."""

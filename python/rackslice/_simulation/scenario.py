@@ -1,0 +1,131 @@
+"""A whole scenario, checked and ready to run."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rackslice._errors import InputFileError
+from rackslice._readers.source import StrPath, quote
+from rackslice._simulation.contenders import Contender, build_contenders
+from rackslice._simulation.faults import Faults, build_faults
+from rackslice._simulation.geometry import Geometry, build_geometry
+from rackslice._simulation.presets import COSTS, FOR_JOBS, FOR_TRAINING, SCENARIOS
+from rackslice._simulation.settings import Settings, layer
+from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
+from rackslice._simulation.training import Training, build_training
+from rackslice._toml import load_toml, suggestion
+
+_VERSION = 1
+_KEYS = (
+    *("version", "preset", "days", "seed", "runs", "policies", "policy"),
+    *("fleet", "faults", "training", "jobs", "borrowers", "costs"),
+)
+_DAY_S = 86_400.0
+_MOST_DAYS = 36_500
+_MOST_EVENTS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What every run shares, and the policies to run."""
+
+    geometry: Geometry
+    faults: Faults
+    training: Training | None
+    streams: tuple[Stream, ...]
+    costs: Mapping[str, float]
+    contenders: tuple[Contender, ...]
+    days: float
+    seed: int
+    runs: int
+    notes: tuple[str, ...]
+    """What the readers of its files had to say."""
+
+    def describe(self) -> tuple[str, ...]:
+        work = [self.training.describe()] if self.training else []
+        work += [stream.description for stream in self.streams]
+        if not any(stream.borrower for stream in self.streams):
+            work.append("Borrowers: none.")
+        return (self.geometry.describe(), self.faults.description, *work)
+
+
+def build_scenario(
+    source: StrPath | Mapping[str, Any],
+    changes: Mapping[str, Any] | None = None,
+    flags: Mapping[str, str] | None = None,
+) -> Scenario:
+    """From a preset's name, a TOML file or its content, with `changes` on top.
+
+    `flags` gives, by dotted key, what the command line calls each setting.
+    """
+    scenario = _layered(source, changes or {}, flags or {})
+    notes: list[str] = []
+    geometry = build_geometry(scenario, notes)
+    faults = build_faults(scenario, geometry, notes)
+    jobs = build_jobs(scenario, geometry, notes)
+    training = build_training(scenario, geometry) if "training" in scenario or not jobs else None
+    streams = (*jobs, *build_borrowers(scenario, geometry, "none" if jobs else "endless", notes))
+    contenders = build_contenders(scenario, FOR_JOBS if jobs else FOR_TRAINING, geometry, training)
+
+    span_s = (jobs[0].span_s if jobs else None) or faults.span_s or 365 * _DAY_S
+    days = scenario.number("days", min(span_s / _DAY_S, _MOST_DAYS), 1e-6, _MOST_DAYS)
+    # The fitted generator warms up for a year.
+    outages = faults.outages_per_day * (days + 365 * ("generated" in faults.spec))
+    if (events := outages + days * sum(s.jobs_per_day for s in streams)) > _MOST_EVENTS:
+        cause = f"of {days:,g} would take {events:,.0f} outages and repeated jobs"
+        raise scenario.error("days", f"{cause}; the limit is {_MOST_EVENTS:,}")
+    is_random = faults.is_random or any("mix" in stream.source for stream in streams)
+    runs = scenario.whole("runs", (2 if jobs else 8) if is_random else 1, 1, 100_000)
+    seed = scenario.whole("seed", 0, 0, 2**63 - 1)
+    return Scenario(
+        geometry,
+        faults,
+        training,
+        streams,
+        _costs(scenario),
+        contenders,
+        days,
+        seed,
+        runs,
+        (*notes,),
+    )
+
+
+def _layered(
+    source: StrPath | Mapping[str, Any], changes: Mapping[str, Any], flags: Mapping[str, str]
+) -> Settings:
+    file = None
+    if isinstance(source, Mapping):
+        table = source
+    elif isinstance(source, str) and source in SCENARIOS:
+        table = {"preset": source}
+    elif (
+        isinstance(source, str) and source.replace("-", "").isalnum() and not os.path.exists(source)
+    ):
+        hint = suggestion(source, SCENARIOS)
+        raise InputFileError(f"no scenario preset or file is named {quote(source)}; {hint}")
+    else:
+        file = load_toml(source)
+        file.check_version(_VERSION)
+        table = file.table
+    own = Settings(table, file)
+    own.check_keys(_KEYS)
+    own.whole("version", _VERSION, 1, _VERSION)
+    preset = SCENARIOS[own.word("preset", "training", SCENARIOS)]
+    # A flag's name stands for a key that the flag set, or that nothing set.
+    flags = {key: flag for key, flag in flags.items() if _has(changes, key) or file is None}
+    return Settings(layer(layer(preset, table), changes), file, flags)
+
+
+def _has(table: Mapping[str, Any], dotted: str) -> bool:
+    section, _, key = dotted.rpartition(".")
+    return key in (table.get(section, {}) if section else table)
+
+
+def _costs(scenario: Settings) -> dict[str, float]:
+    table = scenario.part("costs", COSTS)
+    costs = {key: table.number(key, default, 0, 1e7) for key, default in COSTS.items()}
+    if 0 < costs["checkpoint_s"] < 1:
+        raise table.error("checkpoint_s", "must be at least 1, or 0 for no lost work")
+    return costs

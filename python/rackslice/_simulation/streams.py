@@ -1,0 +1,183 @@
+"""A scenario's `[jobs]` and `[borrowers]`: the work that comes and goes."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rackslice._readers.jobs import read_job_sizes, read_jobs
+from rackslice._readers.logs import JobLog
+from rackslice._readers.source import counted
+from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.settings import Settings
+from rackslice._simulation.traces import READER_KEYS, read_trace
+
+_DAY_S = 86_400.0
+_LONGEST_S = 1e9
+_MOST_GPUS = 2**30
+_MOST_PRIORITY = 2**30 - 1
+_MIX_KEYS = ("mix", "sizes", "load", "backlog", "median_s", "sigma")
+_CLASS_KEYS = ("nodes", "gpus", "weight", "slice_size", "median_s", "sigma", "priority", "movable")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Jobs from one place, as the simulator takes them."""
+
+    source: dict[str, Any]
+    borrower: bool
+    description: str
+    jobs_per_day: float = 0.0
+    span_s: float | None = None
+    log: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 5)))
+    """A row for each job of a log: submit_s, run_s, limit_s, gpus, priority."""
+    rows: NDArray[np.intp] | None = None
+    """Each of those jobs' place in the whole log."""
+    file: str = ""
+
+    def name_of(self, ordinal: int) -> str:
+        """What to call a job in a report."""
+        if self.rows is None:
+            return f"borrower {ordinal + 1}"
+        lap, row = divmod(ordinal, len(self.rows))
+        return f"{self.file} job {self.rows[row] + 1}" + (f", pass {lap + 1}" if lap else "")
+
+
+def build_jobs(scenario: Settings, geometry: Geometry, notes: list[str]) -> list[Stream]:
+    """Read `[jobs]`. A log's preemptible jobs make a second stream, of borrowers."""
+    jobs = scenario.part("jobs", ("trace", "scale", *READER_KEYS, "movable_nodes", *_MIX_KEYS))
+    movable_nodes = jobs.whole("movable_nodes", geometry.slice_size // 2, 0, _MOST_GPUS // 16)
+    movable_gpus = movable_nodes * geometry.topology.gpus_per_node
+    if "trace" in jobs:
+        jobs.refuse(_MIX_KEYS, f"cannot be given with {jobs.name_of('trace')}")
+        log = read_trace(jobs, JobLog, read_jobs, notes)
+        preemptible = np.zeros(len(log), bool) if log.preemptible is None else log.preemptible
+        return [
+            _replayed(jobs, log, np.flatnonzero(rows), geometry, borrower, movable_gpus)
+            for borrower, rows in ((False, ~preemptible), (True, preemptible))
+            if rows.any()
+        ]
+    jobs.refuse(("scale", *READER_KEYS), f"needs {jobs.name_of('trace')}")
+    if "mix" not in jobs and "sizes" not in jobs:
+        jobs.refuse(jobs.table, f"needs a mix of jobs, from a preset or {jobs.name_of('sizes')}")
+        return []
+    return [_generated(jobs, geometry, movable_gpus, notes)]
+
+
+def build_borrowers(
+    scenario: Settings, geometry: Geometry, default: str, notes: list[str]
+) -> list[Stream]:
+    """Read `[borrowers]`."""
+    table = scenario.part("borrowers", ("demand", "gpus", "trace", "scale", *READER_KEYS))
+    if "trace" in table:
+        table.refuse(["gpus"], f"cannot be given with {table.name_of('trace')}")
+        log = read_trace(table, JobLog, read_jobs, notes)
+        return [_replayed(table, log, np.arange(len(log)), geometry, True, 0, repeat=True)]
+    table.refuse(("scale", *READER_KEYS), f"needs {table.name_of('trace')}")
+    if isinstance(table.table.get("demand", default), str):
+        share = float(table.word("demand", default, ("none", "endless")) == "endless")
+    else:
+        share = table.number("demand", 0, 0, 1)
+    gpus = table.whole("gpus", geometry.topology.gpus_per_node, 1, geometry.gpus)
+    if not (count := round(share * geometry.gpus / gpus)):
+        return []
+    demand = "an endless backlog" if share == 1 else f"{count:,} ({share:.1%} of the fleet)"
+    source = {"endless": {"count": count, "shape": {"gpus": gpus, "slice_size": 1}}}
+    return [Stream(source, True, f"Borrowers: {demand}, of {counted(gpus, 'GPU')} each.")]
+
+
+def _replayed(
+    table: Settings,
+    log: JobLog,
+    rows: NDArray[np.intp],
+    geometry: Geometry,
+    borrower: bool,
+    movable_gpus: int,
+    repeat: bool = False,
+) -> Stream:
+    per_node = geometry.topology.gpus_per_node
+    scale = table.number("scale", 1, 1e-6, 1e6)
+    # Rounding first keeps a product such as 30 * 0.1 from being rounded up to 4.
+    nodes, gpus = (np.ceil(np.round(size * scale, 9)) for size in (log.nodes, log.gpus))
+    gpus = np.clip(np.where(log.gpus > 0, gpus, np.maximum(nodes, 1) * per_node), 1, _MOST_GPUS)
+    # Only the order of priorities matters, and Slurm's do not fit in 31 bits.
+    priority = np.unique(log.priority, return_inverse=True)[1]
+    columns = np.column_stack([log.submit_s, log.duration_s, log.limit_s, gpus, priority])[rows]
+    period_s = max(float(log.submit_s[-1]), _DAY_S)
+    source = {
+        "period_s": period_s if repeat else None,
+        # Borrowers take scraps, and logs come from fleets that had no slices.
+        "slice_size": 1 if borrower else geometry.slice_size,
+        "movable_gpus": 0 if borrower else movable_gpus,
+    }
+    file = Path(log.source).name
+    description = f"{'Borrowers' if borrower else 'Jobs'}: {counted(len(rows), 'job')} of {file}"
+    description += f", rescaled by {scale:g}" if scale != 1 else ""
+    description += ", repeated as needed." if repeat else "."
+    jobs_per_day = len(rows) * _DAY_S / period_s if repeat else 0.0
+    span_s = None if repeat else max(float((log.submit_s + log.duration_s).max()), 1.0)
+    return Stream({"log": source}, borrower, description, jobs_per_day, span_s, columns, rows, file)
+
+
+def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: list[str]) -> Stream:
+    sigma = jobs.number("sigma", 1.3, 0, 5)
+    if "sizes" in jobs:
+        jobs.refuse(["median_s"], f"cannot be given with {jobs.name_of('sizes')}")
+        sizes = read_job_sizes(jobs.path("sizes"))
+        notes += (f"{sizes.source}: {note}" for note in sizes.notes)
+        mix = [
+            {"gpus": gpus, "weight": count, "median_s": _median_s(total / gpus / count, sigma)}
+            for gpus, count, total in zip(
+                sizes.gpus.tolist(), sizes.jobs.tolist(), sizes.gpu_seconds.tolist(), strict=True
+            )
+            if gpus and count
+        ]
+        what = f"with the sizes of {Path(sizes.source).name}"
+    else:
+        mix, what = jobs.table["mix"], ""
+    if not isinstance(mix, list) or not mix:
+        raise jobs.error("sizes" if "sizes" in jobs else "mix", "must list at least one job size")
+    median_s = jobs.number("median_s", 4000, 1, _LONGEST_S)
+    classes = [
+        _class(jobs.nested("mix", table, _CLASS_KEYS), geometry, movable_gpus, median_s, sigma)
+        for table in mix
+    ]
+    gpus = [job["shape"]["gpus"] for job in classes]
+    what = what or f"of {min(gpus):,} to {max(gpus):,} GPUs"
+    pace: dict[str, float]
+    if "backlog" in jobs:
+        pace = {"backlog": jobs.whole("backlog", 0, 1, 1_000_000)}
+        how = f"with {pace['backlog']:,} always waiting"
+    else:
+        pace = {"load": jobs.number("load", 0.8, 0.001, 10)}
+        how = f"asking for {pace['load']:.0%} of the fleet"
+    source = {"mix": {"classes": classes, "pace": pace}}
+    return Stream(source, False, f"Jobs: generated {what}, {how}.")
+
+
+def _median_s(mean_s: float, sigma: float) -> float:
+    return min(max(mean_s / math.exp(sigma**2 / 2), 1.0), _LONGEST_S)
+
+
+def _class(
+    table: Settings, geometry: Geometry, movable_gpus: int, median_s: float, sigma: float
+) -> dict[str, Any]:
+    if ("nodes" in table) == ("gpus" in table):
+        raise table.error("nodes", "or gpus must be given for each size, and not both")
+    nodes = table.whole("nodes", 1, 1, _MOST_GPUS // 16)
+    gpus = table.whole("gpus", nodes * geometry.topology.gpus_per_node, 1, _MOST_GPUS)
+    shape = {
+        "gpus": gpus,
+        "slice_size": table.whole("slice_size", geometry.slice_size, 1, max(geometry.rack_nodes)),
+        "priority": table.whole("priority", 0, -_MOST_PRIORITY, _MOST_PRIORITY),
+        "movable": table.switch("movable", gpus <= movable_gpus),
+    }
+    return {
+        "shape": shape,
+        "weight": table.number("weight", 1, 1e-9, 1e15),
+        "median_s": table.number("median_s", median_s, 1, _LONGEST_S),
+        "sigma": table.number("sigma", sigma, 0, 5),
+    }

@@ -1,0 +1,89 @@
+"""Running a scenario: every policy with every seed, on every core."""
+
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+from rackslice._core import _Simulator
+from rackslice._simulation.contenders import Contender
+from rackslice._simulation.results import SimulationResult
+from rackslice._simulation.scenario import Scenario
+from rackslice._simulation.summary import summarise
+
+_POLL_S = 0.1
+
+
+def run_scenario(
+    scenario: Scenario, *, maps: bool = False, progress: Callable[[float], None] | None = None
+) -> SimulationResult:
+    """Run it. `progress` is told the share that is done. Ctrl-C stops every run at once."""
+    simulator = _simulator(scenario)
+    tasks = [(contender, run) for contender in scenario.contenders for run in range(scenario.runs)]
+
+    def play(contender: Contender, run: int) -> Any:
+        host, first = _host(scenario, contender), run == 0
+        seed = scenario.seed + run
+        return json.loads(simulator.run(host, contender.policy, seed, first, first and maps))
+
+    # A run releases the GIL, so threads are enough, and they share one copy of the logs.
+    pool = ThreadPoolExecutor(_cores())
+    try:
+        futures = [pool.submit(play, *task) for task in tasks]
+        pending = set(futures)
+        while pending:
+            done, pending = wait(pending, _POLL_S, FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+            if progress is not None:
+                progress(simulator.runs_done / len(tasks))
+    finally:
+        simulator.cancel()
+        pool.shutdown(cancel_futures=True)
+
+    outcomes, runs = [future.result() for future in futures], scenario.runs
+    geometry = scenario.geometry
+    return SimulationResult(
+        description=scenario.describe(),
+        racks=len(geometry.rack_nodes),
+        nodes=geometry.nodes,
+        gpus=geometry.gpus,
+        rack_size=geometry.rack_size,
+        days=scenario.days,
+        seed=scenario.seed,
+        runs=runs,
+        policies=tuple(
+            summarise(scenario, contender, outcomes[index * runs : (index + 1) * runs])
+            for index, contender in enumerate(scenario.contenders)
+        ),
+        notes=scenario.notes,
+    )
+
+
+def _simulator(scenario: Scenario) -> _Simulator:
+    spec = {
+        "duration_s": scenario.days * 86_400,
+        "costs": scenario.costs,
+        "faults": scenario.faults.spec,
+        "streams": [{"source": s.source, "borrower": s.borrower} for s in scenario.streams],
+    }
+    logs = [stream.log.tobytes() for stream in scenario.streams]
+    return _Simulator(scenario.geometry.topology, json.dumps(spec), logs)
+
+
+def _host(scenario: Scenario, contender: Contender) -> str:
+    training = []
+    if scenario.training is not None:
+        training = scenario.training.shapes(
+            scenario.geometry, contender.elastic, contender.slice_size
+        )
+    host = {"model": contender.model, "slice_size": contender.slice_size, "training": training}
+    return json.dumps(host)
+
+
+def _cores() -> int:
+    """Those that this process may use, which in a container or a batch job is not all."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
