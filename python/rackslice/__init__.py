@@ -25,6 +25,7 @@ _LAZY: dict[str, str] = {
     "read_policy": "rackslice._policy_file",
     "read_snapshot": "rackslice._snapshot_file",
     "read_topology": "rackslice._readers.fleet",
+    "simulate": "rackslice._simulation.api",
     "write_snapshot": "rackslice._snapshot_file",
 }
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from rackslice._planner.result import Plan
     from rackslice._policy_file import read_policy
     from rackslice._readers.fleet import read_topology
+    from rackslice._simulation.api import simulate
     from rackslice._snapshot_file import read_snapshot, write_snapshot
 else:
 
@@ -73,5 +75,6 @@ __all__ = [
     "read_policy",
     "read_snapshot",
     "read_topology",
+    "simulate",
     "write_snapshot",
 ]
