@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from benches.speed import instructions
@@ -56,15 +57,16 @@ def test_the_referee_rejects_wrong_answers():
     fleet = Fleet(56, "half")
     referee, swap = Referee(fleet), requests_for(fleet)["swap"]
     racks = list(fleet.scheduler.topology.racks.values())
-    good = racks[-1][:16]
+    empty = [racks[index][:16] for index in np.flatnonzero(fleet.scheduler.occupancy().room == 16)]
+    good, far = empty[0], empty[-1]
     referee.check("a peer", Request(16), good)
     kept = [node for node in swap.running if node != swap.failed]
     for request, nodes, expectation in [
         (Request(16), [], "every node once"),
         (Request(16), [good[0], *good[:15]], "every node once"),
-        (Request(16), racks[0][:16], "only idle nodes"),
-        (Request(16), [*good[:15], racks[-2][0]], "one rack"),
-        (Request(32, within_block=True), good + racks[-9][:16], "one block"),
+        (Request(16), swap.running[:16], "only idle nodes"),
+        (Request(16), [*good[:15], far[0]], "one rack"),
+        (Request(32, within_block=True), good + far, "one block"),
         (Request(16, refused=True), good, "refuse"),
         (swap, swap.running, "replace the failed node"),
         (swap, [*kept, good[0]], "one rack"),
