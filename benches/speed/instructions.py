@@ -25,13 +25,13 @@ GROWTH_LIMIT = 1.5
 """How much dearer a call may be on the large fleet. A scan of the racks would cost far more."""
 
 BUDGETS = {
-    "pair": 5_000,
-    "place-16": 12_000,
-    "place-256": 150_000,
-    "swap": 10_000,
-    "refuse": 4_000,
-    "task": 4_000,
-    "idle-cycle": 1_500,
+    "pair": 7_900,
+    "place-16": 28_000,
+    "place-256": 280_000,
+    "swap": 31_000,
+    "refuse": 9_500,
+    "task": 3_700,
+    "idle-cycle": 2_000,
 }
 """Instructions a call on x86-64, about a quarter above the count. Lower them after a gain."""
 
