@@ -1,0 +1,138 @@
+"""Moving jobs to make room, in stories and against an exact solver."""
+
+import pytest
+
+from rackslice import Cause, Job, Reason
+from tests.core.effort import EXAMPLES
+from tests.core.exact import compare
+from tests.core.stories import fleet, put, racks_of, states, told
+
+
+def test_plans_are_found_and_are_the_cheapest_on_small_tight_fleets():
+    counts, misses = compare(EXAMPLES or 500)
+    print(dict(counts), "missed (seed, cost, best):", misses)
+    assert counts["chains"] > 0.05 * counts["solvable"], "the instances are too easy"
+    assert counts["found"] >= 0.99 * counts["solvable"]
+    assert counts["cheapest"] >= 0.98 * counts["solvable"]
+
+
+def blocked(**policy):
+    """A slice of 16 is kept out by a job of 3 nodes, or by one of 2."""
+    scheduler = fleet(2, **policy)
+    put(scheduler, 0, "three", 3, movable=True)
+    put(scheduler, 1, "two", 2, movable=True)
+    return scheduler
+
+
+def test_a_plan_changes_nothing_until_it_is_applied():
+    scheduler = blocked()
+    before = scheduler.snapshot()
+    plan = scheduler.plan_defrag(Job("train", 16))
+    assert (plan.restarted_nodes, scheduler.snapshot()) == (2, before)
+
+    decision = scheduler.apply(plan)
+    assert decision.actions == plan.actions
+    assert told(decision) == ["move two", "start train"]
+    assert decision.actions[0].cause is Cause.DEFRAG
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda scheduler, _: scheduler.release("two"),
+        lambda scheduler, _: scheduler.fail("r0-n03"),
+        lambda scheduler, _: scheduler.drain("r1-n09"),
+        lambda scheduler, _: scheduler.place(Job("train", 1)),
+        lambda scheduler, _: scheduler.set_policy(scheduler.policy.replace(spares=3)),
+        lambda scheduler, plan: scheduler.apply(plan),
+    ],
+)
+def test_a_stale_plan_is_refused(change):
+    scheduler = blocked()
+    plan = scheduler.plan_defrag(Job("train", 16))
+    change(scheduler, plan)
+    before = scheduler.snapshot()
+    assert scheduler.apply(plan).refusal.reason is Reason.STALE_PLAN
+    assert scheduler.snapshot() == before
+
+
+def test_another_fleets_plan_is_refused():
+    other = fleet(2)
+    put(other, 0, "x", 3, movable=True)
+    put(other, 1, "y", 2, movable=True)
+    plan = other.plan_defrag(Job("train", 16))
+    assert blocked().apply(plan).refusal.reason is Reason.STALE_PLAN
+
+
+def test_a_plan_survives_time_passing_and_an_idle_cycle():
+    scheduler = blocked()
+    scheduler.submit(job := Job("train", 16))
+    plan = scheduler.plan_defrag(job)
+    assert told(scheduler.cycle(60)) == []
+    assert scheduler.apply(plan)
+    assert states(scheduler)["train"] == "running"
+
+
+def test_the_budget_binds_in_a_call_and_in_the_policy():
+    assert not blocked().plan_defrag(Job("train", 16), max_nodes=1)
+    for budget, actions in [(1, []), (2, ["move two", "start train"])]:
+        scheduler = blocked(defrag=True, defrag_max_nodes=budget)
+        scheduler.submit(Job("train", 16))
+        assert told(scheduler.cycle(0)) == actions
+
+
+def test_a_move_costs_the_whole_job_and_not_only_the_slice():
+    scheduler = fleet(3)
+    scheduler.adopt(
+        Job("wide", 6, slice_size=1, movable=True), ["r0-n00", *(f"r2-n0{n}" for n in range(5))]
+    )
+    put(scheduler, 1, "narrow", 4, movable=True)
+    assert told(scheduler.apply(scheduler.plan_defrag(Job("train", 16))))[0] == "move narrow"
+
+
+def test_a_chain_makes_room_for_the_job_that_makes_room():
+    scheduler = fleet(3)
+    put(scheduler, 0, "six", 6, movable=True)
+    put(scheduler, 1, "fixed-10", 10)
+    put(scheduler, 1, "two", 2, movable=True)
+    put(scheduler, 2, "fixed-14", 14)
+    decision = scheduler.apply(scheduler.plan_defrag(Job("train", 16)))
+    assert told(decision) == ["move two", "move six", "start train"]
+
+
+def test_tasks_are_packed_together_to_free_a_node():
+    scheduler = fleet(2)
+    put(scheduler, 1, "fixed", 15)
+    scheduler.adopt(Job("stays", gpus=2), ["r1-n15"])
+    scheduler.adopt(Job("goes", gpus=2, movable=True), ["r0-n00"])
+    assert scheduler.apply(scheduler.plan_defrag(Job("train", 16)))
+    assert scheduler.nodes_of("goes") == scheduler.nodes_of("stays")
+
+
+def test_a_job_is_not_moved_back_and_forth():
+    scheduler = fleet(2, defrag=True)
+    left, right = scheduler.topology.racks
+    put(scheduler, 0, "pawn", 1, movable=True)
+    scheduler.submit(Job("left", 16, racks=[left]))
+    assert told(scheduler.cycle(0)) == ["move pawn", "start left"]
+    scheduler.release("left")
+    scheduler.submit(Job("right", 16, racks=[right]))
+    assert told(scheduler.cycle(60)) == []
+    assert told(scheduler.cycle(scheduler.policy.move_cooldown_s)) == ["move pawn", "start right"]
+
+
+def test_with_no_job_the_budget_goes_to_the_cheapest_racks():
+    scheduler = fleet(5)
+    for rack, size in enumerate([5, 1, 6, 2, 3]):
+        put(scheduler, rack, f"job-{size}", size, movable=True)
+    plan = scheduler.plan_defrag(max_nodes=6)
+    assert sorted(told(scheduler.apply(plan))) == ["move job-1", "move job-2", "move job-3"]
+    assert scheduler.capacity() == 3
+
+
+def test_the_cheapest_rack_of_a_large_fleet_is_found():
+    scheduler = fleet(300)
+    for rack in range(300):
+        put(scheduler, rack, f"job-{rack}", 2 if rack == 271 else 3 + rack % 5, movable=True)
+    assert scheduler.apply(scheduler.plan_defrag(Job("train", 16)))
+    assert racks_of(scheduler, "train") == [271]

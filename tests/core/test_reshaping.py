@@ -1,0 +1,133 @@
+"""Telling the scheduler what is really there: adopt, set_topology and set_policy."""
+
+import pytest
+
+from rackslice import ConflictError, Job, Policy, Scheduler, Topology
+from tests.core.stories import fleet, nodes, racks_of, states, told
+
+
+def test_adopt_records_a_job_on_the_reserve_or_split_across_racks():
+    scheduler = fleet(3)
+    split = nodes(scheduler, 1)[:8] + nodes(scheduler, 2)[:8]
+    assert told(scheduler.adopt(Job("greedy", 18), nodes(scheduler, 0))) == ["adopt greedy"]
+    assert told(scheduler.adopt(Job("split", 16), split)) == ["adopt split"]
+    assert scheduler.nodes_of("split") == split
+    assert scheduler.fail(split[12]).actions[0].new[0] in nodes(scheduler, 2)
+    scheduler.audit()
+
+
+def test_adopt_replaces_the_earlier_record():
+    scheduler = fleet(1)
+    scheduler.adopt(Job("train", 3), ["r0-n00", "r0-n01", "r0-n02"])
+    (adopt,) = scheduler.adopt(Job("train", 2), ["r0-n01", "r0-n09"]).actions
+    assert adopt.old == ("r0-n00", "r0-n01", "r0-n02")
+    assert adopt.new == ("r0-n01", "r0-n09", None)
+    assert scheduler.capacity(1) == 14
+
+
+def test_adopt_takes_a_job_out_of_the_queue():
+    scheduler = fleet(1)
+    scheduler.submit(Job("train", 1))
+    scheduler.adopt(Job("train", 1), ["r0-n05"])
+    assert told(scheduler.cycle(0)) == []
+    assert states(scheduler) == {"train": "running"}
+
+
+def test_adopt_recovers_ranks_that_are_missing_or_on_failed_nodes():
+    scheduler = fleet(2)
+    scheduler.fail("r1-n01")
+    _, swap = scheduler.adopt(Job("train", 3), ["r1-n00", "r1-n01", None]).actions
+    assert (swap.kind, swap.ranks, swap.old) == ("swap", (1, 2), ("r1-n01", None))
+    assert racks_of(scheduler, "train") == [1]
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+def test_adopting_a_held_node_names_its_holder_and_keeps_the_earlier_record(preemptible):
+    scheduler = fleet(1)
+    scheduler.adopt(Job("holder", 1, preemptible=preemptible), ["r0-n00"])
+    scheduler.adopt(Job("train", 2), ["r0-n01", "r0-n02"])
+    before = scheduler.snapshot()
+    with pytest.raises(ConflictError, match=r"r0-n00.*holder|holder.*r0-n00"):
+        scheduler.adopt(Job("train", 2), ["r0-n03", "r0-n00"])
+    assert scheduler.snapshot() == before
+
+
+def test_adopted_tasks_keep_their_own_gpus():
+    scheduler = fleet(1)
+    scheduler.adopt(Job("a", gpus=2), ["r0-n00"], gpus=[3, 1])
+    with pytest.raises(ConflictError):
+        scheduler.adopt(Job("b", gpus=1), ["r0-n00"], gpus=[3])
+    assert scheduler.place(Job("c", gpus=2)).actions[0].new_gpus == (0, 2)
+
+
+def small(**racks):
+    return Topology({rack: list(names) for rack, names in racks.items()}, rack_size=4)
+
+
+def running():
+    scheduler = Scheduler(small(left="abcd", right="wxyz"), Policy(spares=1))
+    scheduler.adopt(Job("train", 3), ["a", "b", "c"])
+    return scheduler
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [small(left="acd", right="wxyz"), small(left="acd", right="bxyz")],
+    ids=["vanished", "changed rack"],
+)
+def test_a_node_that_leaves_its_rack_counts_as_failed_for_its_job(topology):
+    scheduler = running()
+    (swap,) = scheduler.set_topology(topology).actions
+    assert (swap.kind, swap.ranks, swap.old, swap.new) == ("swap", (1,), ("b",), ("d",))
+    assert not scheduler.occupancy().failed.any()
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        small(right="zyxw", left="dcba"),
+        small(renamed="abcd", right="wxyz"),
+        small(new="mnop", left="abcd"),
+        Topology({"block": {"left": list("abcd"), "right": list("wxyz")}}),
+    ],
+    ids=["reordered", "renamed", "replaced", "deeper"],
+)
+def test_other_changes_of_topology_leave_jobs_and_health_alone(topology):
+    scheduler = running()
+    scheduler.fail("d")
+    scheduler.drain("a")
+    assert told(scheduler.set_topology(topology)) == []
+    assert scheduler.nodes_of("train") == ("a", "b", "c")
+    assert (scheduler.node("d").failed, scheduler.node("a").draining) == (True, True)
+    assert scheduler.topology == topology
+    assert told(scheduler.checkpointed("train")) == ["move train"]
+
+
+def test_a_new_rack_rescues_a_stalled_job_and_admits_a_queued_one():
+    scheduler = running()
+    scheduler.submit(Job("queued", 3))
+    assert told(scheduler.set_topology(small(right="wx"))) == ["stall train"]
+    assert told(scheduler.set_topology(small(right="wxyz", new="mnop"))) == ["move train"]
+    assert told(scheduler.cycle(0)) == ["start queued"]
+
+
+def test_an_earlier_decision_still_reads_right_after_the_topology_changes():
+    scheduler = running()
+    decision = scheduler.fail("a")
+    scheduler.set_topology(small(other="mnop"))
+    assert (decision.actions[0].old, decision.actions[0].new) == (("a",), ("d",))
+
+
+def test_a_stricter_policy_leaves_running_jobs_alone_and_binds_new_ones():
+    scheduler = fleet(2, spares=0)
+    scheduler.place(Job("train", 18, slice_size=18))
+    scheduler.place(Job("eval", 18, slice_size=18, preemptible=True))
+    assert told(scheduler.set_policy(Policy(spares=4))) == []
+    assert scheduler.capacity(1) == 14
+
+
+def test_a_looser_policy_rescues_a_stalled_job_at_once():
+    scheduler = fleet(2, move_slices=False)
+    scheduler.place(Job("train", 16))
+    assert told(scheduler.fail(*nodes(scheduler, 0))) == ["stall train"]
+    assert told(scheduler.set_policy(Policy())) == ["move train"]
