@@ -1,5 +1,6 @@
 """Slurm's racks, partitions and node health, from scontrol and sinfo."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,9 +10,11 @@ from rackslice._readers.hostlist import expand_hostlist
 from rackslice._readers.sinfo import parse_sinfo
 from rackslice._readers.slurm_topology import is_slurm_topology, parse_slurm_topology
 from rackslice._readers.source import Source, quote
-from rackslice._slurm.commands import SlurmError, SlurmRefusedError, run
+from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError, run
 from rackslice._slurm.jobs import count_gpus
 from rackslice._slurm.settings import Settings
+
+_UNKNOWN = re.compile(r'(?<=[" ])unknown(?![\w.-])', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,13 @@ def parse_fleet(topology_text: str, partition_text: str, settings: Settings) -> 
 def read_health() -> Health:
     """Ask Slurm for the state of every node."""
     try:
-        return parse_sinfo(Source("sinfo --json", run(("sinfo", "--all", "--json"))))
+        return _health(("sinfo", "--all", "--json"))
     except (SlurmRefusedError, InputFileError):
         # Slurm can be built without JSON. The text has one state and one flag for each node.
-        return parse_sinfo(Source("sinfo", run(("sinfo", "--all", "--Node", "--format=%N %T"))))
+        return _health(("sinfo", "--all", "--Node", "--format=%N %T"))
+
+
+def _health(command: Command) -> Health:
+    # When slurmctld restarts, every idle node is "unknown" until it next reports. That is no
+    # failure; a node that stays silent is flagged as not responding too.
+    return parse_sinfo(Source("sinfo", _UNKNOWN.sub("idle", run(command))))
