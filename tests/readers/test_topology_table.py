@@ -67,7 +67,7 @@ def test_nothing_is_dropped_silently(write):
         ('node,rack\nn1,"a\nn2,b\n', 2, "quote is not closed"),
         ("node,rack,block\nn1,a,", 2, "nothing in column 'block'"),
         ("node,rack\nn[1-9999999999],a", 2, "8,388,608"),
-        ("node,rack\n" + "n[1-8000000],a\n" * 2, 2, "8,388,608"),
+        ("node,rack\n" + "n[1-100],a\n" * 84_000, 2, "8,388,608"),
         ("node,rack\nn[1-8000000],a", 2, "limit of 128"),
         ("node,rack\n" + "é" * 600 + ",a", 2, "1,024 bytes"),
         ("node,p,q\nn1,a,x\nn2,b,x\nn3,c,y\nn4,a,y", 1, "--levels"),

@@ -107,7 +107,7 @@ def is_true(value: object) -> bool:
 
 
 def _has_marker(source: Source) -> bool:
-    return re.search(r"(?m)^(?:apiVersion|- topology):", source.text[:100_000]) is not None
+    return re.search(r"(?m)^(?:apiVersion:|- topology:|%YAML)", source.text[:100_000]) is not None
 
 
 def _load_yaml(source: Source) -> list[Any]:

@@ -102,9 +102,9 @@ def _is_planned(state: str) -> bool:
 def _intervals(table: Table, begin: str, notation: Notation) -> list[_Fault]:
     moments = read_moments(table, (begin, "end"), notation)
     start = moments[begin]
-    end = (
-        moments["end"] if "end" in moments else start + read_durations(table, "duration", notation)
-    )
+    end = moments.get("end", np.full(len(start), np.nan))
+    if "duration" in table.columns and np.isnan(end).any():
+        end = np.where(np.isnan(end), start + read_durations(table, "duration", notation), end)
     unusable = {"no start time": np.isnan(start), "it ends before it starts": end < start}
     rows = np.flatnonzero(table.usable(unusable, "faults")).tolist()
     cells, names = table.columns["node"], names_by_cell(table, "node")

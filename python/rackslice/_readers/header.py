@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from rackslice._readers import limits
 from rackslice._readers.source import Source
 
 RULE = '-=+|:;," \t\xa0'
@@ -54,11 +55,13 @@ class Header(NamedTuple):
 
 def _candidates(source: Source) -> Iterator[Header]:
     """Each way to read each of the first lines as a header, the likeliest first."""
-    head = source.text[:1_000_000].split("\n", _HEADER_SEARCH_LINES + 1)[:_HEADER_SEARCH_LINES]
+    head = source.text[: 10 * limits.MAX_HEADER_CHARACTERS].split("\n", _HEADER_SEARCH_LINES + 1)[
+        :_HEADER_SEARCH_LINES
+    ]
     for number, text in enumerate(head, 1):
-        if not has_words(text):
+        if len(text) > limits.MAX_HEADER_CHARACTERS or not has_words(text):
             continue
-        below = next(filter(str.strip, head[number:]), "")
+        below = next(filter(str.strip, head[number:]), "")[: limits.MAX_HEADER_CHARACTERS]
         if _is_rule(below) and not set(below) - set("- ") and "|" not in text:
             # A cell may overhang its dashes on the left, so each column ends where they do.
             ends = [run.end() for run in re.finditer("-+", below)][:-1]

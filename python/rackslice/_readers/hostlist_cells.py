@@ -5,11 +5,17 @@ from collections.abc import Callable, Sequence
 
 from rackslice._errors import InvalidValueError
 from rackslice._readers.hostlist import Hostlist, check_total
+from rackslice._readers.limits import MAX_RACK_NODES
 from rackslice._readers.table import Table
 
 
-def names_by_cell(table: Table, name: str) -> Callable[[str], Sequence[str]]:
-    """Check the whole column's size, and return the function that expands one cell."""
+def names_by_cell(
+    table: Table, name: str, *, racks: bool = False
+) -> Callable[[str], Sequence[str]]:
+    """Check the whole column's size, and return the function that expands one cell.
+
+    With `racks`, each cell must fit on a rack.
+    """
     cells = table.columns[name]
     count, characters = len(cells), 0
     hostlists = {}
@@ -23,4 +29,7 @@ def names_by_cell(table: Table, name: str) -> Callable[[str], Sequence[str]]:
             raise table.error(cells.index(cell), str(error)) from None
         if not hostlist.count:
             raise table.value_error(name, cell, "names no node")
+        if racks and hostlist.count > MAX_RACK_NODES:
+            cause = f"puts {hostlist.count:,} nodes on a rack, over the limit of {MAX_RACK_NODES}"
+            raise table.value_error(name, cell, cause)
     return lambda cell: hostlists[cell].names() if cell in hostlists else (cell,)

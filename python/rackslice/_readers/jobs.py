@@ -46,7 +46,7 @@ JOBS = Schema(
     },
     missing=_missing,
     flag="--job-column",
-    hint="; from Slurm: sacct -aXP -o JobID,Submit,Start,End,NNodes,AllocTRES,Timelimit",
+    hint="; from Slurm: sacct -aXP -o JobID,Submit,Start,End,Elapsed,NNodes,AllocTRES,Timelimit",
     free_text="jobname submitline comment",
 )
 _SIZES = Schema(
@@ -92,6 +92,9 @@ def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -
         table = open_table(source, JOBS, columns)
     if is_sacct(table):
         skip_steps(table)
+        # Slurm's priority is a score that changes with age, and not a class of job.
+        if "priority" not in columns:
+            table.columns.pop("priority", None)
     values = _times(table, notation) | _sizes(table, notation)
     values["nodes"] = np.ceil(values["nodes"] / per_node)
     return _log(table, values, _usable(table, values))
@@ -161,10 +164,12 @@ def _priorities(table: Table, notation: Notation) -> Floats:
 def _usable(table: Table, values: dict[str, Floats]) -> NDArray[np.bool_]:
     duration, nodes, gpus = values["duration"], values["nodes"], values["gpus"]
     unstarted = np.isnan(values["start"]) & ("start" in table.columns)
+    running = ~np.isnan(values["start"]) & np.isnan(values["end"]) & ("end" in table.columns)
     usable = table.usable(
         {
             "never started": unstarted & ~(duration > 0),
             "no submit time": np.isnan(values["submit"]),
+            "still running": running & np.isnan(duration),
             "no run time": np.isnan(duration) | (duration == -1),
             "a negative run time": duration < 0,
             # In a log that never mentions GPUs, every job is taken to use them.
@@ -173,10 +178,8 @@ def _usable(table: Table, values: dict[str, Floats]) -> NDArray[np.bool_]:
         },
         "jobs",
     )
-    if "end" in table.columns and (running := int((usable & np.isnan(values["end"])).sum())):
-        table.notes.append(
-            f"kept {counted(running, 'job')} still running, with the time run so far"
-        )
+    if kept := int((usable & running).sum()):
+        table.notes.append(f"kept {counted(kept, 'job')} still running, with the time run so far")
     return usable
 
 

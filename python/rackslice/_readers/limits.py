@@ -7,6 +7,8 @@ MAX_LEVELS = 8
 MAX_NAME_BYTES = 1024
 MAX_TEXT_BYTES = 2**31
 """Of a file after decompression, and of the names that its hostlists expand to."""
+MAX_HEADER_CHARACTERS = 10_000
+"""Of a table's header line."""
 MAX_NESTING = 100
 """Of YAML collections. Kubernetes' deepest fields, in managedFields, reach about 20."""
 MAX_ALIASED_VALUES = 10_000_000

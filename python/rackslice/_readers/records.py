@@ -71,8 +71,8 @@ def open_table(source: Source, schema: Schema, mapped: Mapping[str, str] | None 
         raise _unrecognised(source, line, names, schema, columns)
     found = schema.match(header.names, columns)
     keys = [column_key(name) for name in header.names]
-    free = (keys.index(key) for key in schema.free_text.split() if key in keys)
-    free_text = next(free, None) if header.delimiter == "|" else None
+    free = [keys.index(key) for key in schema.free_text.split() if key in keys]
+    free_text = free[0] if len(free) == 1 and header.delimiter == "|" else None
     return read_table(source, header, found, free_text=free_text)
 
 

@@ -70,7 +70,6 @@ def _flat(job: Mapping[str, Any]) -> dict[str, Any]:
         "ElapsedRaw": _number(time.get("elapsed")),
         "TimelimitRaw": _number(time.get("limit")),
         "NNodes": _number(job.get("allocation_nodes")),
-        "Priority": _number(job.get("priority")),
         "AllocTRES": ",".join(tres),
     }
 

@@ -10,7 +10,7 @@ from rackslice._errors import InputFileError
 from rackslice._readers.source import Source, quote, read_source
 
 _COMMENT = re.compile(r"(?<!\\)#.*")
-_INCLUDE = re.compile(r"""include\s+["']?([^="']+)["']?""", re.IGNORECASE)
+_INCLUDE = re.compile(r"""include\s++["']?([^="']++)["']?""", re.IGNORECASE)
 # After "Nodes=" and a space, the next word is the value unless it is itself a key.
 _PAIR = re.compile(
     r"""\s*+(\w++)\s*+=(?:\s++(?!\w++\s*+=))?+("[^"]*+"|'[^']*+'|(?:[^\s,]++|,\s*+(?!\w++=)|,)*+)"""

@@ -205,6 +205,8 @@ def _fit_row(
             table.skipped["text among or below the rows"] += 1
             return False
         cause = f"{counted(len(cells), 'cell')}, but the header has {width}"
+        if header.delimiter == "|" and len(cells) > width:
+            cause += " (if a name or a comment has a |, export the table without such columns)"
         raise table.source.error(line, f"{cause}: {quote(header.delimiter.join(cells))}")
     cells += [""] * (needed - len(cells))
     return True

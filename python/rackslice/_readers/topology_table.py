@@ -179,7 +179,7 @@ def _layout(table: Table, fields: list[str]) -> tuple[Layout, Health]:
         table.skip([cell in absent for cell in table.columns[fields[-1]]], "no rack")
     if not table.lines:
         raise table.nothing_left("racks")
-    cells, names = table.columns["node"], names_by_cell(table, "node")
+    cells, names = table.columns["node"], names_by_cell(table, "node", racks=True)
 
     def rows() -> "zip[tuple[tuple[str, ...], str, int]]":
         paths = zip(*(table.columns[field] for field in fields), strict=True)
