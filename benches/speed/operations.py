@@ -1,5 +1,6 @@
 """The operations that the suite times on every fleet, beyond those of `rackslice bench`."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
@@ -15,7 +16,7 @@ from rackslice._bench.fleets import (
     Fleet,
     node_names,
 )
-from rackslice._bench.operations import Operation, place, require_kinds, victims
+from rackslice._bench.operations import Operation, place, require_kinds, trials_of, victims
 from rackslice._bench.timing import Trial, Trials, require
 
 JOBS_PER_CYCLE = 10
@@ -165,3 +166,18 @@ def states_for(operation: str) -> tuple[str, ...]:
     """A fleet filled in one go has nothing to defragment, and a backlog fills any fleet."""
     reshapes_fleet = operation.startswith("defrag") or operation == "cycle-backlog"
     return ("fragmented",) if reshapes_fleet else tuple(STATES)
+
+
+def trials_on(names: list[str], racks: int, state: str) -> Iterator[tuple[str, Trials]]:
+    """Each operation's trials. Those that only add jobs share a fleet, which is slow to build."""
+    shared = None
+    for name in names:
+        if not name.startswith(("place", "release", "refuse")):
+            yield name, trials_of(OPERATIONS[name], racks, state)
+            continue
+        shared = shared or Fleet(racks, state)
+        yield name, OPERATIONS[name](shared)
+        own = {job.name for job in shared.running}
+        for added in shared.scheduler.jobs:
+            if added not in own:
+                shared.scheduler.release(added)

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,9 @@ import rackslice
 from benches.speed import footprint, kueue, native, pair, scenarios
 from benches.speed.answers import SHARED_OPERATIONS, Referee, requests_for
 from benches.speed.numpy_scan import NumpyScan
-from benches.speed.operations import OPERATIONS, states_for
+from benches.speed.operations import OPERATIONS, states_for, trials_on
 from benches.speed.results import Cell, Results
 from rackslice._bench.fleets import RACKS, STATES, Fleet
-from rackslice._bench.operations import trials_of
 from rackslice._bench.timing import Latency, sample
 
 LARGEST = RACKS[-1]
@@ -48,14 +48,13 @@ def _pair(plan: Plan, results: Results) -> None:
 
 
 def _operations(plan: Plan, results: Results) -> None:
-    for name in plan.chosen(OPERATIONS):
-        for state in (state for state in plan.states if state in states_for(name)):
-            for racks in plan.racks:
-                # The slowest operations need longer for a p99 that rests on enough samples.
-                budget_s = plan.budget_s * (4 if racks >= LARGEST else 1)
-                trials = trials_of(OPERATIONS[name], racks, state)
-                if times := sample(trials, plan.samples, budget_s):
-                    results.latencies[Cell("rackslice", name, state, racks)] = Latency.of(times)
+    for state, racks in product(plan.states, plan.racks):
+        # The slowest operations need longer for a p99 that rests on enough samples.
+        budget_s = plan.budget_s * (4 if racks >= LARGEST else 1)
+        names = [name for name in plan.chosen(OPERATIONS) if state in states_for(name)]
+        for name, trials in trials_on(names, racks, state):
+            if times := sample(trials, plan.samples, budget_s):
+                results.latencies[Cell("rackslice", name, state, racks)] = Latency.of(times)
 
 
 def _peer_fleets(plan: Plan, include: Callable[[int, str], bool] = lambda racks, state: True):

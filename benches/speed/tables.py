@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from benches.speed.answers import SHARED_OPERATIONS
+from benches.speed.operations import OPERATIONS
 from benches.speed.results import Cell, Results
 from benches.speed.suite import Plan
 from benches.speed.targets import verdicts
@@ -54,9 +55,10 @@ def _latencies(results: Results, plan: Plan) -> dict[str, str]:
     def of(*peers: str) -> list[Cell]:
         return [cell for cell in results.latencies if cell.peer in peers]
 
+    ours = sorted(of("rackslice"), key=lambda cell: list(OPERATIONS).index(cell.operation))
     peers = sorted(of(*_PEERS), key=lambda c: (SHARED_OPERATIONS.index(c.operation), c.peer))
     return {
-        "operations": table(["operation", "fleet"], of("rackslice"), lambda c: c[1:3]),
+        "operations": table(["operation", "fleet"], ours, lambda cell: cell[1:3]),
         "peers": table(["operation", "fleet", "peer"], peers, lambda c: (*c[1:3], _PEERS[c.peer])),
         "rust": table(["operation"], of("rust"), lambda cell: [cell.operation]),
     }
