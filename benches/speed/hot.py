@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from rackslice import ActionKind, Job
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
-from rackslice._bench.timing import collector_paused, read_actions, require
+from rackslice._bench.timing import read_actions, require
+from rackslice._readers.source import paused_collector
 
 CALLS = 200
 
@@ -93,7 +94,7 @@ LOOPS = {
 }
 
 if __name__ == "__main__":
-    with collector_paused():
+    with paused_collector():
         for case in sys.argv[1:]:
             name, racks = case.split(":")
             LOOPS[name](Fleet(int(racks), "half", sizes=[SLICE_SIZE]))

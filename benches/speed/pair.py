@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rackslice import Job
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
-from rackslice._bench.timing import collector_paused, require
+from rackslice._bench.timing import require
+from rackslice._readers.source import paused_collector
 
 PAIRS_PER_ROUND = 2_000
 
@@ -61,7 +62,7 @@ def _each_ns(loop: Callable[[Pairs], None], pairs: Pairs) -> float:
 def measure(benches: dict[int, PairBench], rounds: int) -> dict[int, PairCost]:
     """The median round. The loops take turns, so that a change in load touches them all alike."""
     times: dict[int, list[PairCost]] = {racks: [] for racks in benches}
-    with collector_paused():
+    with paused_collector():
         for _ in range(rounds // 10 or 1):
             for racks, bench in benches.items():
                 for _ in range(10):

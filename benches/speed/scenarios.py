@@ -10,12 +10,12 @@ from rackslice._bench.fleets import SLICE_SIZE, Fleet
 from rackslice._bench.timing import (
     Trial,
     Trials,
-    collector_paused,
     endless,
     read_nothing,
     require,
     sample,
 )
+from rackslice._readers.source import paused_collector
 
 TASKS_PER_CYCLE = 1_000
 GPUS_PER_RACK = SLICE_SIZE * 4
@@ -117,7 +117,7 @@ def preemptions(slices: int) -> Trials:
 
 def snapshot_and_restore(racks: int) -> dict[str, float]:
     scheduler = Fleet(racks, "fragmented").scheduler
-    with collector_paused():
+    with paused_collector():
         start = perf_counter_ns()
         data = scheduler.snapshot()
         middle = perf_counter_ns()

@@ -1,13 +1,12 @@
 """Times calls one by one, and sums the samples up as percentiles."""
 
-import gc
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Sequence
 from time import monotonic, perf_counter_ns
 from typing import Any, NamedTuple, Self
 
 from rackslice import Decision, DefragPlan, RacksliceError, _core
+from rackslice._readers.source import paused_collector
 
 
 class BenchmarkError(RacksliceError):
@@ -64,18 +63,6 @@ class Latency(NamedTuple):
         return cls(len(ordered), p50, p99, ordered[-1])
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """As in `timeit`: a pass over the benchmark's own objects is no cost of the call under test."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def endless(new_round: Callable[[], Trials]) -> Trials:
     """Start a new round whenever one is used up. It ends only if a round has no trials."""
     while True:
@@ -94,7 +81,8 @@ def sample(trials: Trials, count: int, budget_s: float = math.inf) -> list[int]:
     """Time up to `count` trials, with no warm-up. Each time includes one reading of the clock."""
     samples_ns: list[int] = []
     clock = perf_counter_ns
-    with collector_paused():
+    # As in `timeit`: a pass over the benchmark's own objects is no cost of the call under test.
+    with paused_collector():
         try:
             call, arguments, read = next(trials)
             deadline = monotonic() + budget_s
