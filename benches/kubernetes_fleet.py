@@ -3,10 +3,11 @@
     .ci/install-kubernetes
     python -m benches.kubernetes_fleet [--racks 128] [--job-nodes 256] [--only rackslice]
 
-Each system gets a fresh control plane, and the Job settings that suit it best.
+Each system gets a fresh control plane.
 """
 
 import argparse
+import contextlib
 import json
 import re
 import statistics
@@ -16,10 +17,11 @@ import time
 from pathlib import Path
 
 from rackslice._core import DEBUG_BUILD
+from rackslice._kube.api import ApiError
 from tests.kube import objects
 from tests.kube.cluster import Cluster, changed, each, install, nodes_of, rack_of
 from tests.kube.control_plane import ControlPlane, until
-from tests.kube.kubelet import Kubelet
+from tests.kube.kubelet import Kubelet, path_of
 
 BLOCK = "fabric.topograph.run/tier-0"
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -57,16 +59,9 @@ def training_job(name, size, system):
         "kueue.x-k8s.io/podset-preferred-topology": BLOCK,
     }
     limits = {"backoffLimit": None, "backoffLimitPerIndex": 100}
+    pod = objects.template(4, annotations)
     if system == "rackslice":
-        return objects.job(name, size, pod=objects.template(4, annotations), **limits)
-    # Kueue replaces a node once its pod is ending, which by default takes Kubernetes 300 s.
-    at_once = {
-        "key": UNREACHABLE,
-        "operator": "Exists",
-        "effect": "NoExecute",
-        "tolerationSeconds": 0,
-    }
-    pod = objects.template(4, annotations, tolerations=[at_once])
+        return objects.job(name, size, queue="large", pod=pod, **limits)
     labels = {"rackslice.io/pool": None}
     return objects.job(name, size, queue="racks", pod=pod, labels=labels, **limits)
 
@@ -88,7 +83,7 @@ def spares_beside(cluster, node):
     return [name for name in cluster.rack_mates(node) if name not in used]
 
 
-def trial(cluster, name, first, scenario):
+def trial(cluster, system, name, first, scenario):
     """Fail the slice that starts at rank `first`, and time it until every rank is bound again."""
     before = cluster.running(name)
     lost = nodes_of(before)[first : first + (2 if scenario == "two nodes of a slice" else 1)]
@@ -101,9 +96,13 @@ def trial(cluster, name, first, scenario):
         cluster.fail(*lost)
     else:
         kill_nodes(cluster, lost)
-    if scenario == "the pod dies with its node":
-        (pod,) = (pod for pod in cluster.pods(name) if pod["metadata"]["uid"] == before[first][0])
-        cluster.kubelet.end(pod, "Failed")
+    for pod in (pod for pod in cluster.pods(name) if pod["spec"].get("nodeName") in lost):
+        if scenario == "the pod dies with its node":
+            with contextlib.suppress(ApiError):  # The controller may have been quicker.
+                cluster.kubelet.end(pod, "Failed")
+        elif system == "kueue":
+            # Kueue waits for the pod to be evicted: at once here, but by default after 300 s.
+            cluster.api.call("DELETE", path_of(pod))
     try:
         after = cluster.wait_running(name, len(before), off=lost, timeout_s=PATIENCE_S)
     except AssertionError:
@@ -160,9 +159,6 @@ def run(cluster, system, racks, job_nodes):
     # An eighth of the racks stay free, so that a slice has somewhere to move to.
     names = [f"train{n}" for n in range(max(1, racks * 7 // 8 * SLICE // job_nodes))]
     jobs = [training_job(name, job_nodes, system) for name in names]
-    if system == "rackslice":
-        for job in jobs:
-            job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "large"
     began = time.monotonic()
     cluster.create(*jobs)
     for name in names:
@@ -195,7 +191,7 @@ def run(cluster, system, racks, job_nodes):
                 until(lambda: len(cluster.pods()) == len(cluster.nodes), "the borrowers", 900)
             # Each trial has an index of its own, since a Job's back-off doubles for each index.
             first = repeat * SLICE % job_nodes + 2 * repeat
-            results.append(trial(cluster, names[number % len(names)], first, scenario))
+            results.append(trial(cluster, system, names[number % len(names)], first, scenario))
             print(system, scenario, results[-1], file=sys.stderr, flush=True)
         report["failures"][scenario] = summary(results)
     processes = {"kueue": cluster.plane.processes["kueue"]}

@@ -37,15 +37,16 @@ PROGRAMS = {
 
 def until(condition, what=None, timeout_s=120):
     """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + timeout_s
+    began = time.monotonic()
     while True:
         try:
             if value := condition():
                 return value
         except ApiError as error:
             value = error
-        assert time.monotonic() < deadline, f"still waiting for {what or condition}: {value}"
-        time.sleep(0.05)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"still waiting for {what or condition}: {value}"
+        time.sleep(min(0.05 + waited_s / 10, 1))
 
 
 def free_ports(count):
@@ -120,6 +121,7 @@ class ControlPlane:
                 [PROGRAMS[name], *arguments], stdout=log, stderr=log, env=environment
             )
         if name == "kube-apiserver":
+            until(partial(self.api.call, "GET", "/api/v1/namespaces/default"), name, 300)
             until(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", name, 300)
 
     def kill(self, name):
@@ -211,8 +213,7 @@ class ControlPlane:
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
         )
-        controllers = "--controllers=job,garbagecollector,podgc,taint-eviction-controller"
-        self.start("kube-controller-manager", controllers, *common)
+        self.start("kube-controller-manager", "--controllers=job,garbagecollector,podgc", *common)
         self.start("kube-scheduler", *common)
 
     def _start_jobset(self):

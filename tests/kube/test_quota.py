@@ -70,7 +70,7 @@ def test_borrowers_use_no_protected_quota_and_cannot_promote_themselves(cluster)
 
     cluster.create(objects.job("train", 16, queue="capped", labels=highest))
     cluster.wait_running("train", 16)
-    cluster.wait_running("greedy", 0)
+    until(lambda: not cluster.pods("greedy"), "the borrower to leave")
     job = cluster.scheduler().job(cluster.key("train")).job
     assert (job.preemptible, job.priority) == (False, 5)
 

@@ -13,7 +13,7 @@ from tests.kube.test_swap import assert_swapped, start_training
 pytestmark = pytest.mark.kubernetes
 
 STORE = "PUT", "/configmaps/"
-REQUEUE = "PATCH", '"Retry"'
+REQUEUE = "PATCH", '"active": false'
 DETACH = "PATCH", "rackslice.io/retired"
 DELETE = "DELETE", "/pods/"
 PIN = "PATCH", "nodeAffinity"

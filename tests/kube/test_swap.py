@@ -1,5 +1,7 @@
 """A node fails, and only its rank is replaced."""
 
+from datetime import datetime
+
 import pytest
 
 from tests.kube import objects
@@ -131,8 +133,11 @@ def test_a_crashing_job_is_requeued_when_its_swap_budget_is_spent(cluster):
     assert "in an hour" in cluster.wait_event("train", "SwapBudgetSpent")
     until(lambda: not cluster.pods("train"), "its pods to go")
     assert len(cluster.events("train", "Swapped")) == 1
+    until(lambda: not cluster.quota_held(), "its quota to go back")
     (workload,) = cluster.list("Workload")
-    assert workload["status"]["admissionChecks"][0]["requeueAfterSeconds"] > 3000
+    due = workload["metadata"]["annotations"]["rackslice.io/requeue-at"]
+    swapped = cluster.record("train").swaps[0]
+    assert datetime.fromisoformat(due).timestamp() >= swapped + 3599
     assert not cluster.scheduler().jobs
 
 

@@ -18,16 +18,16 @@ from rackslice._kube.survey import survey
 from rackslice._kube.trouble import Trouble
 from rackslice._kube.workload import Workload
 
-_FIRST_RETRY_S = 2
+_FIRST_RETRY_S = 4
 _LONGEST_RETRY_S = 60
 
 
 class Verdict(NamedTuple):
-    """The answer to an AdmissionCheck: Ready, Retry (the quota goes back) or Rejected."""
+    """What Kueue is told: Ready, Rejected, or Requeue, for which the quota goes back."""
 
     state: str
     message: str
-    delay_s: int = 0
+    delay_s: int | None = None
 
 
 class Admission:
@@ -251,12 +251,12 @@ class Admission:
 
     def _give_back(self, workload: Workload, ticket: Ticket, why: str) -> None:
         ledger, key = self._ledger, workload.key
-        retries = min((ticket.check or {}).get("retryCount", 0), 10)
+        retries = min(ticket.requeues, 10)
         delay_s = min(_FIRST_RETRY_S * 2**retries, _LONGEST_RETRY_S)
         if key in ledger.records and ledger.records[key].evicted and ledger.budget_spent(key):
             oldest = min(ledger.records[key].recent_swaps(ledger.now))
             delay_s = max(delay_s, math.ceil(oldest + SWAP_WINDOW_S - ledger.now))
-        self._conclude(key, Verdict("Retry", why, delay_s))
+        self._conclude(key, Verdict("Requeue", why, delay_s))
 
     def _reject(self, workload: Workload, error: RacksliceError) -> None:
         self._ledger.tell(workload.key, "InvalidWorkload", str(error), warning=True)

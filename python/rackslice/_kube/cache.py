@@ -5,7 +5,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rackslice._kube import names
-from rackslice._kube.kueue import Check, Queue, Ticket, read_check, read_queue, read_ticket
+from rackslice._kube.kueue import (
+    Check,
+    Parked,
+    Queue,
+    Ticket,
+    read_check,
+    read_queue,
+    read_workload,
+)
 from rackslice._kube.nodes import Node, read_node
 from rackslice._kube.owners import Owner, read_job, read_jobset
 from rackslice._kube.pods import Pod, read_pod
@@ -33,7 +41,7 @@ class Cache:
             optional=True,
         )
         self.tickets = Table(
-            f"{names.KUEUE_API}/workloads", partial(read_ticket, settings=settings), self._ticket
+            f"{names.KUEUE_API}/workloads", partial(read_workload, settings=settings), self._ticket
         )
         self.queues = Table(f"{names.KUEUE_API}/clusterqueues", read_queue, self._queue)
         self.checks: Table[Check] = Table(
@@ -47,6 +55,7 @@ class Cache:
         self.changed_workloads: set[str] = set()
         self.changed_occupants: set[str] = set()
         """Nodes on which a GPU pod came, went or changed."""
+        self.parked: dict[str, Parked] = {}
         self._owners: dict[str, Owner] = {}
         self._tickets: dict[str, dict[str, Ticket]] = {}
         self._workload_pods: dict[str, dict[str, Pod]] = {}
@@ -103,10 +112,14 @@ class Cache:
             self._owners[new.key] = new
             self.changed_workloads.add(new.key)
 
-    def _ticket(self, old: Ticket | None, new: Ticket | None) -> None:
-        for ticket, value in ((old, None), (new, new)):
-            if ticket:
-                _index(self._tickets, ticket.workload, ticket.key, value)
+    def _ticket(self, old: Ticket | Parked | None, new: Ticket | Parked | None) -> None:
+        if isinstance(old, Parked):
+            del self.parked[old.path]
+        if isinstance(new, Parked):
+            self.parked[new.path] = new
+        for ticket, held in ((old, False), (new, True)):
+            if isinstance(ticket, Ticket):
+                _index(self._tickets, ticket.workload, ticket.key, ticket if held else None)
                 self.changed_workloads.add(ticket.workload)
 
     def _queue(self, old: Queue | None, new: Queue | None) -> None:

@@ -76,11 +76,14 @@ class Controller:
     def turn(self) -> None:
         """Raises `ApiError` if the state could not be stored. Nothing has been done then."""
         ledger = self._ledger
-        self._decide(tick=self._is_due(TICK_S))
+        tick = self._is_due(TICK_S)
+        self._decide(tick=tick)
         if ledger.unsaved and not ledger.settings.dry_run:
             self._store.save(ledger.state)
         ledger.unsaved = False
-        self._effects.activate_check()
+        if tick:
+            self._effects.activate_check()
+            self._effects.reactivate_parked()
         for key in self._to_carry_out:
             self._effects.carry_out(key, self._admission.verdicts.get(key))
         self._report()
@@ -127,7 +130,7 @@ class Controller:
             metrics.actions.labels(action.kind, action.cause).inc()
         for key in self._to_carry_out:
             verdict = self._admission.verdicts.get(key)
-            if verdict and verdict.state == "Retry":
+            if verdict and verdict.state == "Requeue":
                 ledger.tell(key, "Requeued", f"its quota goes back to Kueue: {verdict.message}")
         for notice in ledger.notices:
             self._publish(notice)

@@ -37,6 +37,14 @@ class Effects:
                 summary = f"activate the AdmissionCheck {name}"
                 self._writer.submit(Write(path, None, summary, send, self._cache.checks))
 
+    def reactivate_parked(self) -> None:
+        for path, parked in self._cache.parked.items():
+            if parked.due <= self._ledger.now:
+                send = partial(self._api.call, "PATCH", path, kueue.reactivate_patch(parked))
+                self._writer.submit(
+                    Write(path, None, f"reactivate {path}", send, self._cache.tickets)
+                )
+
     def carry_out(self, key: str, verdict: Verdict | None) -> None:
         ledger, workload = self._ledger, self._cache.workload(key)
         owner, ticket = workload.owner, workload.ticket
@@ -68,12 +76,13 @@ class Effects:
     def _answer(self, ticket: Ticket, verdict: Verdict) -> None:
         if verdict.state == "Ready" and not ticket.pending:
             return
-        if ticket.check is None:
-            path, patch = ticket.path, {"spec": {"active": False}}
+        if verdict.state == "Requeue" or ticket.check is None:
+            path, patch = ticket.path, kueue.deactivate_patch(ticket, verdict.delay_s)
             summary = f"deactivate the Workload {ticket.key}: {verdict.message}"
         else:
             version = self._cache.tickets.versions[ticket.key]
-            path, patch = ticket.path + "/status", kueue.answer_patch(ticket, version, *verdict)
+            path = ticket.path + "/status"
+            patch = kueue.answer_patch(ticket, version, verdict.state, verdict.message)
             summary = f"answer {verdict.state} for the Workload {ticket.key}: {verdict.message}"
         send = partial(self._api.call, "PATCH", path, patch)
         self._writer.submit(Write(ticket.path, ticket.workload, summary, send, self._cache.tickets))

@@ -16,6 +16,8 @@ _NO_GPUS_PATIENCE_S = 30
 # When this much of a pool goes dark at once, the fault is unlikely to be in the nodes. The share
 # is the one at which Kubernetes' own node controller slows its evictions.
 _BLACKOUT_SHARE = 0.55
+# Kubelets come back one by one, each within 10 s, and the last must not be taken for dead.
+_BLACKOUT_TAIL_S = 20
 FOREIGN_PREFIX = "other-pods/"
 
 
@@ -43,6 +45,10 @@ def read_topology(
     return levels, topology
 
 
+def _shape(topology: Topology) -> object:
+    return dict(topology.racks), topology.rack_sizes, topology.gpus_per_node
+
+
 class Fleet:
     """Keeps the scheduler's nodes in step with the cluster's."""
 
@@ -55,6 +61,7 @@ class Fleet:
         self._no_gpus_since: dict[str, float] = {}
         self._health: tuple[set[str], set[str]] | None = None
         self._matching: dict[frozenset[tuple[str, str]], list[str]] = {}
+        self._blackout_until = 0.0
         self.blackout = False
 
     def knows(self, node: str) -> bool:
@@ -63,7 +70,8 @@ class Fleet:
     def follow(self, *, tick: bool) -> None:
         """Others' pods come before failures, so that a swap does not take a node just taken."""
         cache, ledger = self._cache, self._ledger
-        timers = tick and bool(self._no_gpus_since or ledger.state.quarantined)
+        if tick and (self._no_gpus_since or ledger.state.quarantined or self.blackout):
+            cache.health_changed = True
         if cache.health_changed:
             self._check_blackout()
         if cache.labels_changed and not self.blackout:
@@ -75,7 +83,7 @@ class Fleet:
         ledger.touched_nodes.clear()
         for node in sorted(nodes):
             self._follow_occupants(node)
-        if cache.health_changed or timers:
+        if cache.health_changed:
             cache.health_changed = False
             self._follow_health()
 
@@ -95,11 +103,13 @@ class Fleet:
         rack_label = self._ledger.state.levels[-1]
         known = [node for name, node in self._cache.nodes.items.items() if name in self._names]
         dark = sum(node.ready == "Unknown" or not node.labels.get(rack_label) for node in known)
-        was, self.blackout = self.blackout, dark > max(2, _BLACKOUT_SHARE * len(self._names))
+        if dark > max(2, _BLACKOUT_SHARE * len(self._names)):
+            self._blackout_until = self._ledger.now + _BLACKOUT_TAIL_S
+        was, self.blackout = self.blackout, self._ledger.now < self._blackout_until
         if self.blackout and not was:
             self._warn(
                 f"{dark} of {len(self._names)} nodes are silent or have lost {rack_label}: "
-                "they are not counted as failed while there are so many"
+                "no more are counted as failed while there are so many"
             )
 
     def _follow_racks(self) -> None:
@@ -107,8 +117,7 @@ class Fleet:
         try:
             nodes = self._cache.nodes.items.values()
             _, topology = read_topology(nodes, ledger.state.levels, ledger.settings)
-            old = self._scheduler.topology
-            if dict(topology.racks) == dict(old.racks) and topology.rack_sizes == old.rack_sizes:
+            if _shape(topology) == _shape(self._scheduler.topology):
                 return
             for node in self._names.difference(topology.nodes):
                 if ledger.placed(FOREIGN_PREFIX + node):
@@ -160,7 +169,7 @@ class Fleet:
                 if workload.plain and workload.holds_nodes(record.uid):
                     message = f"{name}: {failure}; plain pods are recovered as a whole group"
                     ledger.evict([key], "GroupEvicted", message)
-                elif record.disrupted is None and ledger.budget_spent(key):
+                elif ledger.is_new_incident(key) and ledger.budget_spent(key):
                     count = len(record.recent_swaps(ledger.now))
                     message = f"{name}: {failure}; it has been repaired {count} times in an hour"
                     ledger.evict([key], "SwapBudgetSpent", message)

@@ -1,12 +1,12 @@
 """Kueue's objects, cut down. Its Workload is a `Ticket` here: a claim on quota."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from rackslice._kube import names
 from rackslice._kube.api import Json
 from rackslice._kube.owners import reference_to
-from rackslice._kube.pods import gpus_of, has_gate, workload_key
+from rackslice._kube.pods import gpus_of, has_gate, whole_number, workload_key
 from rackslice._kube.settings import Settings
 
 
@@ -34,6 +34,7 @@ class Ticket:
     checks: list[Json]
     check: Json | None
     """The state of this pool's AdmissionCheck; None if the ClusterQueue does not list it."""
+    requeues: int = 0
 
     @property
     def key(self) -> str:
@@ -41,8 +42,7 @@ class Ticket:
 
     @property
     def path(self) -> str:
-        namespace, name = self.reference["namespace"], self.reference["name"]
-        return f"{names.KUEUE_API}/namespaces/{namespace}/workloads/{name}"
+        return _path(self.reference)
 
     @property
     def size(self) -> int:
@@ -52,6 +52,19 @@ class Ticket:
     def pending(self) -> bool:
         """Kueue waits for this controller's answer."""
         return self.check is not None and self.check["state"] == "Pending"
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """A Workload that has given its quota back, and waits to rejoin its queue.
+
+    It is deactivated meanwhile. An AdmissionCheck's Retry would not do: with a delay, Kueue 0.17
+    evicts only when the delay is over, and without one, the same Workload takes the quota again.
+    """
+
+    path: str
+    uid: str
+    due: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,17 +83,37 @@ class Check:
     active: bool
 
 
+def _path(metadata: Json) -> str:
+    return f"{names.KUEUE_API}/namespaces/{metadata['namespace']}/workloads/{metadata['name']}"
+
+
 def _true_conditions(raw: Json) -> set[str]:
     conditions = raw.get("status", {}).get("conditions", ())
     return {each["type"] for each in conditions if each["status"] == "True"}
 
 
-def read_ticket(raw: Json, settings: Settings) -> Ticket | None:
-    spec, status = raw["spec"], raw.get("status", {})
+def read_workload(raw: Json, settings: Settings) -> Ticket | Parked | None:
+    metadata, active = raw["metadata"], raw["spec"].get("active", True)
     conditions = _true_conditions(raw)
-    if "QuotaReserved" not in conditions or conditions & {"Finished", "Evicted"}:
+    if "Finished" in conditions:
         return None
-    if not spec.get("active", True) or "admission" not in status:
+    if "QuotaReserved" in conditions:
+        return _ticket(raw, settings) if active and "Evicted" not in conditions else None
+    due = metadata.get("annotations", {}).get(names.REQUEUE_AT)
+    templates = (each["template"].get("spec", {}) for each in raw["spec"]["podSets"])
+    if due is None or not any(has_gate(template, settings.pool) for template in templates):
+        return None
+    try:
+        # Someone who reactivates it early leaves only the annotation to be removed.
+        due_s = 0 if active else datetime.fromisoformat(due).timestamp()
+    except (ValueError, OverflowError):
+        due_s = 0
+    return Parked(_path(metadata), metadata["uid"], due_s)
+
+
+def _ticket(raw: Json, settings: Settings) -> Ticket | None:
+    spec, status = raw["spec"], raw["status"]
+    if "admission" not in status:
         return None
     checks = status.get("admissionChecks", [])
     check = next(
@@ -90,7 +123,7 @@ def read_ticket(raw: Json, settings: Settings) -> Ticket | None:
     if check is None:
         # Before admission, Kueue may simply not have copied the queue's checks yet.
         gated = any(has_gate(template, settings.pool) for template in templates.values())
-        if not gated or "Admitted" not in conditions:
+        if not gated or "Admitted" not in _true_conditions(raw):
             return None
     elif check["state"] in ("Retry", "Rejected"):
         return None
@@ -115,6 +148,7 @@ def read_ticket(raw: Json, settings: Settings) -> Ticket | None:
         has_topology=any("topologyAssignment" in each for each in assigned.values()),
         checks=checks,
         check=check,
+        requeues=whole_number(raw["metadata"].get("annotations", {}).get(names.REQUEUES)) or 0,
     )
 
 
@@ -141,8 +175,8 @@ def read_check(raw: Json) -> Check:
     return Check("Active" in _true_conditions(raw))
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(*, after_s: float = 0) -> str:
+    return (datetime.now(UTC) + timedelta(seconds=after_s)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def activate_patch() -> Json:
@@ -151,12 +185,28 @@ def activate_patch() -> Json:
     return {"status": {"conditions": [condition]}}
 
 
-def answer_patch(ticket: Ticket, version: int, state: str, message: str, delay_s: int) -> Json:
+def answer_patch(ticket: Ticket, version: int, state: str, message: str) -> Json:
     """Set this pool's check. The list is replaced whole, so the version guards the others."""
     assert ticket.check is not None
     check = {**ticket.check, "state": state, "message": message, "lastTransitionTime": timestamp()}
-    check.pop("requeueAfterSeconds", None)
-    if state == "Retry":
-        check["requeueAfterSeconds"] = delay_s
     checks = [check if each is ticket.check else each for each in ticket.checks]
     return {"metadata": {"resourceVersion": str(version)}, "status": {"admissionChecks": checks}}
+
+
+def deactivate_patch(ticket: Ticket, delay_s: int | None) -> Json:
+    """Have Kueue evict the workload. With a delay it is parked, and otherwise it stays out."""
+    notes: Json = {names.REQUEUE_AT: None}
+    if delay_s is not None:
+        notes = {
+            names.REQUEUE_AT: timestamp(after_s=delay_s),
+            names.REQUEUES: str(ticket.requeues + 1),
+        }
+    return {
+        "metadata": {"uid": ticket.reference["uid"], "annotations": notes},
+        "spec": {"active": False},
+    }
+
+
+def reactivate_patch(parked: Parked) -> Json:
+    metadata = {"uid": parked.uid, "annotations": {names.REQUEUE_AT: None}}
+    return {"metadata": metadata, "spec": {"active": True}}

@@ -19,6 +19,7 @@ _REASONS = {
     ActionKind.EVICT: "Evicted",
 }
 _WARNINGS = (ActionKind.STALL, ActionKind.EVICT)
+_INCIDENT_S = 60
 
 
 class Notice(NamedTuple):
@@ -74,14 +75,19 @@ class Ledger:
                 record.evicted = f"evicted by the scheduler ({action.cause})"
             if action.kind in (ActionKind.STOP, ActionKind.EVICT):
                 record.disrupted = None
-            elif record.disrupted is None:
-                # A dying rack is many failures, but one incident: the job is not whole between.
-                if action.cause is Cause.FAILURE:
-                    self.count_swap(action.job)
-                record.disrupted = action.kind, self.now
+                continue
+            lost_node = action.cause is Cause.FAILURE and any(action.old)
+            if lost_node and self.is_new_incident(action.job):
+                self.count_swap(action.job)
+            record.disrupted = record.disrupted or (action.kind, self.now)
 
     def tell(self, key: str, reason: str, message: str, warning: bool = False) -> None:
         self.notices.append(Notice(key, reason, message, warning))
+
+    def is_new_incident(self, key: str) -> bool:
+        """A dying rack is many failures but one incident: they come before the job is whole."""
+        record = self.records[key]
+        return record.disrupted is None or self.now - max(record.swaps, default=0) > _INCIDENT_S
 
     def count_swap(self, key: str) -> None:
         record = self.records[key]

@@ -21,6 +21,8 @@ RANK = "rackslice.io/rank"
 WORKLOAD = "rackslice.io/workload"
 RETIRED = "rackslice.io/retired"
 RESIZED = "rackslice.io/resized"
+REQUEUE_AT = "rackslice.io/requeue-at"
+REQUEUES = "rackslice.io/requeues"
 
 KUEUE_SPELLINGS = {
     "kueue.x-k8s.io/podset-slice-size": SLICE_SIZE,

@@ -72,8 +72,8 @@ class Process:
                 self._loop(stop)
             finally:
                 stop.set()
-            if self._controller:
-                self._controller.writer.close()
+                if self._controller:
+                    self._controller.writer.close()
             if campaign:
                 campaign.join()
                 with contextlib.suppress(ApiError):
