@@ -36,7 +36,7 @@ def open_report(browser, path, width=1200):
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.goto(url)
-        assert not faults
+        assert not faults, faults
         page.locator(".chart:not([data-drawn])").first.wait_for(state="detached")
         yield page
-        assert not faults
+        assert not faults, faults

@@ -7,6 +7,7 @@ from rackslice._simulation.results import BUCKETS, PolicyResult, SimulationResul
 _DARK = ("protected", "stalled", "down")
 # A narrower piece has no room for its figure.
 _LEAST_LABELLED_PERCENT = 3.5
+_LEAST_SEEN_PERCENT = 0.05
 
 
 def hours_section(result: SimulationResult) -> Section:
@@ -20,6 +21,7 @@ def hours_section(result: SimulationResult) -> Section:
             y=rows,
             x=[share.mean for share in shares],
             name=name,
+            showlegend=any(share.mean >= _LEAST_SEEN_PERCENT for share in shares),
             orientation="h",
             marker={"color": BUCKET_COLOURS[bucket], "line": {"color": "white", "width": 0.5}},
             text=[f"{s.mean:.1f}" if s.mean >= _LEAST_LABELLED_PERCENT else "" for s in shares],

@@ -19,18 +19,19 @@ _MARKS = {
 
 
 def map_section(result: SimulationResult) -> Section | None:
-    """A tab for each policy that has a map. The one with the most work done is open."""
+    """A tab for each policy that has a map. The one with the most protected work is open."""
     mapped = [(policy, policy.map) for policy in result.policies if policy.map and policy.map.racks]
     if not mapped:
         return None
-    work = [sum(p.percent[bucket].mean for bucket in ("protected", "borrowed")) for p, _ in mapped]
+    # A baseline that only models another scheduler is never the first thing shown.
+    merits = [(not p.title.endswith("(model)"), p.percent["protected"].mean) for p, _ in mapped]
     return Section(
         "map",
         "Racks over time",
         "Each band is a rack, filled in proportion to its GPUs. Drag to zoom, and double-click "
         "to zoom out. The zoom stays when you switch policy.",
         [View(policy.title, _figure(grid), _caption(grid, result)) for policy, grid in mapped],
-        shown=int(np.argmax(work)),
+        shown=merits.index(max(merits)),
     )
 
 

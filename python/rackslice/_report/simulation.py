@@ -11,8 +11,6 @@ from rackslice._report.rack_map import map_section
 from rackslice._report.waits import waits_section
 from rackslice._simulation.results import PolicyResult, SimulationResult
 
-_BORROWERS_A_POLICY = 5
-
 
 def simulation_page(result: SimulationResult) -> str:
     """The page's HTML."""
@@ -88,23 +86,26 @@ def _count(mean: float) -> str:
 def _borrowers(result: SimulationResult) -> Section | None:
     rows = [
         [
-            f"{borrower.name} · {policy.title}",
+            policy.title,
+            borrower.name,
             f"{borrower.gpus:,}",
             f"{borrower.evictions:,}",
             f"{borrower.lost_gpu_hours:,.1f}",
             f"{borrower.work_gpu_hours:,.1f}",
         ]
         for policy in result.policies
-        for borrower in policy.borrowers[:_BORROWERS_A_POLICY]
+        for borrower in policy.borrowers[:1]
     ]
     if not rows:
         return None
     return Section(
         "borrowers",
-        "Borrowers that lost the most",
-        "In the first run. A borrower that loses much of its work should run as a protected job. "
+        "The borrower that lost the most",
+        "In the first run. One that loses much of its work should run as a protected job. "
         "--json lists them all.",
-        table=Table(["borrower", "GPUs", "evictions", "GPU-hours lost", "GPU-hours kept"], rows),
+        table=Table(
+            ["policy", "borrower", "GPUs", "evictions", "GPU-hours lost", "GPU-hours kept"], rows
+        ),
     )
 
 

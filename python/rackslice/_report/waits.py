@@ -53,10 +53,13 @@ def _figure(
     result: SimulationResult, by_policy: list[dict[str, Waits]], size: str, longest_s: float
 ) -> go.Figure:
     figure = new_figure(380)
+    shortest_s = longest_s / 100
     for index, (policy, by_size) in enumerate(zip(result.policies, by_policy, strict=True)):
         waits = by_size.get(size)
         if waits is None or not waits.percentiles_s:
             continue
+        # The few jobs that found the fleet empty would squeeze the rest into a corner.
+        shortest_s = min(shortest_s, waits.percentiles_s[5] / 2)
         started = waits.started / (waits.started + waits.still_queued)
         shares = np.linspace(0, started, len(waits.percentiles_s))
         figure.add_scatter(
@@ -74,7 +77,7 @@ def _figure(
         xaxis={
             "title": "wait",
             "type": "log",
-            "range": [-0.03, np.log10(1.5 * longest_s)],
+            "range": [np.log10(max(shortest_s, 1.0)) - 0.03, np.log10(1.5 * longest_s)],
             "tickvals": list(_TICKS),
             "ticktext": list(_TICKS.values()),
         },
