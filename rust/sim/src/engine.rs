@@ -211,11 +211,9 @@ impl<'a> Engine<'a> {
             .into_iter()
             .chain(self.sources.iter().map(Arrivals::next_s))
             .fold(end_s, f64::min);
-        self.fleet.book(
-            next_s - self.now,
-            self.jobs.queued_gpus,
-            &mut self.jobs.outcome.gpu_seconds,
-        );
+        let bottomless = self.sources.iter().any(Arrivals::is_bottomless);
+        let queued_gpus = if bottomless { u64::MAX } else { self.jobs.queued_gpus };
+        self.fleet.book(next_s - self.now, queued_gpus, &mut self.jobs.outcome.gpu_seconds);
         self.now = next_s;
     }
 }

@@ -157,6 +157,11 @@ impl<'a> Arrivals<'a> {
         self.borrower
     }
 
+    /// Whether there are always more jobs behind those in the queue.
+    pub fn is_bottomless(&self) -> bool {
+        matches!(self.source, Source::Mix { pace: Pace::Backlog(_), .. })
+    }
+
     /// When the next job arrives by the clock.
     pub fn next_s(&self) -> f64 {
         self.next_s

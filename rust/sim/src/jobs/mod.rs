@@ -153,7 +153,8 @@ impl Jobs {
                 if moved && failed {
                     pause_s += costs.slice_move_s;
                 }
-                if let Some(node) = transfers.first().and_then(|transfer| transfer.new) {
+                // Defragmentation's many moves would hide the map's few recoveries.
+                if failed && let Some(node) = transfers.first().and_then(|transfer| transfer.new) {
                     fleet.mark(now, node, if moved { Mark::Move } else { Mark::Swap });
                 }
             }
@@ -238,9 +239,9 @@ fn count(change: &Change, before: &Account, counts: &mut Counts) {
         (ActionKind::Evict, _) if borrower => &mut counts.evictions,
         (ActionKind::Evict, Cause::Preemption) => &mut counts.preemptions,
         (ActionKind::Evict, _) => &mut counts.requeues,
+        (_, Cause::Defrag) => &mut counts.defrag_moves,
         (ActionKind::Swap, _) => &mut counts.swaps,
-        (ActionKind::Move, Cause::Failure) => &mut counts.slice_moves,
-        (ActionKind::Move, _) => &mut counts.defrag_moves,
+        (ActionKind::Move, _) => &mut counts.slice_moves,
         (ActionKind::Stall, _) if before.is_whole() => &mut counts.stalls,
         (ActionKind::Shrink, _) => &mut counts.shrinks,
         (ActionKind::Grow, _) => &mut counts.regrowths,
