@@ -130,16 +130,16 @@ CASES = {
 
 
 def measure(write, read, size, repeats):
-    """The best of some runs, in seconds."""
+    """The best of some runs, in CPU seconds: a reader has one thread and waits for nothing."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input")
         with path.open("w") as file:
             file.writelines(line + "\n" for line in write(size))
         timings = []
         for _ in range(repeats):
-            start = time.perf_counter()
+            start = time.process_time()
             count = read(path)
-            timings.append(time.perf_counter() - start)
+            timings.append(time.process_time() - start)
             assert count == size, f"read {count} of {size}"
     return min(timings)
 
@@ -155,7 +155,7 @@ def main():
         parser.error("this is a debug build; run: maturin develop --release")
     sizes = (arguments.size // 10, arguments.size)
     if not arguments.json:
-        print(f"{'seconds':28}{sizes[0]:>12,}{sizes[1]:>12,}{'ratio':>8}")
+        print(f"{'CPU seconds':28}{sizes[0]:>12,}{sizes[1]:>12,}{'ratio':>8}")
     for name, case in CASES.items():
         if arguments.only in name:
             small, large = (measure(*case, size, arguments.repeats) for size in sizes)

@@ -41,7 +41,7 @@ FAULTS = Schema(
     },
     missing=_missing,
     flag="--fault-column",
-    hint="; from Slurm: sacctmgr -P show event format=NodeName,TimeStart,TimeEnd,State",
+    hint="; from Slurm: sacctmgr -P show event format=NodeName,TimeStart,TimeEnd,Duration,State",
     free_text="reason",
 )
 _POWER_SAVING = {"idle", "cloud", "pow_dn", "power_down", "powered_down", "powering_down"}

@@ -76,12 +76,12 @@ class Hostlist:
         for prefix, brackets in self._items:
             names = [prefix]
             for ranges, suffix in brackets:
-                names = [
-                    f"{name}{str(number).zfill(width)}{suffix}"
-                    for name in names
-                    for low, high, width in ranges
-                    for number in range(low, high + 1)
-                ]
+                stems, names = names, []
+                for stem in stems:
+                    for low, high, width in ranges:
+                        # A %-template is applied without Python code for each name.
+                        template = f"{stem.replace('%', '%%')}%0{width}d{suffix.replace('%', '%%')}"
+                        names += map(template.__mod__, range(low, high + 1))
             result += names
         return result
 

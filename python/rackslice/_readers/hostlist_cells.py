@@ -17,6 +17,8 @@ def names_by_cell(
     With `racks`, each cell must fit on a rack.
     """
     cells = table.columns[name]
+    if not any(map("".join(cells).__contains__, "[,")):
+        return lambda cell: (cell,)
     count, characters = len(cells), 0
     hostlists = {}
     for cell, rows in Counter(cell for cell in cells if "[" in cell or "," in cell).items():

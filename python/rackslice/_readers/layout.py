@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rackslice._core import Topology
@@ -68,6 +69,9 @@ class Layout:
             raise self.source.error(None, str(error)) from None
 
     def _without_repeats(self, keep_first: bool) -> list[Rack]:
+        lists = [rack.nodes for rack in self.racks]
+        if sum(map(len, lists)) == len(set(chain.from_iterable(lists))) <= limits.MAX_NODES:
+            return self.racks
         seen: set[str] = set()
         racks, repeats = [], 0
         for rack in self.racks:

@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"(?<!\\)#.*")
 _INCLUDE = re.compile(r"""include\s++["']?([^="']++)["']?""", re.IGNORECASE)
 # After "Nodes=" and a space, the next word is the value unless it is itself a key.
 _PAIR = re.compile(
-    r"""\s*+(\w++)\s*+=(?:\s++(?!\w++\s*+=))?+("[^"]*+"|'[^']*+'|(?:[^\s,]++|,\s*+(?!\w++=)|,)*+)"""
+    r"""\s*+(\w++)\s*+=(?:\s++(?!\w++\s*+=))?+("[^"]*+"|'[^']*+'|\S*+(?:(?<=,)\s++(?!\w++=)\S++)*+)"""
 )
 _MAX_INCLUDE_DEPTH = 32
 

@@ -77,7 +77,8 @@ class _File:
         pairs = line.pairs()
         if "ringname" in pairs:
             raise line.error("a ring topology has no racks")
-        self._check_keys(pairs, line)
+        if not pairs.keys() <= _KEYS.keys():
+            self._check_keys(pairs, line)
         nodes = pairs.get("nodes", "")
         if "switchname" in pairs:
             children = pairs.get("switches", "")

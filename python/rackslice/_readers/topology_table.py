@@ -124,7 +124,8 @@ def _read(
         )
     fields = [f"level {index}" for index in indexes]
     table = read(found | dict(zip(fields, indexes, strict=True)))
-    table.skip([cell.lower() in MISSING for cell in table.columns["node"]], "no node")
+    if not MISSING.isdisjoint(map(str.lower, table.columns["node"])):
+        table.skip([cell.lower() in MISSING for cell in table.columns["node"]], "no node")
     for field in fields:
         _unify_spellings(table, field)
     if guessed and len(fields) > 1:
@@ -187,14 +188,18 @@ def _layout(table: Table, fields: list[str]) -> tuple[Layout, Health]:
 
     racks: dict[tuple[str, ...], Rack] = {}
     for path, cell, line in rows():
-        if path not in racks:
+        rack = racks.get(path)
+        if rack is None:
             if not all(path):
                 heading = quote(table.headings[fields[path.index("")]])
                 cause = f"node {quote(cell)} has nothing in column {heading}"
                 hint = f"fill it in, or leave that level out with {option('levels')}"
                 raise table.source.error(line or None, f"{cause}; {hint}")
-            racks[path] = Rack(path, [], table.source, line or None)
-        racks[path].nodes.extend(names(cell))
+            rack = racks[path] = Rack(path, [], table.source, line or None)
+        if "[" in cell or "," in cell:
+            rack.nodes.extend(names(cell))
+        else:
+            rack.nodes.append(cell)
     layout = Layout(table.source, list(racks.values()), gpus_per_node=_gpus(table))
     layout.lines_of = lambda node: [
         ("/".join(path), line or None) for path, cell, line in rows() if node in names(cell)
