@@ -14,7 +14,7 @@ from ortools.sat.python import cp_model
 from rackslice import Cause, Job
 from tests.core.mirror import Mirror
 from tests.core.model import cut
-from tests.core.stories import fleet, idle, nodes
+from tests.core.stories import fleet
 
 # Each is (nodes, slice_size).
 RUNNING = [(1, 16)] * 3 + [(2, 16)] * 2 + [(n, 16) for n in (3, 4, 4, 5, 6, 8, 12)]
@@ -33,28 +33,31 @@ def draw(seed):
     """Fill a fleet at random, then free it at random until the job's nodes are just there."""
     rng = random.Random(seed)
     size, slice_size = rng.choice(WAITING)
-    racks = rng.randint(3 + size // 16, 8)
-    scheduler = fleet(racks, racks_per_block=4)
+    scheduler = fleet(rng.randint(3 + size // 16, 8), racks_per_block=4)
     mirror = Mirror(scheduler.topology, scheduler.policy)
-    for rack in range(racks):
-        mirror.failed.update(nodes(scheduler, rack)[: rng.choice([0, 0, 0, 1, 2, 3, 4])])
-    scheduler.fail(*sorted(mirror.failed))
+    for nodes in mirror.racks.values():
+        mirror.failed.update(nodes[: rng.choice([0, 0, 0, 1, 2, 3, 4])])
+    scheduler.fail(*mirror.failed)
 
-    pinned = rng.choice([0, 0.15, 0.3])
-    for number in range(12 * racks):
+    free = {rack: sorted(mirror.healthy(rack))[:16] for rack in mirror.racks}
+    pinned, running = rng.choice([0, 0.15, 0.3]), []
+    for number in range(12 * len(free)):
         ranks, step = rng.choice(RUNNING)
         movable, spread = rng.random() >= pinned, rng.random() < 0.2
         job = Job(f"job-{number}", ranks, slice_size=step, movable=movable, spread=spread)
-        rooms = scheduler.occupancy().room
-        roomy = [rack for rack in range(racks) if rooms[rack] >= min(ranks, step)]
-        if len(roomy) >= len(slices := cut(job, ranks)):
-            homes = zip(rng.sample(roomy, len(slices)), slices, strict=True)
-            seats = [node for rack, part in homes for node in idle(scheduler, rack)[: len(part)]]
-            mirror.jobs[job.name], mirror.adopted_ranks = job, ranks
+        fits = {rack: len(free[rack]) // min(ranks, step) for rack in free}
+        berths = [rack for rack, fit in fits.items() for _ in range(min(fit, 1 if spread else fit))]
+        if len(berths) >= len(slices := cut(job, ranks)):
+            homes = zip(rng.sample(berths, len(slices)), slices, strict=True)
+            running.append((job, [free[rack].pop() for rack, part in homes for _ in part]))
+    missing = size + rng.randint(0, 4) - sum(map(len, free.values()))
+    rng.shuffle(running)
+    for job, seats in running:
+        if missing > 0 and job.nodes <= missing + 2:
+            missing -= job.nodes
+        else:
+            mirror.jobs[job.name], mirror.adopted_ranks = job, job.nodes
             mirror.follow(scheduler.adopt(job, seats).actions)
-    wanted = size + rng.randint(0, 4)
-    while scheduler.capacity(1) < wanted:
-        mirror.follow(scheduler.release(rng.choice(list(scheduler.jobs))).actions)
     within = "block" if rng.random() < 0.15 else None
     job = Job("waiting", size, slice_size=slice_size, within=within)
     return Instance(scheduler, mirror, job, 2 * size)
@@ -110,6 +113,8 @@ def cheapest(instance, in_turn):
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
     solver.parameters.cp_model_presolve = in_turn
+    solver.parameters.cp_model_probing_level = 0
+    solver.parameters.symmetry_level = 0
     status = solver.solve(model)
     assert status in (cp_model.OPTIMAL, cp_model.INFEASIBLE)
     return round(solver.objective_value) if status == cp_model.OPTIMAL else None

@@ -140,6 +140,7 @@ class Mirror(Model):
         if action.cause is Cause.FAILURE:
             assert self.lost(job.name, ranks), "a whole slice was moved"
             assert not self.can_swap(job.name, ranks), "moved where a swap would do"
+            assert not self.can_swap_for_a_neighbour(job.name, ranks), "a neighbour could move"
             assert self.policy.move_slices or None in homes
             if job.nodes and (nearest := self.destinations(job.name, ranks)):
                 best = min(self.span([*homes - {None}, rack]) for rack in nearest)

@@ -1,7 +1,7 @@
 """The fleet as plain lists and sets, and the placement rules by brute force."""
 
 from collections import Counter
-from copy import deepcopy
+from copy import copy
 from itertools import combinations_with_replacement
 
 # At the default risk no rack of up to 16 nodes pools more spares than this.
@@ -56,7 +56,12 @@ class Model:
         self.draining &= self.rack_of.keys()
 
     def copy(self):
-        return deepcopy(self, {id(value): value for value in (self.topology, *self.jobs.values())})
+        """The same fleet, with jobs that can be changed apart."""
+        other = copy(self)
+        other.jobs, other.gpus = dict(self.jobs), dict(self.gpus)
+        other.seats = {name: list(seats) for name, seats in self.seats.items()}
+        other.homes = {name: list(homes) for name, homes in self.homes.items()}
+        return other
 
     def domain(self, rack, level):
         return tuple(rack.split("/")[: self.topology.levels.index(level) + 1])
@@ -192,6 +197,27 @@ class Model:
             rack and len(self.available(rack) - self.recabled) >= count
             for rack, count in wanted.items()
         )
+
+    def can_swap_for_a_neighbour(self, name, ranks):
+        """Whether one smaller movable job of one slice could leave, and so free enough nodes."""
+        homes = [self.homes[name][rank] for rank in self.lost(name, ranks)]
+        if len(set(homes)) > 1 or None in homes:
+            return False
+        missing = len(homes) - len(self.available(homes[0]) - self.recabled)
+        for other, seats in self.seats.items():
+            job = self.jobs[other]
+            if (
+                other != name
+                and (job.movable and is_protected(job) and job.nodes)
+                and missing <= len(seats) <= min(job.slice_size, len(ranks) - 1)
+                and set(seats) <= self.healthy(homes[0]) - self.recabled
+                and self.destinations(other, range(len(seats)))
+            ):
+                return True
+        return False
+
+    def has_stalls(self):
+        return any(None in seats for seats in self.seats.values())
 
     def destinations(self, name, ranks):
         """The other racks that are sure to have room for a slice."""

@@ -3,9 +3,13 @@
 from itertools import groupby
 
 from rackslice import ActionKind, Cause, JobState, Reason, Scheduler
+from tests.core import omissions
 from tests.core.mirror import Mirror
-from tests.core.model import borrows, cut, is_protected, start_sizes
+from tests.core.model import borrows, cut
 from tests.core.stories import rows
+
+# Longer than any wait that the tests' policies set, the damper's longest included.
+EVERY_DEADLINE_S = 10_000
 
 
 def protected_outcome(scheduler):
@@ -64,49 +68,31 @@ class Referee:
             assert (status.state is JobState.QUEUED) == (not seats)
             assert (status.state is JobState.STALLED) == (None in seats)
             if seats and status.job.managed:
-                self.check_recovery_is_done(status.job, seats)
+                omissions.check_recovery(model, status.job)
         if model.policy.spares != "pooled":
             rooms = model.rooms(model.policy.spares)
             assert scheduler.occupancy().room.tolist() == list(rooms.values())
-
-    def check_recovery_is_done(self, job, seats):
-        """Rule 7: no job is left stalled while a rung of the ladder would help."""
-        model = self.model
-        assert not any(seats[rank] for rank in model.lost(job.name)), "left on a failed node"
-        for ranks in cut(job, len(seats)):
-            if model.lost(job.name, ranks):
-                assert is_protected(job)
-                assert not model.can_swap(job.name, ranks), "stalled beside a spare"
-                assert not model.destinations(job.name, ranks), "stalled though it could move"
-                rest = (len(seats) - len(ranks)) // job.slice_size * job.slice_size
-                assert job.min_nodes is None or rest < job.min_nodes, "stalled, but could shrink"
-
-    def best_start(self, job):
-        """The largest size at which the job is sure to fit, and each way in which it does."""
-        model = self.model
-        has_standby = not borrows(job) and model.policy.standby != 0
-        if has_standby and not model.is_exact:
-            return 0, []
-        rooms = model.rooms(model.most_spares, borrows(job))
-        for ranks in start_sizes(job):
-            if ways := list(model.placements(job, ranks, rooms, standby=has_standby)):
-                return ranks, ways
-        may_share = model.policy.lend or not borrows(job)
-        return int(may_share and model.shares_a_node(job, job.racks or model.racks)), []
+            if model.policy.standby == 0:
+                assert scheduler.capacity(2) == sum(room // 2 for room in rooms.values())
 
     def place(self, job):
         model, before = self.model, self.scheduler.snapshot()
-        ranks, ways = self.best_start(job)
+        ranks, ways = omissions.best_start(self.model, job)
         rooms = model.rooms(model.most_spares)
         spares = {rack: len(model.available(rack)) - rooms[rack] for rack in rooms}
         has_claims = bool(model.claims())
+        # Where the standby leaves little choice of racks, keeping it comes before the span.
+        spans_least = model.is_exact and (
+            not model.policy.standby
+            or model.standby_slices(rooms) >= model.policy.standby + len(cut(job, ranks))
+        )
         explanation = self.scheduler.explain(job)
         assert self.scheduler.snapshot() == before, "explain changed the state"
 
         decision = self.call_for(job)("place", job, told=lambda: model.jobs.update({job.name: job}))
         assert explanation.refusal == decision.refusal
         if not decision:
-            assert not ranks, "rule 3: refused, but it fits"
+            omissions.check_refusal(model, job)
             assert str(decision.refusal)
             return
         start = next(action for action in decision.actions if action.job == job.name)
@@ -117,7 +103,7 @@ class Referee:
         assert not (ranks and any(action.cause is Cause.PREEMPTION for action in earlier))
         racks = [model.rack_of[start.new[ranks[0]]] for ranks in cut(job, len(start.new))]
         if ways and model.is_exact and job.nodes:
-            assert model.span(racks) == min(map(model.span, ways)), "rule 4: it spans too much"
+            assert not spans_least or model.span(racks) == min(map(model.span, ways)), "rule 4"
             self.check_neighbours(racks[: len(start.new) // job.slice_size])
             if len(racks) == 1 and not borrows(job) and not has_claims:
                 self.check_best_rack(job, racks[0], [way[0] for way in ways], rooms, spares)
@@ -144,7 +130,7 @@ class Referee:
         assert not decision.actions
         if not decision:
             assert decision.refusal.reason is Reason.TOO_LARGE
-            assert not self.best_start(job)[1], "too large, but it fits now"
+            assert not omissions.best_start(self.model, job)[1], "too large, but it fits now"
 
     def release(self, name):
         def told():
@@ -156,19 +142,13 @@ class Referee:
     def resize(self, name, nodes):
         model = self.model
         job, ranks = model.jobs[name].replace(nodes=nodes), len(model.seats.get(name, ()))
-        fits = 0 < nodes <= ranks or (0 < ranks < nodes and self.can_grow(job, ranks))
+        fits = 0 < nodes <= ranks or (
+            0 < ranks < nodes and omissions.can_grow(model, job, nodes - ranks)
+        )
         decision = self.call_for(job)(
             "resize", name, nodes, told=lambda: model.jobs.update({name: job})
         )
         assert decision or not fits, "rule 3: refused, but it can grow"
-
-    def can_grow(self, job, ranks):
-        model = self.model
-        if not model.is_exact or ranks % job.slice_size or not model.permits_its_racks(job.name):
-            return False
-        rooms = model.rooms(model.most_spares, borrows(job))
-        others = model.other_racks(job.name, ())
-        return any(model.placements(job, job.nodes - ranks, rooms, others, not borrows(job)))
 
     def adopt(self, job, nodes):
         def told():
@@ -187,15 +167,17 @@ class Referee:
         assert self.scheduler.snapshot() == before, "repeating it was not harmless"
 
     def cycle(self, now):
-        model = self.model
-        self.call_without_say("cycle", now)
-        queued = [s.job for s in self.scheduler.jobs.values() if s.state is JobState.QUEUED]
-        protected = [job for job in queued if not borrows(job)]
-        if protected and not any(None in seats for seats in model.seats.values()):
-            head = max(protected, key=lambda job: job.priority)
-            assert not self.best_start(head)[0], "the head of the queue fits, but still waits"
-        if model.policy.backfill:
-            assert not any(self.best_start(job)[0] for job in queued if borrows(job)), "idle room"
+        model, wait_s = self.model, now - self.scheduler.now
+        stalled = {name for name, seats in model.seats.items() if None in seats}
+        actions = self.call_without_say("cycle", now).actions
+        unchanged = model.jobs.keys() - {action.job for action in actions}
+        queued = [name for name in self.scheduler.jobs if name not in model.seats]
+        omissions.check_queue(model, [model.jobs[name] for name in queued])
+        if wait_s >= EVERY_DEADLINE_S:
+            omissions.check_overdue_drains(model)
+            omissions.check_regrowth(model, unchanged)
+            overdue = [name for name in stalled & unchanged if model.jobs[name].managed]
+            assert model.policy.stall_timeout_s is None or not overdue, "no time-out"
         assert not self.call("cycle", now).actions, "a cycle left work undone"
 
     def checkpointed(self, name):
@@ -205,7 +187,9 @@ class Referee:
         model, before = self.model, self.scheduler.snapshot()
         plan = self.scheduler.plan_defrag(job, max_nodes=max_nodes)
         assert self.scheduler.snapshot() == before, "planning changed the state"
-        assert plan or not (job and self.best_start(job)[0]), "no plan, but it fits"
+        assert plan or not (job and omissions.best_start(self.model, job)[0]), (
+            "no plan, but it fits"
+        )
         moved = {action.job for action in plan.actions if action.cause is Cause.DEFRAG}
         restarted = sum(len(model.seats[name]) for name in moved if model.jobs[name].nodes)
         assert restarted <= plan.restarted_nodes

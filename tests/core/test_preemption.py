@@ -50,6 +50,13 @@ def test_an_elastic_victim_shrinks_before_anyone_is_evicted():
     assert len(scheduler.nodes_of("elastic")) == 16
 
 
+def test_a_victim_with_two_slices_in_the_rack_goes_though_one_would_be_enough():
+    scheduler = fleet(1, preempt=True)
+    scheduler.place(Job("low", 8, slice_size=4))
+    scheduler.place(Job("high", 8, priority=5))
+    assert told(scheduler.place(Job("urgent", 2, priority=2))) == ["evict low", "start urgent"]
+
+
 def test_of_two_victims_alike_the_lower_goes():
     scheduler = fleet(2, preempt=True)
     put(scheduler, 0, "middle", 8, priority=2)
@@ -96,12 +103,12 @@ def crowded(rng):
         least = rng.choice([None, size]) if slices > 1 else None
         priority = rng.choice([0, 0, 0, 1, 1, 2])
         job = Job(f"job-{number}", size * slices, slice_size=size, min_nodes=least)
-        roomy = [rack for rack, room in model.rooms(2).items() if room >= size]
-        if len(roomy) >= slices:
-            seats = [sorted(model.idle(rack))[:size] for rack in rng.sample(roomy, slices)]
+        berths = [rack for rack, room in model.rooms(2).items() for _ in range(room // size)]
+        if len(berths) >= slices:
+            free = {rack: sorted(model.idle(rack)) for rack in berths}
+            seats = [free[rack].pop() for rack in rng.sample(berths, slices) for _ in range(size)]
             model.jobs[job.name], model.adopted_ranks = job.replace(priority=priority), job.nodes
-            flat = [node for part in seats for node in part]
-            model.follow(scheduler.adopt(model.jobs[job.name], flat).actions)
+            model.follow(scheduler.adopt(model.jobs[job.name], seats).actions)
     return scheduler, model
 
 

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from rackslice import Job, Policy, Topology
 from tests.core.effort import effort
-from tests.core.referee import Referee
+from tests.core.referee import EVERY_DEADLINE_S, Referee
 
 
 def mostly(usual, *others):
@@ -154,7 +154,7 @@ class Rules(RuleBasedStateMachine):
             chosen = random.sample(sorted(nodes), random.randint(0, len(nodes)))
             self.referee.change_nodes(method, chosen)
 
-    @rule(wait_s=st.sampled_from([0, 1, 700, 4000]))
+    @rule(wait_s=st.sampled_from([0, 700, 4000, EVERY_DEADLINE_S]))
     def cycle(self, wait_s):
         self.referee.cycle(self.referee.scheduler.now + wait_s)
 
