@@ -134,6 +134,22 @@ def test_a_job_is_not_starved_behind_one_that_waits_for_an_endless_job(share_wit
     assert flood.ticks_until_it_runs("large") < math.inf
 
 
+def test_a_job_does_not_wait_out_a_month_long_one_while_undated_jobs_come_and_go():
+    scheduler = fleet(3)
+    put(scheduler, 0, "pretrain", 16, duration_s=30 * 86_400)
+    flood = flooded(scheduler, "single nodes", 0)
+    scheduler.submit(Job("large", 16))
+    assert flood.ticks_until_it_runs("large") < math.inf
+
+
+def test_a_job_is_not_starved_of_the_racks_that_its_standby_needs():
+    scheduler = fleet(3, standby=1)
+    scheduler.fail(*idle(scheduler, 0)[:3])
+    flood = flooded(scheduler, "tasks", 0)
+    scheduler.submit(Job("large", 24))
+    assert flood.ticks_until_it_runs("large") < math.inf
+
+
 @pytest.mark.parametrize("shapes", ["single nodes", "tasks"])
 def test_a_stalled_job_gets_a_rack_under_a_flood(shapes):
     scheduler = fleet(3)
