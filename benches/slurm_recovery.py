@@ -47,6 +47,7 @@ def fail_a_node(scene, way, rank):
     racks = Counter(map(rack_of, after))
     return {
         "seconds": report.stat().st_mtime - start,  # When the last of the 32 tasks ran.
+        "script_s": (scene.cluster.folder / f"hosts-{job}.txt").stat().st_mtime - start,
         "ranks_moved": sum(old != new for old, new in zip(before, after, strict=True)),
         "layout": " + ".join(map(str, sorted(racks.values(), reverse=True))),
     }

@@ -118,7 +118,7 @@ class Cluster:
             assert self._init.stdout.readline() == b"ready\n"
             self._write_clients()
             self.start_controller()
-            self.start_nodes(*NODES)
+            self.run("bash", "-c", 'for node; do slurmd -N "$node"; done', "bash", *NODES)
             wait_for(self.all_idle, "every node to register")
         except BaseException:
             self.__exit__()
@@ -162,6 +162,7 @@ class Cluster:
         """Run a program inside the cluster, and return what it printed."""
         result = subprocess.run(
             [*self._enter, *map(str, command)],
+            env={"PATH": os.environ["PATH"]},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -175,18 +176,9 @@ class Cluster:
         wait_for(lambda: "UP" in self.run("scontrol", "ping", check=False), "slurmctld")
 
     def stop_controller(self):
-        self._end("slurmctld.pid", "TERM")
-
-    def kill_node(self, node):
-        self._end(f"spool/{node}.pid", "KILL")
-
-    def start_nodes(self, *nodes):
-        self.run("bash", "-c", 'for node; do slurmd -N "$node"; done', "bash", *nodes)
-
-    def _end(self, pid_file, signal):
-        pid = (self.folder / pid_file).read_text().strip()
-        script = 'kill -s "$1" "$2"; while [ -e "/proc/$2" ]; do sleep 0.05; done'
-        self.run("bash", "-c", script, "bash", signal, pid)
+        pid = (self.folder / "slurmctld.pid").read_text().strip()
+        script = 'kill "$1"; while [ -e "/proc/$1" ]; do sleep 0.05; done'
+        self.run("bash", "-c", script, "bash", pid)
 
     def all_idle(self):
         return self.run("sinfo", "-h", "-o", "%T").split() == ["idle"]

@@ -99,11 +99,10 @@ class Scene:
 
     def submit_training(self, nodes=32, *options, real_steps=False):
         """Submit the example's script."""
-        if not real_steps:
-            options = [*options, "--export=ALL,PATH=/cluster/stand-in:/usr/bin:/bin"]
+        path = [] if real_steps else ["env", "PATH=/cluster/stand-in:/usr/bin:/bin"]
         script = ["train.sbatch", "sh", "-c", f"{TASK}; exec sleep 3600"]
         options = ["--parsable", f"--nodes={nodes}", *self.segment(), *options]
-        return self.run("sbatch", *options, *script).strip()
+        return self.run(*path, "sbatch", *options, *script).strip()
 
     def crash(self, job):
         (self.cluster.folder / f"crash-{job}").touch()

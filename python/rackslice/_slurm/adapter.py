@@ -81,11 +81,11 @@ class Adapter:
         """Look once, and act on it."""
         # Jobs come first: a node that then turns out to be down is still seen to be in use.
         jobs, health = read_jobs(), read_health()
+        if self._refresh_fleet():
+            self._driver = None
         scheduler = self._scheduler
         now = max(time.time(), scheduler.now)
         scheduler.advance(now)
-        if self._refresh_fleet():
-            self._driver = None
         set_aside = self._patience.set_aside(jobs, time.monotonic())
         found = survey(jobs, health, self._fleet, self._settings, set_aside, now)
 
@@ -119,7 +119,7 @@ class Adapter:
             self._journal.write("error", f"keeping the last topology: {error}")
         if self._fleet.topology == self._scheduler.topology:
             return False
-        self._scheduler.set_topology(self._fleet.topology)
+        self._scheduler = _emptied(self._scheduler, self._fleet.topology, self._scheduler.policy)
         self._journal.write("topology", "the topology has changed")
         return True
 
@@ -154,6 +154,14 @@ def _open_scheduler(state: Path | None, topology: Topology, policy: Policy) -> S
     except SnapshotError as error:
         advice = "it holds only the nodes' history, so it can be removed"
         raise SnapshotError(f"{state}: {error}; {advice}") from None
+    return _emptied(scheduler, topology, policy)
+
+
+def _emptied(scheduler: Scheduler, topology: Topology, policy: Policy) -> Scheduler:
+    """A scheduler with no jobs, that keeps the history of the nodes unless they are other ones."""
+    if topology.gpus_per_node != scheduler.topology.gpus_per_node:
+        return Scheduler(topology, policy)
+    mirror.forget(scheduler)
     scheduler.set_topology(topology)
     scheduler.set_policy(policy)
     return scheduler

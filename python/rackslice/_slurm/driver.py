@@ -124,9 +124,13 @@ class Driver:
         """The guests that Slurm has started on the nodes of a job that is between two runs."""
         if job.phase is not Phase.PENDING or goal.kind != "placed":
             return []
-        if survey.claims[job.id].request.gpus:
-            return []
-        return [guest for node in goal.ranks if node for guest in survey.guests.get(node, ())]
+        return [
+            guest
+            for node in goal.ranks
+            # The scheduler knows of those that came first, and has left room for them.
+            if node in survey.guests and GUESTS + node not in self._scheduler.jobs
+            for guest in survey.guests[node]
+        ]
 
     def _goal(self, name: str, survey: Survey, now: float) -> Note:
         """The note that the job should have."""

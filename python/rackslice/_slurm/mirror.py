@@ -41,9 +41,14 @@ def follow(scheduler: Scheduler, survey: Survey, busy: Collection[str]) -> list[
     return actions + sync_health(scheduler, failed=survey.failed, draining=survey.draining)
 
 
-def rebuild(scheduler: Scheduler, survey: Survey) -> list[Action]:
-    """Forget every job, keep the nodes' history, and adopt what Slurm has."""
+def forget(scheduler: Scheduler) -> None:
+    """Drop every job, and keep the nodes' history."""
     _release(scheduler, list(scheduler.jobs))
+
+
+def rebuild(scheduler: Scheduler, survey: Survey) -> list[Action]:
+    """Start again from the jobs that Slurm has."""
+    forget(scheduler)
     sync_health(scheduler, failed=survey.failed, draining=survey.draining)
     strangers, guests = _stand_ins(scheduler, survey)
     placed = [claim for claim in survey.claims.values() if claim.ranks]
