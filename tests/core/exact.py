@@ -56,7 +56,7 @@ def draw(seed):
         if missing > 0 and job.nodes <= missing + 2:
             missing -= job.nodes
         else:
-            mirror.jobs[job.name], mirror.adopted_ranks = job, job.nodes
+            mirror.expect_adoption(job, seats)
             mirror.follow(scheduler.adopt(job, seats).actions)
     within = "block" if rng.random() < 0.15 else None
     job = Job("waiting", size, slice_size=slice_size, within=within)

@@ -5,8 +5,14 @@ from collections import Counter
 from rackslice import ActionKind, Cause
 from tests.core.model import Model, borrows, cut, is_protected, size_of, start_sizes
 
+GAINS = (ActionKind.START, ActionKind.GROW, ActionKind.SWAP, ActionKind.MOVE)
+
 
 class Mirror(Model):
+    def expect_adoption(self, job, nodes):
+        """An adopt action pads a shorter record with None, so the host must know its own size."""
+        self.jobs[job.name], self.adopted_ranks = job, len(nodes)
+
     def follow(self, actions):
         # A job that clears racks for itself owes the standby no more than it found.
         self.rooms_uncleared = None
@@ -200,6 +206,3 @@ class Mirror(Model):
         takers = [self.jobs[other.job] for other in later if other.kind in GAINS]
         priority = self.jobs[action.job].priority
         assert any(job.priority > priority and not borrows(job) for job in takers), "wasted"
-
-
-GAINS = (ActionKind.START, ActionKind.GROW, ActionKind.SWAP, ActionKind.MOVE)

@@ -1,5 +1,6 @@
 """Drives a scheduler and holds each of its decisions to the design's rules."""
 
+from functools import partial
 from itertools import groupby
 
 from rackslice import ActionKind, Cause, JobState, Reason, Scheduler
@@ -151,10 +152,7 @@ class Referee:
         assert decision or not fits, "rule 3: refused, but it can grow"
 
     def adopt(self, job, nodes):
-        def told():
-            self.model.jobs[job.name] = job
-            self.model.adopted_ranks = len(nodes)
-
+        told = partial(self.model.expect_adoption, job, nodes)
         first = self.call("adopt", job, nodes, told=told).actions[0]
         assert (first.kind, first.new[: len(nodes)]) == (ActionKind.ADOPT, tuple(nodes))
 

@@ -102,13 +102,15 @@ def crowded(rng):
         size, slices = rng.choice([1, 2, 3, 4, 6, 8]), rng.choice([1, 1, 1, 2, 3])
         least = rng.choice([None, size]) if slices > 1 else None
         priority = rng.choice([0, 0, 0, 1, 1, 2])
-        job = Job(f"job-{number}", size * slices, slice_size=size, min_nodes=least)
+        job = Job(
+            f"job-{number}", size * slices, slice_size=size, min_nodes=least, priority=priority
+        )
         berths = [rack for rack, room in model.rooms(2).items() for _ in range(room // size)]
         if len(berths) >= slices:
             free = {rack: sorted(model.idle(rack)) for rack in berths}
             seats = [free[rack].pop() for rack in rng.sample(berths, slices) for _ in range(size)]
-            model.jobs[job.name], model.adopted_ranks = job.replace(priority=priority), job.nodes
-            model.follow(scheduler.adopt(model.jobs[job.name], seats).actions)
+            model.expect_adoption(job, seats)
+            model.follow(scheduler.adopt(job, seats).actions)
     return scheduler, model
 
 

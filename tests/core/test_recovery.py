@@ -24,11 +24,12 @@ def test_nodes_given_together_never_swap_onto_one_another():
 @pytest.mark.parametrize(
     ("movable", "outcome"), [(True, ["move neighbour", "swap train"]), (False, ["move train"])]
 )
-def test_a_small_movable_neighbour_leaves_before_the_slice_does(movable, outcome):
+@pytest.mark.parametrize("failures", [3, 4])
+def test_a_small_movable_neighbour_leaves_before_the_slice_does(movable, outcome, failures):
     scheduler = fleet(2)
     put(scheduler, 0, "train", 14)
     put(scheduler, 0, "neighbour", 2, movable=movable)
-    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == outcome
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:failures])) == outcome
 
 
 def test_a_slice_moves_within_its_block_though_a_far_rack_is_healthier():
@@ -106,6 +107,15 @@ def test_a_rank_stays_on_a_draining_node_until_it_has_somewhere_to_go():
     assert told(scheduler.checkpointed("train")) + told(scheduler.cycle(1e6)) == []
     scheduler.release("other")
     assert told(scheduler.cycle(1e6)) == ["move train"]
+
+
+def test_an_overdue_rank_takes_the_room_that_a_preemption_leaves_over():
+    scheduler = fleet(2, preempt=True)
+    put(scheduler, 0, "leaving", 4, priority=1)
+    put(scheduler, 1, "low", 16)
+    scheduler.drain(*nodes(scheduler, 0))
+    scheduler.submit(Job("urgent", 4, priority=1))
+    assert told(scheduler.cycle(1e6)) == ["evict low", "start urgent", "move leaving"]
 
 
 def test_a_drain_is_apart_from_failure_and_can_be_called_off():
