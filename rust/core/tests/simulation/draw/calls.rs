@@ -1,0 +1,131 @@
+//! The next call, drawn to suit the state.
+
+use fastrand::Rng;
+use rackslice_core::{NodeId, RackId, Size};
+
+use super::{Drawer, pick, policy};
+use crate::call::Call;
+use crate::model::{Mirror, Record};
+
+type Draw = fn(&mut Drawer, &Mirror) -> Option<Call>;
+
+/// Each kind of call, with its usual weight.
+const CALLS: [(u32, Draw); 16] = [
+    (200, |draw, mirror| Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))),
+    (100, |draw, mirror| Some(draw.make_room(mirror).unwrap_or_else(|| Call::Submit(draw.job(mirror))))),
+    (30, |draw, mirror| draw.make_room(mirror).or_else(|| draw.adoption(mirror))),
+    (100, |draw, mirror| Some(Call::Release(draw.known(mirror)?.job.name.clone()))),
+    (40, Drawer::resize),
+    (20, |draw, mirror| Some(Call::Advance(draw.later(mirror)))),
+    (100, |draw, mirror| Some(Call::Cycle(draw.later(mirror)))),
+    (100, |draw, mirror| Some(draw.outage(mirror, true))),
+    (60, |draw, mirror| Some(Call::Repair(draw.down(mirror, true)))),
+    (30, |draw, mirror| Some(draw.outage(mirror, false))),
+    (20, |draw, mirror| Some(Call::Undrain(draw.down(mirror, false)))),
+    (50, |draw, mirror| Some(Call::Checkpointed(draw.known(mirror)?.job.name.clone()))),
+    (3, |draw, _| Some(Call::SetPolicy(policy(&mut draw.rng)))),
+    (4, |draw, _| Some(Call::SetTopology(draw.layout.edited(&mut draw.rng)))),
+    (20, Drawer::plan),
+    (20, |draw, mirror| Some(Call::Explain(draw.known(mirror)?.job.clone()))),
+];
+
+pub fn weights(rng: &mut Rng) -> Vec<u32> {
+    // One more, so that something can always be drawn.
+    let weight = |(at, (usual, _)): (usize, &(u32, Draw))| {
+        usual * pick(rng, &[0, 1, 2, 2, 6]) + u32::from(at == 0)
+    };
+    CALLS.iter().enumerate().map(weight).collect()
+}
+
+impl Drawer {
+    pub fn call(&mut self, mirror: &Mirror) -> Call {
+        loop {
+            let mut ticket = self.rng.u32(..self.weights.iter().sum::<u32>());
+            let mut at = 0;
+            while ticket >= self.weights[at] {
+                ticket -= self.weights[at];
+                at += 1;
+            }
+            if let Some(call) = CALLS[at].1(self, mirror) {
+                return call;
+            }
+        }
+    }
+
+    pub(super) fn known<'a>(&mut self, mirror: &'a Mirror) -> Option<&'a Record> {
+        self.rng.choice(&mirror.jobs)
+    }
+
+    fn make_room(&mut self, mirror: &Mirror) -> Option<Call> {
+        let known = self.known(mirror).filter(|_| mirror.jobs.len() >= self.most_jobs)?;
+        Some(Call::Release(known.job.name.clone()))
+    }
+
+    fn resize(&mut self, mirror: &Mirror) -> Option<Call> {
+        let job = &self.known(mirror)?.job;
+        let Size::Nodes(nodes) = job.size else { return None };
+        let least = job.min_nodes.unwrap_or(1);
+        let nodes = match self.rng.u32(..3) {
+            0 => self.rng.u32(least..=nodes),
+            1 => nodes + self.rng.u32(1..=job.slice_size),
+            _ => nodes.next_multiple_of(job.slice_size) + job.slice_size * self.rng.u32(..3),
+        };
+        Some(Call::Resize(job.name.clone(), nodes))
+    }
+
+    fn plan(&mut self, mirror: &Mirror) -> Option<Call> {
+        let job = match self.rng.u32(..4) {
+            0 => None,
+            1 => Some(self.known(mirror).filter(|known| known.seats.is_empty())?.job.clone()),
+            _ => Some(self.job(mirror)),
+        };
+        Some(Call::Plan(job, self.chance(40).then(|| self.rng.u32(..20))))
+    }
+
+    /// Whole ticks, so that deadlines are often met to the second.
+    fn later(&mut self, mirror: &Mirror) -> f64 {
+        mirror.now + self.tick_s * pick(&mut self.rng, &[0.0, 1.0, 1.0, 2.0, 6.0])
+    }
+
+    fn outage(&mut self, mirror: &Mirror, is_failure: bool) -> Call {
+        let down = mirror.health.iter().filter(|node| node.is_down(is_failure)).count();
+        match (100 * down > self.most_down_percent * mirror.health.len(), is_failure) {
+            (true, true) => Call::Repair(self.down(mirror, true)),
+            (true, false) => Call::Undrain(self.down(mirror, false)),
+            (false, true) => Call::Fail(self.victims(mirror)),
+            (false, false) => Call::Drain(self.victims(mirror)),
+        }
+    }
+
+    /// One node, a few neighbours, a rack, a job's nodes, or a storm across the fleet.
+    fn victims(&mut self, mirror: &Mirror) -> Vec<NodeId> {
+        let topology = &mirror.topology;
+        let count = topology.node_count();
+        let node = self.rng.u32(..count);
+        let nodes: Vec<u32> = match self.rng.u32(..40) {
+            0 => topology.nodes_in(RackId(self.rng.u32(..topology.rack_count()))).collect(),
+            1 => (0..count / 3).map(|_| self.rng.u32(..count)).collect(),
+            2..8 => (node..count).take(self.rng.usize(2..5)).collect(),
+            8..20 => {
+                let held = self.known(mirror).into_iter().flat_map(Record::nodes).flatten();
+                let (held, wanted): (Vec<_>, _) = (held.collect(), self.rng.usize(1..4));
+                (0..wanted).filter_map(|_| self.rng.choice(&held)).map(|node| node.0).collect()
+            }
+            _ => vec![node],
+        };
+        nodes.into_iter().map(NodeId).collect()
+    }
+
+    /// Some of the nodes that are down, and now and then one that is not.
+    fn down(&mut self, mirror: &Mirror, is_failure: bool) -> Vec<NodeId> {
+        let count = mirror.topology.node_count();
+        let (first, wanted) = (self.rng.u32(..count), pick(&mut self.rng, &[1, 1, 1, 2, 4, 99]));
+        let is_any = self.chance(5);
+        (first..count)
+            .chain(0..first)
+            .filter(|node| is_any || mirror.health[*node as usize].is_down(is_failure))
+            .take(wanted)
+            .map(NodeId)
+            .collect()
+    }
+}

@@ -1,0 +1,47 @@
+//! Seeded simulation of the core, through its public API. docs/testing.md gives the commands.
+//!
+//! `draw` turns a seed into calls, `model` mirrors the state from their actions, `rules` judges
+//! every action against that mirror, and `world` runs the three together.
+
+mod batch;
+mod call;
+mod draw;
+mod fuzz;
+mod model;
+mod rules;
+mod tally;
+mod world;
+
+use batch::Batch;
+use tally::Tally;
+use world::World;
+
+#[test]
+fn no_rule_is_broken() {
+    let batch = Batch::new("no_rule", 0..300, 1000);
+    let mut tally = Tally::default();
+    batch.run(|seed| {
+        let mut world = World::new(seed, batch.is_traced);
+        (0..batch.steps).for_each(|_| world.step());
+        world.inspect();
+        tally.absorb(world.tally);
+    });
+    tally.print();
+    if batch.is_default {
+        // Every pair of kind and cause that `rules::causes` allows, and every reason but the one
+        // that only `explain` gives.
+        assert_eq!((tally.actions.len(), tally.refusals.len()), (23, 7));
+    }
+}
+
+#[test]
+fn damaged_snapshots_are_refused_or_sound() {
+    let batch = Batch::new("damaged_snapshots", 0..60, 150);
+    let (mut tried, mut restored) = (0, 0);
+    batch.run(|seed| {
+        restored += fuzz::fuzz(seed, batch.steps, batch.is_traced);
+        tried += batch.steps;
+    });
+    println!("{tried} damaged snapshots, of which {restored} restored");
+    assert!(!batch.is_default || restored > tried / 20, "too few get past the decoder");
+}

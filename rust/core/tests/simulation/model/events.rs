@@ -1,0 +1,94 @@
+//! What a call itself tells the host, before any action.
+
+use rackslice_core::{Job, Names, NodeId, Size};
+
+use super::{Health, Mirror, REPEAT_WINDOW_S, Record};
+use crate::call::{Answer, Call, Reshape};
+
+impl Mirror {
+    /// For a call that was not refused.
+    pub fn hear(&mut self, call: &Call, answer: &Answer) {
+        let now = self.now;
+        let at = call.subject().and_then(|name| self.position(name));
+        match (call, at) {
+            (Call::Place(job) | Call::Adopt(job, ..), None) => self.jobs.push(Record::new(job.clone())),
+            (Call::Apply(plan), None) => self.jobs.extend(plan.job.clone().map(Record::new)),
+            (Call::Submit(job), _) => {
+                self.jobs.push(Record { submitted: true, ..Record::new(job.clone()) });
+            }
+            (Call::Checkpointed(_), Some(at)) if !self.jobs[at].is_queued() => {
+                self.jobs[at].saved_at = now;
+            }
+            (Call::Advance(now) | Call::Cycle(now), _) => self.now = *now,
+            _ => {
+                self.change(call, answer, at);
+                self.recount();
+            }
+        }
+    }
+
+    fn change(&mut self, call: &Call, answer: &Answer, at: Option<usize>) {
+        let now = self.now;
+        let mut each = |nodes: &[NodeId], change: &dyn Fn(&mut Health)| {
+            nodes.iter().for_each(|node| change(&mut self.health[node.0 as usize]));
+        };
+        match (call, at) {
+            (Call::Fail(nodes), _) => each(nodes, &|node| {
+                if !node.failed {
+                    let repeats = node.was_repaired_within(REPEAT_WINDOW_S, now);
+                    node.streak = if repeats { node.streak + 1 } else { 1 };
+                    (node.failed, node.failures) = (true, node.failures + 1);
+                }
+            }),
+            (Call::Repair(nodes), _) => each(nodes, &|node| {
+                if node.failed {
+                    (node.failed, node.repaired_at) = (false, Some(now));
+                }
+            }),
+            (Call::Drain(nodes), _) => each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now))),
+            (Call::Undrain(nodes), _) => each(nodes, &|node| node.drained_at = None),
+            (Call::Release(_), Some(at)) if self.jobs[at].is_queued() => drop(self.jobs.remove(at)),
+            (Call::Resize(_, nodes), Some(at)) => self.set_nodes(at, *nodes),
+            (Call::SetPolicy(policy), _) => {
+                self.policy = policy.clone();
+                self.compile_policy();
+            }
+            (Call::SetTopology(reshape), _) => self.reshape(reshape, answer.vanished.as_ref().unwrap()),
+            _ => {}
+        }
+    }
+
+    pub fn set_nodes(&mut self, at: usize, nodes: u32) {
+        let record = &mut self.jobs[at];
+        record.set_job(Job { size: Size::Nodes(nodes), ..record.job.clone() });
+    }
+
+    /// Nodes are known by name. Those that vanished are numbered on from the new topology's last.
+    fn reshape(&mut self, reshape: &Reshape, vanished: &Names) {
+        let old = std::mem::replace(&mut self.topology, reshape.topology.clone());
+        let new = &reshape.topology;
+        let health = |node| {
+            let known = old.node_id(new.node_name(NodeId(node)));
+            known.map_or(Health::default(), |node| self.health[node.0 as usize])
+        };
+        self.health = (0..new.node_count()).map(health).collect();
+        let mut gone = vanished.iter().zip(new.node_count()..);
+        for record in &mut self.jobs {
+            for seat in &mut record.seats {
+                seat.home = seat.home.and_then(|rack| reshape.racks[rack]);
+                let Some(name) = seat.node.map(|node| old.node_name(node)) else { continue };
+                if let Ok(node) = new.node_id(name) {
+                    seat.node = Some(node);
+                    if !record.job.managed {
+                        seat.home = Some(new.rack_of(node).0 as usize);
+                    }
+                } else {
+                    let (listed, id) = gone.next().expect("a vanished node is not listed");
+                    assert_eq!(listed, name, "the wrong node is said to have vanished");
+                    seat.node = Some(NodeId(id));
+                }
+            }
+        }
+        self.compile_policy();
+    }
+}

@@ -1,0 +1,158 @@
+//! Whether a request fits, by trying every way to share it out among the racks.
+
+use rackslice_core::{Job, Size, Spares};
+
+use super::census::Rack;
+use super::{Kind, Mirror, Record};
+
+#[derive(Clone, Debug)]
+pub struct Want {
+    pub kind: Kind,
+    /// `slices` of `size` nodes, and then one of `tail` nodes if that is not 0.
+    pub size: u32,
+    pub slices: u32,
+    pub tail: u32,
+    pub spread: bool,
+    /// The racks that it may use, ascending.
+    pub racks: Vec<usize>,
+    /// The level of which it must choose one domain.
+    pub within: Option<usize>,
+    /// How many racks must still have room for a standby slice.
+    pub standby: u32,
+}
+
+impl Mirror {
+    pub fn level_of(&self, job: &Job) -> Option<usize> {
+        let name = job.within()?;
+        self.topology.levels().iter().position(|level| level == name)
+    }
+
+    /// Whether a job whose other slices are in `anchors`, ascending, may put one in this rack.
+    pub fn permits(&self, job: &Job, anchors: &[usize], rack: usize) -> bool {
+        let path = || self.topology.rack_path(rackslice_core::RackId(rack as u32));
+        job.racks().is_none_or(|paths| paths.iter().any(|listed| listed == path()))
+            && !(job.spread && anchors.contains(&rack))
+            && (self.level_of(job).zip(anchors.first()))
+                .is_none_or(|(level, anchor)| self.domain(level, rack) == self.domain(level, *anchor))
+    }
+
+    /// The racks of a job's slices, ascending, leaving out one slice.
+    pub fn anchors(&self, record: &Record, except: Option<usize>) -> Vec<usize> {
+        let slices = record.slices().enumerate().filter(|(index, _)| Some(*index) != except);
+        let mut racks: Vec<_> = slices.flat_map(|(_, seats)| seats).filter_map(|seat| seat.home).collect();
+        racks.dedup();
+        racks.sort_unstable();
+        racks.dedup();
+        racks
+    }
+
+    pub fn want(&self, job: &Job, ranks: u32, anchors: &[usize], standby: u32) -> Want {
+        let (kind, size) = (Kind::of(job), job.slice_size.min(ranks));
+        Want {
+            kind,
+            size,
+            slices: ranks / size,
+            tail: ranks % size,
+            spread: job.spread,
+            racks: self.racks().filter(|rack| self.permits(job, anchors, *rack)).collect(),
+            within: self.level_of(job).filter(|_| anchors.is_empty()),
+            standby: if kind == Kind::Borrower { 0 } else { standby },
+        }
+    }
+
+    /// How many ranks a job that holds nothing would start with. 0 is a refusal.
+    pub fn ranks_that_fit(&self, job: &Job, standby: u32) -> u32 {
+        let want = self.want(job, job.ranks(), &[], standby);
+        if let Size::Gpus(gpus) = job.size {
+            if gpus > self.topology.gpus_per_node() {
+                return 0;
+            }
+            if want.racks.iter().any(|rack| self.has_part_used(*rack, want.kind, gpus)) {
+                return 1;
+            }
+        }
+        let (most, fits) = self.fit(&want);
+        let fewer = most.min(want.slices) * want.size;
+        match job.min_nodes {
+            _ if fits => job.ranks(),
+            Some(least) if fewer >= least => fewer,
+            _ => 0,
+        }
+    }
+
+    pub fn has_part_used(&self, rack: usize, kind: Kind, gpus: u8) -> bool {
+        self.nodes_in(rack).any(|node| self.has_gpus(rack, node, kind, gpus))
+    }
+
+    /// Whether the job would start if the fleet were empty and healthy, and kept no standby.
+    pub fn could_ever_fit(&self, job: &Job) -> bool {
+        let mut empty = self.shell();
+        let listed = |rack| self.nodes_in(rack).len() as i32;
+        let racks = self.census.racks.iter().enumerate();
+        empty.census.racks = racks.map(|(id, rack)| Rack::empty(rack.size, listed(id))).collect();
+        empty.census.nodes.resize(self.health.len(), Default::default());
+        empty.ranks_that_fit(job, 0) > 0
+    }
+
+    /// The same fleet and policy, with no nodes' health and no jobs.
+    fn shell(&self) -> Self {
+        Self {
+            topology: self.topology.clone(),
+            policy: self.policy.clone(),
+            spares: self.spares.clone(),
+            health: Vec::new(),
+            jobs: Vec::new(),
+            census: Default::default(),
+            ..*self
+        }
+    }
+
+    /// The most full slices that fit, and whether all of the request does.
+    pub fn fit(&self, want: &Want) -> (u32, bool) {
+        let budget = if want.standby == 0 { 0 } else { self.whole_racks().saturating_sub(want.standby) };
+        let domain = |rack: usize| want.within.map(|level| self.domain(level, rack));
+        let groups = want.racks.chunk_by(|one, next| domain(*one) == domain(*next));
+        groups
+            .map(|racks| self.fit_in(want, racks, budget as usize))
+            .fold((0, false), |best, next| (best.0.max(next.0), best.1 || next.1))
+    }
+
+    /// The same in these racks, of which `budget` may lose their room for a standby slice.
+    pub fn fit_in(&self, want: &Want, racks: &[usize], budget: usize) -> (u32, bool) {
+        const IMPOSSIBLE: i32 = i32::MIN / 2;
+        // The most full slices in a room, without the tail and with it.
+        let options = |room: u32| {
+            let fit = |room: u32, most| (room / want.size).min(if want.spread { most } else { room });
+            let with_tail = room.checked_sub(want.tail).filter(|_| want.tail > 0);
+            [fit(room, 1) as i32, with_tail.map_or(IMPOSSIBLE, |room| fit(room, 0) as i32)]
+        };
+        let add = |[without, with]: [i32; 2], [plain, tailed]: [i32; 2]| {
+            [without + plain, (with + plain).max(without + tailed).max(IMPOSSIBLE)]
+        };
+        // By how many racks may be broken.
+        let mut best = vec![[0, IMPOSSIBLE]; budget + 1];
+        for &rack in racks {
+            let room = self.room(rack, want.kind);
+            let (keeping, breaking) = (options(self.room_beside_standby(want, rack, room)), options(room));
+            for broken in (0..=budget).rev() {
+                let kept = add(best[broken], keeping);
+                let other = if broken > 0 { add(best[broken - 1], breaking) } else { kept };
+                best[broken] = [kept[0].max(other[0]), kept[1].max(other[1])];
+            }
+        }
+        let [most, with_tail] = best[budget];
+        (most as u32, if want.tail > 0 { with_tail } else { most } >= want.slices as i32)
+    }
+
+    fn room_beside_standby(&self, want: &Want, rack: usize, room: u32) -> u32 {
+        if want.standby == 0 {
+            return room;
+        }
+        match self.room(rack, Kind::Gang).checked_sub(self.standby_size) {
+            None => room,
+            // Under pooled spares, single-node work counts as taking a rack out of the standby.
+            Some(_) if want.kind == Kind::Single && self.policy.spares == Spares::Pooled => 0,
+            Some(beside) => beside,
+        }
+    }
+}

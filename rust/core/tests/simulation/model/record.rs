@@ -1,0 +1,97 @@
+//! What the host knows of one job.
+
+use rackslice_core::{Job, NodeId, Size};
+
+use super::Kind;
+
+/// The GPU mask of a job that holds whole nodes.
+pub const WHOLE_NODE: u16 = u16::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seat {
+    pub node: Option<NodeId>,
+    /// The rack in which the rank runs, or keeps its room while it waits.
+    pub home: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub job: Job,
+    pub kind: Kind,
+    /// By rank. Empty while it is queued.
+    pub seats: Vec<Seat>,
+    pub gpus: u16,
+    pub submitted: bool,
+    pub evictions: u32,
+    pub stalled_at: Option<f64>,
+    pub started_at: f64,
+    pub saved_at: f64,
+    pub resized_at: f64,
+    pub moved_at: f64,
+}
+
+impl Record {
+    pub fn new(job: Job) -> Self {
+        Self {
+            kind: Kind::of(&job),
+            job,
+            seats: Vec::new(),
+            gpus: 0,
+            submitted: false,
+            evictions: 0,
+            stalled_at: None,
+            started_at: f64::NEG_INFINITY,
+            saved_at: f64::NEG_INFINITY,
+            resized_at: f64::NEG_INFINITY,
+            moved_at: f64::NEG_INFINITY,
+        }
+    }
+
+    pub fn set_job(&mut self, job: Job) {
+        (self.kind, self.job) = (Kind::of(&job), job);
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Option<NodeId>> + '_ {
+        self.seats.iter().map(|seat| seat.node)
+    }
+
+    pub fn is_task(&self) -> bool {
+        matches!(self.job.size, Size::Gpus(_))
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.kind == Kind::Borrower
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.job.managed && !self.job.preemptible
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.seats.is_empty()
+    }
+
+    /// The GPUs that it holds on each of its nodes.
+    pub fn mask(&self) -> u16 {
+        if self.is_task() { self.gpus } else { WHOLE_NODE }
+    }
+
+    pub fn slice_size(&self) -> usize {
+        self.job.slice_size as usize
+    }
+
+    pub fn slices(&self) -> std::slice::Chunks<'_, Seat> {
+        self.seats.chunks(self.slice_size())
+    }
+
+    pub fn slice(&self, index: usize) -> &[Seat] {
+        self.slices().nth(index).expect("the job has no such slice")
+    }
+
+    /// Its ranks without one slice, if it is elastic enough. A short last slice goes with any other.
+    pub fn ranks_without(&self, index: usize) -> Option<usize> {
+        let full = self.seats.len() / self.slice_size();
+        let ranks = (full - usize::from(index < full)) * self.slice_size();
+        (ranks >= self.job.min_nodes? as usize).then_some(ranks)
+    }
+}

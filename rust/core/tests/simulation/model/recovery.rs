@@ -1,0 +1,80 @@
+//! Which rungs of the ladder are open to a slice.
+
+use rackslice_core::Size;
+
+use super::{Kind, Mirror, Record, Seat};
+
+impl Mirror {
+    pub fn is_lost(&self, record: &Record, seat: Seat) -> bool {
+        self.held(&record.job, seat).is_none()
+    }
+
+    pub fn is_draining(&self, record: &Record, seat: Seat) -> bool {
+        self.held(&record.job, seat).is_some_and(|node| self.health[node].drained_at.is_some())
+    }
+
+    pub fn damaged_slices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = usize> + 'a {
+        let slices = record.slices().enumerate();
+        slices
+            .filter(|(_, seats)| seats.iter().any(|seat| self.is_lost(record, *seat)))
+            .map(|(index, _)| index)
+    }
+
+    /// The seats that need another node: the lost ones or, in a whole slice, the draining ones.
+    pub fn leavers(&self, record: &Record, index: usize) -> Vec<Seat> {
+        let seats = record.slice(index).iter().copied();
+        let lost: Vec<_> = seats.clone().filter(|seat| self.is_lost(record, *seat)).collect();
+        if !lost.is_empty() {
+            return lost;
+        }
+        seats.filter(|seat| self.is_draining(record, *seat)).collect()
+    }
+
+    /// Whether each seat's own rack has a node for it, idle or lent.
+    pub fn can_swap(&self, record: &Record, leavers: &[Seat]) -> bool {
+        leavers.iter().all(|seat| {
+            let Some(rack) = seat.home else { return false };
+            let needed = leavers.iter().filter(|other| other.home == seat.home).count();
+            self.census.racks[rack].available >= needed as i32
+                || matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, Kind::Single, gpus))
+        })
+    }
+
+    /// The racks that could take the whole slice. A move may use the standby.
+    pub fn destinations(&self, record: &Record, index: usize) -> Vec<usize> {
+        let (anchors, nodes) = (self.anchors(record, Some(index)), record.slice(index).len());
+        let has_room = |rack: usize| {
+            self.room(rack, record.kind) >= nodes as u32
+                || matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, record.kind, gpus))
+        };
+        self.racks().filter(|rack| has_room(*rack) && self.permits(&record.job, &anchors, *rack)).collect()
+    }
+
+    /// A rank with no rack to wait in can only move, whatever the policy.
+    pub fn may_move(&self, leavers: &[Seat]) -> bool {
+        self.policy.move_slices || leavers.iter().any(|seat| seat.home.is_none())
+    }
+
+    pub fn can_swap_or_move(&self, record: &Record, index: usize) -> bool {
+        let leavers = self.leavers(record, index);
+        self.can_swap(record, &leavers)
+            || self.may_move(&leavers) && !self.destinations(record, index).is_empty()
+    }
+
+    /// The plainest case of the neighbour rung: one node is lost, and a movable job of one node
+    /// beside it may go anywhere and has somewhere to go.
+    pub fn can_move_neighbour(&self, record: &Record, index: usize) -> bool {
+        let [Seat { home: Some(rack), .. }] = self.leavers(record, index)[..] else { return false };
+        let is_neighbour = |other: &Record| {
+            let [seat] = other.seats[..] else { return false };
+            other.job.movable
+                && other.is_protected()
+                && !other.is_task()
+                && other.job.scope.is_none()
+                && seat.home == Some(rack)
+                && self.held(&other.job, seat).is_some_and(|node| self.health[node].is_usable())
+                && self.destinations(other, 0).iter().any(|other| *other != rack)
+        };
+        record.slice(index).len() > 1 && self.jobs.iter().any(is_neighbour)
+    }
+}

@@ -1,0 +1,93 @@
+//! Nothing is done to a job without a cause that the call, the job and the policy allow.
+
+use rackslice_core::ActionKind::{Adopt, Evict, Grow, Move, Shrink, Stall, Start, Stop, Swap};
+use rackslice_core::Cause;
+
+use super::Step;
+use crate::call::Call;
+
+pub fn check(step: &Step) {
+    let Step { mirror, call, action, record, .. } = *step;
+    let (policy, now) = (&mirror.policy, mirror.now);
+    let is_subject = call.subject() == Some(&action.job);
+    let is_cycle = matches!(call, Call::Cycle(_));
+    let is_checkpoint = is_subject && matches!(call, Call::Checkpointed(_));
+    let seats = || match action.kind {
+        Evict => &record.seats[..],
+        _ => record.slice(step.index()),
+    };
+    let has_lost = || seats().iter().any(|seat| mirror.is_lost(record, *seat));
+    let is_allowed = match (action.cause, action.kind) {
+        (Cause::Request, kind) => {
+            is_subject
+                && matches!(
+                    (call, kind),
+                    (Call::Place(_) | Call::Apply(_), Start)
+                        | (Call::Release(_), Stop)
+                        | (Call::Resize(..), Grow | Shrink)
+                        | (Call::Adopt(..), Adopt)
+                )
+        }
+        (Cause::Admission, Start) => is_cycle && record.submitted,
+        (Cause::Failure, Stall) => !record.borrows(),
+        (Cause::Failure, Swap | Move) => record.is_protected() && has_lost(),
+        (Cause::Failure, Shrink) => record.job.managed && has_lost(),
+        (Cause::Failure, Evict) => record.borrows() && has_lost(),
+        (Cause::Drain, kind) => {
+            let is_swap = matches!(kind, Swap | Move) && record.is_protected();
+            (is_swap || matches!(kind, Shrink | Evict) && record.borrows())
+                && seats().iter().any(|seat| mirror.is_draining(record, *seat))
+                && (is_checkpoint || is_cycle && is_past_deadline(step))
+        }
+        (Cause::Reclaim, Shrink | Evict) => record.borrows(),
+        (Cause::Preemption, Shrink | Evict) => {
+            let heir = heir(step).expect("nobody gains from the preemption");
+            let heir = mirror.job(&heir.job);
+            policy.preempt
+                && record.is_protected()
+                && heir.is_protected()
+                && heir.job.priority > record.job.priority
+        }
+        (Cause::Defrag, Swap | Move) => {
+            let is_recovery = heir(step).is_some_and(|heir| heir.cause == Cause::Failure);
+            let has_moved = step.earlier.iter().any(|earlier| earlier.job == action.job);
+            let is_rested = has_moved || record.moved_at + policy.move_cooldown_s <= now;
+            let is_asked = matches!(call, Call::Apply(_)) || is_cycle && policy.defrag;
+            record.job.movable && record.is_protected() && (is_recovery || is_asked && is_rested)
+        }
+        (Cause::Regrowth, Grow) => {
+            let has_waited = record.saved_at + policy.checkpoint_wait_s <= now;
+            record.job.managed
+                && !mirror.census.damaged.contains(&step.at)
+                && record.resized_at + policy.regrow_after_s <= now
+                && (is_checkpoint || is_cycle && has_waited)
+        }
+        (Cause::Timeout, Evict) => {
+            let deadline = record.stalled_at.zip(policy.stall_timeout_s);
+            is_cycle && has_lost() && deadline.is_some_and(|(since, timeout_s)| since + timeout_s <= now)
+        }
+        _ => false,
+    };
+    assert!(is_allowed, "nothing calls for a {:?} by {:?}", action.kind, action.cause);
+    if action.kind == Evict && action.cause == Cause::Failure {
+        let shrinks = |index| record.ranks_without(index).is_some();
+        assert!(!mirror.damaged_slices(record).all(shrinks), "an elastic borrower was evicted");
+    }
+}
+
+/// The action for whose sake this one clears room.
+pub fn heir<'a>(step: &Step<'a>) -> Option<&'a rackslice_core::Action> {
+    let clears = |cause| matches!(cause, Cause::Preemption | Cause::Defrag | Cause::Reclaim);
+    step.later.iter().find(|action| !clears(action.cause))
+}
+
+/// One overdue node takes the job off all its draining nodes, so that it restarts only once.
+fn is_past_deadline(step: &Step) -> bool {
+    let Step { mirror, action, .. } = *step;
+    let left = step.earlier.iter().filter(|earlier| earlier.job == action.job);
+    let left = left.flat_map(|earlier| earlier.transfers()).map(|transfer| transfer.old);
+    let drains = step.record.nodes().chain(left).flatten();
+    drains
+        .filter_map(|node| mirror.health[node.0 as usize].drained_at)
+        .any(|time| time + mirror.policy.drain_deadline_s <= mirror.now)
+}

@@ -1,0 +1,117 @@
+//! The design's rules, as checks of each action and each decision against the mirror.
+
+mod borrowers;
+mod causes;
+mod encoding;
+mod ladder;
+mod placement;
+mod plans;
+mod quality;
+mod queue;
+mod requests;
+mod views;
+
+use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
+
+pub use borrowers::check_no_say;
+pub use plans::{check_explanation, check_known, check_plan};
+pub use views::{check_capacity, check_fleet, check_job};
+
+use crate::call::{Answer, Call};
+use crate::model::{Mirror, Record};
+
+/// An action that is about to be carried out, with the mirror as the actions before it left it.
+pub struct Step<'a> {
+    mirror: &'a Mirror,
+    call: &'a Call,
+    action: &'a Action,
+    transfers: &'a [Transfer],
+    at: usize,
+    record: &'a Record,
+    earlier: &'a [Action],
+    later: &'a [Action],
+}
+
+impl Step<'_> {
+    /// The slice of the action's first rank.
+    fn index(&self) -> usize {
+        self.transfers[0].rank as usize / self.record.slice_size()
+    }
+
+    /// Whether protected work was moved or displaced for this action's sake.
+    fn follows_clearing(&self) -> bool {
+        let before = self.earlier.iter().rfind(|action| action.cause != Cause::Reclaim);
+        before.is_some_and(|action| matches!(action.cause, Cause::Preemption | Cause::Defrag))
+    }
+}
+
+/// Follows one decision in the mirror. `standby` is what the scheduler reported before the call.
+pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
+    let actions = answer.decision.actions();
+    requests::check_outcome(mirror, call, &answer.decision, standby);
+    if answer.decision.refusal().is_some() {
+        assert!(actions.is_empty(), "a refusal has actions");
+        return;
+    }
+    mirror.hear(call, answer);
+    let (mut transfers, mut whole_before) = (Vec::new(), None);
+    for (position, action) in actions.iter().enumerate() {
+        transfers.clear();
+        transfers.extend(action.transfers());
+        let at = mirror.position(&action.job).expect("the action is for an unknown job");
+        let (record, earlier, later) = (&mirror.jobs[at], &actions[..position], &actions[position + 1..]);
+        let step = Step { mirror, call, action, transfers: &transfers, at, record, earlier, later };
+        let seats = encoding::seats_after(&step);
+        causes::check(&step);
+        placement::check(&step);
+        borrowers::check_in_the_way(&step);
+        ladder::check(&step);
+        queue::check(&step);
+
+        // The standby is counted before anything is cleared away for the job.
+        let kept = match mirror.policy.standby {
+            Standby::Count(slices) => slices,
+            Standby::Auto if matches!(call, Call::Place(_) | Call::Resize(..)) => standby,
+            Standby::Auto => 0,
+        };
+        if kept > 0 && !step.follows_clearing() {
+            whole_before = Some(mirror.whole_racks());
+        }
+        let is_new_work = matches!(action.kind, ActionKind::Start | ActionKind::Grow) && !record.borrows();
+        let opened = placement::opened_racks(&step);
+        carry_out(mirror, call, action, at, seats);
+        if let Some(before) = whole_before.filter(|_| is_new_work) {
+            assert!(mirror.whole_racks() >= kept.min(before), "the standby was given away");
+        }
+        borrowers::check_off_reserve(mirror, &opened);
+    }
+    ladder::check_settled(mirror);
+    if actions.is_empty() {
+        queue::check_nothing_was_due(mirror, call, standby);
+    }
+    for (at, record) in mirror.jobs.iter_mut().enumerate() {
+        let is_stalled = mirror.census.damaged.contains(&at);
+        record.stalled_at = is_stalled.then(|| record.stalled_at.unwrap_or(mirror.now));
+    }
+}
+
+fn carry_out(mirror: &mut Mirror, call: &Call, action: &Action, at: usize, seats: Vec<crate::model::Seat>) {
+    let (now, record) = (mirror.now, &mut mirror.jobs[at]);
+    if record.is_queued() {
+        record.started_at = now;
+    }
+    (record.seats, record.gpus) = (seats, action.new_gpus);
+    match (action.kind, call) {
+        (ActionKind::Adopt, Call::Adopt(job, ..)) => {
+            // With a new priority, it starts to wait afresh.
+            record.stalled_at = record.stalled_at.filter(|_| job.priority == record.job.priority);
+            record.set_job(job.clone());
+        }
+        (ActionKind::Evict, _) if record.submitted => record.evictions += 1,
+        (ActionKind::Evict | ActionKind::Stop, _) => drop(mirror.jobs.remove(at)),
+        (ActionKind::Grow | ActionKind::Shrink, _) => record.resized_at = now,
+        _ if action.cause == Cause::Defrag => record.moved_at = now,
+        _ => {}
+    }
+    mirror.recount();
+}

@@ -1,0 +1,69 @@
+//! New nodes are healthy, slices are whole and in scope (rule 1), and the reserve is kept (rule 2).
+
+use rackslice_core::{ActionKind, Size};
+
+use super::Step;
+
+pub fn check(step: &Step) {
+    let Step { mirror, action, transfers, record, .. } = *step;
+    if matches!(action.kind, ActionKind::Adopt | ActionKind::Shrink) {
+        return;
+    }
+    for node in transfers.iter().filter_map(|transfer| transfer.new) {
+        assert!(mirror.health[node.0 as usize].is_usable(), "{node:?} is failed or draining");
+    }
+    if !takes_room(step) {
+        return;
+    }
+    let except = (action.kind == ActionKind::Move).then(|| step.index());
+    let mut anchors = mirror.anchors(record, except);
+    let (size, rack_of) = (record.job.slice_size, |node| mirror.seat_on(node).home.unwrap());
+    for slice in transfers.chunk_by(|one, next| one.rank / size == next.rank / size) {
+        let rack = rack_of(slice[0].new);
+        assert!(slice.iter().all(|transfer| rack_of(transfer.new) == rack), "rule 1: a split slice");
+        if slice[0].rank % size > 0 {
+            let top = record.slices().last().unwrap();
+            assert!(top.iter().any(|seat| seat.home == Some(rack)), "rule 1: growth splits a slice");
+        } else {
+            assert!(mirror.permits(&record.job, &anchors, rack), "rack {rack} is out of scope");
+            anchors.push(rack);
+        }
+    }
+    if action.kind == ActionKind::Start {
+        let ranks = transfers.len() as u32;
+        assert!(ranks == record.job.ranks() || ranks.is_multiple_of(size), "rule 1: part of a slice");
+    }
+    for (rack, nodes) in nodes_by_rack(step) {
+        assert!(nodes <= mirror.room(rack, record.kind), "rule 2: rack {rack} has no such room");
+    }
+}
+
+/// Whether the reserve applies. A swap may use it, and a task that joins others takes no new node.
+fn takes_room(step: &Step) -> bool {
+    matches!(step.action.kind, ActionKind::Start | ActionKind::Grow | ActionKind::Move)
+}
+
+fn nodes_by_rack(step: &Step) -> Vec<(usize, u32)> {
+    let mut racks: Vec<(usize, u32)> = Vec::new();
+    for node in step.transfers.iter().filter_map(|transfer| transfer.new) {
+        let rack = step.mirror.rack_of(node).unwrap();
+        if let Size::Gpus(gpus) = step.record.job.size
+            && step.mirror.has_gpus(rack, node.0 as usize, step.record.kind, gpus)
+        {
+            continue;
+        }
+        match racks.iter_mut().rfind(|(known, _)| *known == rack) {
+            Some((_, nodes)) => *nodes += 1,
+            None => racks.push((rack, 1)),
+        }
+    }
+    racks
+}
+
+/// Without lending, the racks in which this action makes the borrowers' share smaller.
+pub fn opened_racks(step: &Step) -> Vec<usize> {
+    if step.mirror.policy.lend || step.record.borrows() || !takes_room(step) {
+        return Vec::new();
+    }
+    nodes_by_rack(step).into_iter().map(|(rack, _)| rack).collect()
+}

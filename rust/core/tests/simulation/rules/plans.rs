@@ -1,0 +1,61 @@
+//! `explain` and `plan_defrag` tell the truth about what then happens.
+
+use rackslice_core::{ActionKind, Cause, Decision, DefragPlan, Explanation, Job, Name};
+
+use super::requests::standby_at_most;
+use crate::model::Mirror;
+
+/// Compares a dry run with the `place` that followed it.
+pub fn check_explanation(explanation: &Explanation, job: &Job, decision: &Decision) {
+    assert_eq!(explanation.refusal.as_ref(), decision.refusal(), "explain and place disagree");
+    let (mut nodes, mut evicted) = (Vec::new(), Vec::<Name>::new());
+    for action in decision.actions() {
+        if action.job == job.name {
+            nodes.extend(action.transfers().map(|transfer| transfer.new));
+            break;
+        }
+        if !evicted.contains(&action.job) {
+            evicted.push(action.job.clone());
+        }
+    }
+    assert_eq!((&explanation.nodes, &explanation.evicted), (&nodes, &evicted), "explain was wrong");
+    assert!(!explanation.to_string().is_empty());
+}
+
+/// A running job is explained by its nodes, and only a stalled one has a complaint.
+pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
+    let record = mirror.job(name);
+    if !record.is_queued() {
+        assert!(record.nodes().eq(explanation.nodes.iter().copied()), "explain has the wrong nodes");
+        assert_eq!(explanation.refusal.is_some(), explanation.nodes.contains(&None));
+    }
+    assert!(!explanation.to_string().is_empty());
+}
+
+/// A plan keeps to its budget, and moves nothing for a job that fits.
+pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
+    assert_eq!(plan.refusal.is_some(), plan.actions.is_empty());
+    let moves: Vec<_> = plan.actions.iter().filter(|action| action.cause == Cause::Defrag).collect();
+    let mut budget = plan.max_nodes.or(mirror.policy.defrag_max_nodes);
+    if let Some(job) = &plan.job {
+        if mirror.ranks_that_fit(job, standby_at_most(mirror, job, standby)) > 0 {
+            assert!(plan.refusal.is_none() && moves.is_empty(), "the job fits as things are");
+        }
+        if let Some(last) = plan.actions.last() {
+            assert_eq!((last.kind, &last.job), (ActionKind::Start, &job.name));
+            budget = budget.or(Some(2 * last.transfers().len() as u32));
+        }
+    }
+    // A move restarts its whole job, and the tasks that leave one node count as that node.
+    let mut restarted = Vec::new();
+    for action in moves {
+        let record = mirror.job(&action.job);
+        let node = action.transfers().next().unwrap().old;
+        let entry = if record.is_task() { (None, node, 1) } else { (Some(&action.job), None, record.seats.len()) };
+        if !restarted.contains(&entry) {
+            restarted.push(entry);
+        }
+    }
+    assert_eq!(plan.restarted_nodes as usize, restarted.iter().map(|entry| entry.2).sum::<usize>());
+    assert!(budget.is_none_or(|budget| plan.restarted_nodes <= budget), "the plan is over budget");
+}

@@ -1,0 +1,99 @@
+//! Placements are good (rule 4), in the cases where the rule leaves no choice.
+
+use rackslice_core::{Action, Job, Size, Spares};
+
+use crate::model::{Kind, Mirror, Want};
+
+/// More healthy spares than this are all the same to the core.
+const SPARES_COMPARED: i32 = 3;
+
+pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
+    let nodes: Vec<_> = start.transfers().map(|transfer| transfer.new.unwrap()).collect();
+    if let Size::Gpus(gpus) = job.size {
+        return check_task(mirror, job, gpus, nodes[0]);
+    }
+    let want = mirror.want(job, nodes.len() as u32, &[], standby);
+    let slices = nodes.chunks(want.size as usize);
+    let racks: Vec<_> = slices.map(|slice| mirror.rack_of(slice[0]).unwrap()).collect();
+    assert!(racks[..want.slices as usize].is_sorted(), "rule 4: neighbouring ranks are apart");
+    check_nodes(mirror, &want, &nodes, racks[0]);
+    // Keeping the standby comes first, and may cost a block or a better rack.
+    if want.standby > 0 && mirror.whole_racks() < want.standby + racks.len() as u32 {
+        return;
+    }
+    let want = Want { standby: 0, ..want };
+    match racks[..] {
+        [rack] => check_rack(mirror, &want, rack),
+        _ => check_span(mirror, &want, &racks),
+    }
+}
+
+/// One domain of each level where one is enough, and the fewest of the coarsest.
+fn check_span(mirror: &Mirror, want: &Want, racks: &[usize]) {
+    for level in want.within.unwrap_or(0)..mirror.topology.levels().len() - 1 {
+        let mut spanned: Vec<_> = racks.iter().map(|rack| mirror.domain(level, *rack)).collect();
+        spanned.sort_unstable();
+        spanned.dedup();
+        if spanned.len() == 1 {
+            continue;
+        }
+        let domains = want.racks.chunk_by(|one, next| mirror.domain(level, *one) == mirror.domain(level, *next));
+        let mut fits: Vec<_> = domains.map(|racks| mirror.fit_in(want, racks, 0)).collect();
+        assert!(fits.iter().all(|(_, all)| !all), "rule 4: one domain of level {level} is enough");
+        fits.sort_unstable();
+        let in_fewer: u32 = fits.iter().rev().take(spanned.len() - 1).map(|(most, _)| most).sum();
+        let needed = want.slices + u32::from(want.tail > 0);
+        assert!(level > 0 || in_fewer < needed, "rule 4: fewer domains are enough");
+    }
+}
+
+/// The tightest rack and, of those that it fills, the one with the most healthy spares.
+fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
+    let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
+    if want.kind == Kind::Borrower || has_offenders {
+        return;
+    }
+    let room = |rack| mirror.room(rack, want.kind);
+    let spares = |rack: usize| {
+        let rack = &mirror.census.racks[rack];
+        (rack.available - rack.claims - want.size as i32).min(SPARES_COMPARED)
+    };
+    // Pooled spares keep gangs and single nodes in separate racks, before tightness.
+    let is_mixed = |rack: usize| {
+        let rack = &mirror.census.racks[rack];
+        let others = if want.kind == Kind::Gang { rack.protected - rack.gang } else { rack.gang };
+        mirror.policy.spares == Spares::Pooled && others > 0
+    };
+    let is_whole = |rack| mirror.room(rack, Kind::Gang) >= mirror.standby_size;
+    for &other in want.racks.iter().filter(|rack| room(**rack) >= want.size) {
+        assert!(is_whole(other) || !is_whole(chosen), "rule 4: it need not break a whole rack");
+        if (is_whole(other), is_mixed(other)) == (is_whole(chosen), is_mixed(chosen)) {
+            assert!(room(chosen) <= room(other), "rule 4: rack {other} is tighter");
+            let is_healthier = room(other) == want.size && spares(other) > spares(chosen);
+            assert!(!is_healthier, "rule 4: rack {other} has more healthy spares");
+        }
+    }
+}
+
+/// Of a rack's idle nodes, protected work takes the most trusted, and borrowers the least.
+fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], rack: usize) {
+    let worth = |node: usize| {
+        let doubt = if mirror.is_offender(node) { 2 } else { mirror.is_on_probation(node).into() };
+        if want.kind == Kind::Borrower { doubt } else { -doubt }
+    };
+    let is_taken = |node: &usize| nodes.iter().any(|taken| taken.0 as usize == *node);
+    let is_idle = |node: &usize| mirror.health[*node].is_usable() && mirror.census.nodes[*node].shown == 0;
+    let worst_taken: Option<i32> = mirror.nodes_in(rack).filter(is_taken).map(worth).min();
+    let best_left = mirror.nodes_in(rack).filter(is_idle).filter(|node| !is_taken(node)).map(worth).max();
+    assert!(best_left <= worst_taken, "a better node of rack {rack} was left");
+}
+
+/// A task joins others before it opens a node, unless that would put it on a repeat offender.
+fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: rackslice_core::NodeId) {
+    let (want, chosen) = (mirror.want(job, 1, &[], 0), node.0 as usize);
+    let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
+    if !has_offenders && !mirror.has_gpus(mirror.rack_of(node).unwrap(), chosen, want.kind, gpus) {
+        let could_join = want.racks.iter().any(|rack| mirror.has_part_used(*rack, want.kind, gpus));
+        assert!(!could_join, "rule 4: a task opened a node, and one in use had room");
+    }
+}

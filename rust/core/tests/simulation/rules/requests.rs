@@ -1,0 +1,106 @@
+//! A request that fits is granted, in full, and without disturbing protected work (rule 3).
+
+use rackslice_core::{Action, Cause, Decision, Job, Reason, Size, Standby};
+
+use super::quality;
+use crate::call::Call;
+use crate::model::{Kind, Mirror};
+
+/// The most standby that the policy could want once the job is placed. Under "auto" a rigid gang
+/// adds to the risk, so only what fits beside every whole rack is sure to be placed.
+pub fn standby_at_most(mirror: &Mirror, job: &Job, standby: u32) -> u32 {
+    let is_rigid = Kind::of(job) == Kind::Gang && job.min_nodes.is_none();
+    if mirror.policy.standby == Standby::Auto && is_rigid { mirror.whole_racks() } else { standby }
+}
+
+/// `mirror` is as it was before the call.
+pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, standby: u32) {
+    let is_refused = decision.refusal().is_some();
+    match call {
+        Call::Place(job) => check_place(mirror, job, decision, standby),
+        Call::Submit(job) => assert_eq!(is_refused, !mirror.could_ever_fit(job), "submit is wrong"),
+        Call::Resize(name, nodes) => check_resize(mirror, name, *nodes, decision, standby),
+        Call::Apply(_) => {}
+        _ => assert!(!is_refused, "this call cannot be refused"),
+    }
+}
+
+fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
+    let at_most = standby_at_most(mirror, job, standby);
+    let fit = mirror.ranks_that_fit(job, at_most);
+    let Some(refusal) = decision.refusal() else {
+        let position = decision.actions().iter().position(|action| action.job == job.name);
+        let (earlier, rest) = decision.actions().split_at(position.expect("the job did not start"));
+        assert!(rest[0].transfers().len() as u32 >= fit, "rule 1: {fit} ranks fit");
+        if earlier.iter().any(|action| action.cause == Cause::Preemption) {
+            assert_eq!(fit, 0, "it preempted, and would have fitted");
+        } else {
+            quality::check(mirror, job, &rest[0], at_most);
+        }
+        return;
+    };
+    assert_eq!(fit, 0, "rule 3: it fits");
+    assert!(refusal.fit < refusal.needed, "the refusal says that it fits");
+    assert_eq!(refusal.reason == Reason::TooLarge, !mirror.could_ever_fit(job), "{refusal}");
+    let is_standby = at_most > 0 && mirror.ranks_that_fit(job, 0) > 0;
+    assert_eq!(refusal.reason == Reason::Standby, is_standby, "{refusal}");
+
+    let is_lower = |other: &Job| other.managed && !other.preemptible && other.priority < job.priority;
+    let may_preempt = mirror.policy.preempt && job.managed && !job.preemptible;
+    if may_preempt && at_most == 0 && mirror.jobs.iter().any(|other| is_lower(&other.job)) {
+        // A stalled job's claim is not there to be evicted, so leave those jobs be.
+        let mut cleared = mirror.clone();
+        cleared.jobs.retain(|other| !is_lower(&other.job) || other.stalled_at.is_some());
+        cleared.recount();
+        assert_eq!(cleared.ranks_that_fit(job, 0), 0, "rule 3: it fits if it preempts");
+    }
+}
+
+fn check_resize(mirror: &Mirror, name: &str, nodes: u32, decision: &Decision, standby: u32) {
+    let at = mirror.position(name).unwrap();
+    let record = &mirror.jobs[at];
+    let job = Job { size: Size::Nodes(nodes), ..record.job.clone() };
+    let (ranks, is_refused) = (record.seats.len() as u32, decision.refusal().is_some());
+    if ranks == 0 {
+        assert_eq!(is_refused, !mirror.could_ever_fit(&job), "resizing a queued job is wrong");
+    } else if !is_refused {
+        let is_own = |action: &&Action| action.job == name && action.cause == Cause::Request;
+        let changed = decision.actions().iter().find(is_own).map_or(0, |own| own.transfers().len());
+        assert_eq!(changed as u32, nodes.abs_diff(ranks), "the job is not the size that it asked for");
+    } else {
+        assert!(nodes > ranks, "shrinking was refused");
+        let mut mirror = mirror.clone();
+        mirror.set_nodes(at, nodes);
+        mirror.recount();
+        let standby = match mirror.policy.standby {
+            Standby::Count(slices) => slices.min(mirror.whole_racks()),
+            Standby::Auto => standby_at_most(&mirror, &job, standby),
+        };
+        assert!(!can_grow(&mut mirror, at, nodes, standby), "rule 3: the growth fits");
+    }
+}
+
+/// Whether the job could fill up its last slice, in that slice's rack, and then add the rest.
+/// It leaves the census changed.
+pub fn can_grow(mirror: &mut Mirror, at: usize, nodes: u32, standby: u32) -> bool {
+    let record = &mirror.jobs[at];
+    let (ranks, kind) = (record.seats.len() as u32, record.kind);
+    let filled = ranks.next_multiple_of(record.job.slice_size).min(nodes);
+    if filled > ranks {
+        let home = record.slices().last().unwrap().iter().find_map(|seat| seat.home);
+        let Some(home) = home.filter(|rack| mirror.room(*rack, kind) >= filled - ranks) else {
+            return false;
+        };
+        let (rack, more) = (&mut mirror.census.racks[home], (filled - ranks) as i32);
+        if kind == Kind::Borrower {
+            (rack.idle, rack.lent) = (rack.idle - more, rack.lent + more);
+        } else {
+            *rack = rack.with(more, kind);
+            if mirror.whole_racks() < standby {
+                return false;
+            }
+        }
+    }
+    let anchors = mirror.anchors(record, None);
+    filled == nodes || mirror.fit(&mirror.want(&record.job, nodes - filled, &anchors, standby)).1
+}

@@ -1,0 +1,185 @@
+//! One seed's run: a scheduler, its mirror, and from time to time a twin restored from its snapshot.
+
+use rackslice_core::{DefragPlan, Reason, Scheduler, Size};
+
+use crate::call::{Answer, Call};
+use crate::draw::{self, Drawer};
+use crate::model::Mirror;
+use crate::rules;
+use crate::tally::Tally;
+
+pub struct World {
+    pub scheduler: Scheduler,
+    pub draw: Drawer,
+    pub tally: Tally,
+    mirror: Mirror,
+    /// It hears none of the calls that should change nothing, so it also shows that they do not.
+    twin: Option<Scheduler>,
+    plan: Option<Pending>,
+    /// The costly checks come this many times less often, which a large fleet needs.
+    thrift: u32,
+    is_traced: bool,
+}
+
+struct Pending {
+    plan: DefragPlan,
+    /// Whether no call that could change anything has been made since, and whether one has acted.
+    is_fresh: bool,
+    is_stale: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        let mut draw = Drawer::new(seed);
+        let (topology, policy) = (draw.layout.topology(), draw::policy(&mut draw.rng));
+        if is_traced {
+            println!("{:?}\n{policy:?}", draw.layout);
+        }
+        Self {
+            scheduler: Scheduler::new(topology.clone(), policy.clone()).unwrap(),
+            thrift: 1 + topology.node_count() / 128,
+            mirror: Mirror::new(topology, policy),
+            tally: Tally::default(),
+            twin: None,
+            plan: None,
+            is_traced,
+            draw,
+        }
+    }
+
+    pub fn step(&mut self) {
+        if self.one_in(50)
+            && let Some(call) = self.draw.bad_call(&self.mirror)
+        {
+            self.make_bad(&call);
+        } else {
+            let pending = self.plan.as_ref().filter(|pending| {
+                self.draw.chance(if pending.is_fresh { 70 } else { 30 })
+            });
+            match pending.map_or_else(|| self.draw.call(&self.mirror), |pending| Call::Apply(pending.plan.clone())) {
+                call if self.takes_gpus_away(&call) => self.make_bad(&call),
+                call => self.make(&call),
+            }
+        }
+        self.tally.operations += 1;
+        if self.one_in(100 * self.thrift) {
+            self.inspect();
+        }
+        if self.one_in(if self.twin.is_some() { 100 } else { 400 }) {
+            self.restore();
+        }
+        if self.one_in(1000) {
+            self.draw.remix();
+        }
+    }
+
+    /// The checks that read the whole state.
+    pub fn inspect(&mut self) {
+        self.scheduler.audit().unwrap();
+        rules::check_fleet(&self.mirror, &self.scheduler);
+        let slice_size = self.draw.rng.u32(1..=self.mirror.standby_size + 1);
+        rules::check_capacity(&mut self.scheduler, slice_size);
+        self.tally.audits += 1;
+    }
+
+    fn one_in(&mut self, count: u32) -> bool {
+        self.draw.rng.u32(..count) == 0
+    }
+
+    /// Starts a twin, or ends one. Half of the time the twin is the one that carries on.
+    fn restore(&mut self) {
+        let bytes = self.scheduler.snapshot();
+        let Some(twin) = self.twin.take() else {
+            self.twin = Some(Scheduler::restore(&bytes).unwrap());
+            self.tally.restores += 1;
+            return;
+        };
+        assert!(twin.snapshot() == bytes, "rule 8: the restored twin's state differs");
+        if self.draw.rng.bool() {
+            self.scheduler = twin;
+        }
+    }
+
+    fn takes_gpus_away(&self, call: &Call) -> bool {
+        let Call::SetTopology(reshape) = call else { return false };
+        let left = reshape.topology.gpus_per_node();
+        self.mirror.jobs.iter().any(|record| {
+            u32::from(record.gpus) >> left != 0 || matches!(record.job.size, Size::Gpus(gpus) if gpus > left)
+        })
+    }
+
+    fn make_bad(&mut self, call: &Call) {
+        if self.is_traced {
+            println!("{}: bad {call:?}", self.tally.operations);
+        }
+        let before = self.one_in(4 * self.thrift).then(|| self.scheduler.snapshot());
+        let error = call.make(&mut self.scheduler).err().expect("bad input was accepted");
+        assert!(!error.to_string().is_empty());
+        assert!(before.is_none_or(|bytes| bytes == self.scheduler.snapshot()), "an error changed the state");
+        self.tally.errors += 1;
+    }
+
+    fn make(&mut self, call: &Call) {
+        if self.is_traced {
+            println!("{}: {call:?}", self.tally.operations);
+        }
+        let before = self.one_in(60 * self.thrift).then(|| self.scheduler.clone());
+        let forecast = match call {
+            Call::Place(job) if self.one_in(8) => Some((self.scheduler.explain(job).unwrap(), job)),
+            _ => None,
+        };
+        let standby = self.scheduler.standby();
+        let answer = call.make(&mut self.scheduler).expect("good input was an error");
+        let decision = &answer.decision;
+        if self.is_traced {
+            crate::tally::trace(decision);
+        }
+        self.tally.count(decision);
+
+        let is_idle = call.is_read_only() || decision.refusal().is_some();
+        if !call.is_read_only() {
+            rules::follow(&mut self.mirror, call, &answer, standby);
+        }
+        assert_eq!(self.scheduler.job_count(), self.mirror.jobs.len(), "a job is lost, or left over");
+        for name in decision.actions().iter().map(|action| &action.job) {
+            rules::check_job(&self.mirror, &self.scheduler, name);
+        }
+        if let Some((explanation, job)) = forecast {
+            rules::check_explanation(&explanation, job, decision);
+        }
+        if let Some(twin) = self.twin.as_mut().filter(|_| !is_idle) {
+            assert_eq!(call.make(twin).unwrap().decision, *decision, "rule 8: the restored twin differs");
+        }
+        if let Some(before) = before {
+            assert!(!is_idle || before.snapshot() == self.scheduler.snapshot(), "the state changed");
+            rules::check_no_say(before, call, decision, &self.scheduler);
+        }
+        match call {
+            Call::SetTopology(reshape) => self.draw.layout = reshape.layout.clone(),
+            Call::Explain(job) if self.one_in(2) => {
+                rules::check_known(&self.mirror, &self.scheduler.explain(job).unwrap(), &job.name);
+            }
+            _ => {}
+        }
+        self.follow_plan(call, answer, is_idle, standby);
+    }
+
+    fn follow_plan(&mut self, call: &Call, answer: Answer, is_idle: bool, standby: u32) {
+        let (actions, refusal) = (answer.decision.actions(), answer.decision.refusal());
+        if let Some(plan) = answer.plan {
+            rules::check_plan(&self.mirror, &plan, standby);
+            let is_kept = plan.refusal.is_none() || self.one_in(10);
+            self.plan = is_kept.then_some(Pending { plan, is_fresh: true, is_stale: false });
+        } else if let Call::Apply(plan) = call {
+            let Pending { is_fresh, is_stale, .. } = self.plan.take().unwrap();
+            match refusal.map(|refusal| refusal.reason) {
+                None => assert!(!is_stale && actions.starts_with(&plan.actions), "apply left the plan"),
+                Some(Reason::StalePlan) => assert!(!is_fresh, "a fresh plan was refused"),
+                Some(reason) => assert!(reason == Reason::NoPlan && plan.refusal.is_some()),
+            }
+        } else if let Some(pending) = &mut self.plan {
+            pending.is_fresh &= is_idle;
+            pending.is_stale |= !actions.is_empty();
+        }
+    }
+}
