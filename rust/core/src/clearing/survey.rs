@@ -53,7 +53,8 @@ impl Fleet {
                 racks *= 8;
             }
         };
-        if !self.clearable.has_members() {
+        // That index counts room for new work, which a rack that needs a swap may well lack.
+        if goal.swap_in.is_none() && !self.clearable.has_members() {
             return None;
         }
         let racks = if is_deep { SMALL_FLEET as usize } else { RACKS_TO_MOVE_FROM + for_slices };
