@@ -113,6 +113,19 @@ impl Model<'_> {
         tenant.lifted -= 1;
     }
 
+    /// The load that a lifted piece took off its site, with that of the pieces evicted with it.
+    pub fn freed_by(&self, piece: usize) -> Load {
+        let Piece { site, tenant, load, .. } = self.pieces[piece];
+        let tenant = &self.tenants[tenant];
+        if !self.evicts || tenant.lifted <= tenant.slack {
+            return load;
+        }
+        let pieces = tenant.pieces.iter().map(|piece| &self.pieces[*piece]);
+        pieces
+            .filter(|piece| piece.site == site)
+            .fold(Load::default(), |sum, piece| sum + piece.load)
+    }
+
     fn leaving_with(&self, piece: usize) -> SmallVec<[usize; 1]> {
         let tenant = &self.tenants[self.pieces[piece].tenant];
         if self.evicts && tenant.lifted == tenant.slack + 1 {

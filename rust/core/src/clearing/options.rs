@@ -75,7 +75,7 @@ impl Model<'_> {
         let meets =
             |model: &Self, load| model.room_under(need.site, load, need.is_gang) >= need.nodes;
         if meets(self, load) {
-            if subset.iter().all(|piece| !meets(self, load + self.pieces[*piece].load)) {
+            if subset.iter().all(|piece| !meets(self, load + self.freed_by(*piece))) {
                 found(self, subset);
             }
             return;
