@@ -37,6 +37,8 @@ impl Fleet {
                     && self.swap(&vacancy).is_none()
                 {}
             }
+            // A stalled job has first claim on what that left behind.
+            self.recover();
         }
     }
 

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::rungs::Vacancy;
 use crate::action::{ActionKind, Cause};
 use crate::fleet::{Fleet, Seat, Slot, Turn};
+use crate::job::Size;
 use crate::topology::NodeId;
 
 impl Fleet {
@@ -57,7 +58,7 @@ impl Fleet {
         let mut position = 0;
         while let Some(turn) = turns.get(position).copied() {
             // If another job comes next, where the borrowers are must not decide what is left for it.
-            let freed_nodes = self.recover_job(turn.slot, turns.len() > 1);
+            let freed_nodes = self.recover_job(turn.slot, turns.len() > 1, position == 0);
             if self.is_stalled(turn.slot) {
                 position += 1;
             } else {
@@ -92,8 +93,8 @@ impl Fleet {
         self.damaged_slices(slot).next_back()
     }
 
-    /// Returns whether it did more than swap, in which case others may find room that they lacked.
-    fn recover_job(&mut self, slot: Slot, is_blind: bool) -> bool {
+    /// Returns whether others may now find room that they lacked.
+    fn recover_job(&mut self, slot: Slot, is_blind: bool, is_first: bool) -> bool {
         let vacancy = |fleet: &Self, index| Vacancy { is_blind, ..fleet.losses(slot, index) };
         let damaged = |fleet: &Self| fleet.damaged_slices(slot).collect::<SmallVec<[u32; 4]>>();
         let mut freed_nodes = false;
@@ -104,6 +105,12 @@ impl Fleet {
                     .swap_for_neighbours(&vacancy)
                     .or_else(|| self.move_away(&vacancy))
                     .is_some();
+            } else {
+                // A task may have opened a node of the reserve, which tasks of any rack can join.
+                freed_nodes |= matches!(self.jobs[slot].job.size, Size::Gpus(_));
+            }
+            if freed_nodes && !is_first {
+                return true;
             }
         }
         // What a move or a shrink leaves behind may mend another slice by a lower rung, so each ends
