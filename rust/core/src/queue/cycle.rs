@@ -43,17 +43,25 @@ impl<'a> Cycle<'a> {
 
     pub fn run(mut self) {
         self.leave_overdue_drains();
-        self.help_stalled();
-        while !self.serve_protected() {
-            self.agenda.settle(self.fleet);
+        loop {
+            self.help_stalled();
+            while !self.serve_protected() {
+                self.agenda.settle(self.fleet);
+            }
+            // An eviction or a move may have given a rank that could not leave somewhere to go.
+            if self.fleet.actions.is_empty() || !self.leave_overdue_drains() {
+                break;
+            }
         }
         self.serve_borrowers();
         self.agenda.settle(self.fleet);
         self.agenda.due = self.next_due();
     }
 
-    fn leave_overdue_drains(&mut self) {
+    /// Returns whether any rank left.
+    fn leave_overdue_drains(&mut self) -> bool {
         let fleet = &mut *self.fleet;
+        let actions = fleet.actions.len();
         let is_overdue = |(time, _): &&(u64, _)| {
             f64::from_bits(*time) + fleet.policy.drain_deadline_s <= fleet.now
         };
@@ -69,6 +77,7 @@ impl<'a> Cycle<'a> {
             turns.into_iter().for_each(|turn| fleet.leave_draining(turn.slot));
             self.agenda.settle(fleet);
         }
+        fleet.actions.len() > actions
     }
 
     fn help_stalled(&mut self) {
