@@ -18,7 +18,7 @@ const CALLS_SURVIVED: usize = 30;
 pub fn fuzz(seed: u64, rounds: u64, is_traced: bool) -> u64 {
     let mut world = World::new(seed, false);
     (0..world.draw.rng.u32(20..400)).for_each(|_| world.step());
-    let World { scheduler, mut draw, .. } = world;
+    let World { scheduler, draw, .. } = &mut world;
     let (state, topology) = (scheduler.snapshot(), scheduler.topology().to_bytes());
     let mut restored = 0;
     for round in 0..rounds {
@@ -36,7 +36,7 @@ pub fn fuzz(seed: u64, rounds: u64, is_traced: bool) -> u64 {
                 if is_traced {
                     println!("round {round} restored");
                 }
-                survive(scheduler, &mut draw, is_traced);
+                survive(scheduler, draw, is_traced);
                 restored += 1;
             }
             Err(error) => assert!(matches!(error, Error::Snapshot(_)), "{error:?}"),
@@ -54,7 +54,8 @@ fn damaged(rng: &mut Rng, sound: &[u8], from: usize) -> Vec<u8> {
         bytes.resize(bytes.len().max(BODY_AT + 1), 0);
     }
     let (length, checksum) = ((bytes.len() - BODY_AT) as u64, crc32fast::hash(&bytes[BODY_AT..]));
-    bytes[LENGTH_AT..BODY_AT].copy_from_slice(&[&length.to_le_bytes()[..], &checksum.to_le_bytes()].concat());
+    bytes[LENGTH_AT..BODY_AT]
+        .copy_from_slice(&[&length.to_le_bytes()[..], &checksum.to_le_bytes()].concat());
     bytes
 }
 
@@ -73,7 +74,8 @@ fn edit(rng: &mut Rng, rest: &[u8], sound: &[u8]) -> (usize, Vec<u8>) {
         12 => (2, vec![0]),
         13 => (pick(rng, &[1, 2, 9, usize::MAX / 2]), Vec::new()),
         _ => {
-            let piece: Vec<_> = sound[rng.usize(..sound.len())..].iter().copied().take(rng.usize(1..60)).collect();
+            let piece: Vec<_> =
+                sound[rng.usize(..sound.len())..].iter().copied().take(rng.usize(1..60)).collect();
             (if rng.bool() { piece.len() } else { 0 }, piece)
         }
     }

@@ -10,6 +10,7 @@ mod fuzz;
 mod model;
 mod rules;
 mod tally;
+mod trace;
 mod world;
 
 use batch::Batch;
@@ -24,7 +25,7 @@ fn no_rule_is_broken() {
         let mut world = World::new(seed, batch.is_traced);
         (0..batch.steps).for_each(|_| world.step());
         world.inspect();
-        tally.absorb(world.tally);
+        tally.absorb(std::mem::take(&mut world.tally));
     });
     tally.print();
     if batch.is_default {

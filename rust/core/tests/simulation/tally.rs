@@ -41,22 +41,14 @@ impl Tally {
     pub fn print(&self) {
         let Self { operations, errors, audits, restores, .. } = self;
         println!("{operations} operations, {errors} errors, {audits} audits, {restores} restores");
-        let actions = self.actions.iter().map(|((kind, cause), count)| format!("{kind:?} by {cause:?}: {count}"));
-        let refusals = self.refusals.iter().map(|(reason, count)| format!("refused, {reason:?}: {count}"));
+        let actions = self
+            .actions
+            .iter()
+            .map(|((kind, cause), count)| format!("{kind:?} by {cause:?}: {count}"));
+        let refusals =
+            self.refusals.iter().map(|(reason, count)| format!("refused, {reason:?}: {count}"));
         let mut lines: Vec<_> = actions.chain(refusals).collect();
         lines.sort_unstable();
         println!("  {}", lines.join("\n  "));
-    }
-}
-
-pub fn trace(decision: &Decision) {
-    for action in decision.actions() {
-        let id = |node: Option<rackslice_core::NodeId>| node.map_or("-".into(), |node| node.0.to_string());
-        let transfers = action.transfers().map(|one| format!("{}:{}>{}", one.rank, id(one.old), id(one.new)));
-        let (transfers, gpus) = (transfers.collect::<Vec<_>>().join(" "), [action.old_gpus, action.new_gpus]);
-        println!("    {:?} by {:?} {} {transfers} {gpus:x?}", action.kind, action.cause, action.job);
-    }
-    if let Some(refusal) = decision.refusal() {
-        println!("    refused, {:?}: {refusal}", refusal.reason);
     }
 }

@@ -5,8 +5,8 @@ use rackslice_core::{DefragPlan, Reason, Scheduler, Size};
 use crate::call::{Answer, Call};
 use crate::draw::{self, Drawer};
 use crate::model::Mirror;
-use crate::rules;
 use crate::tally::Tally;
+use crate::{rules, trace};
 
 pub struct World {
     pub scheduler: Scheduler,
@@ -26,6 +26,15 @@ struct Pending {
     /// Whether no call that could change anything has been made since, and whether one has acted.
     is_fresh: bool,
     is_stale: bool,
+}
+
+/// A trace ends with the state in which the rule was broken.
+impl Drop for World {
+    fn drop(&mut self) {
+        if self.is_traced && std::thread::panicking() {
+            trace::state(&self.mirror);
+        }
+    }
 }
 
 impl World {
@@ -53,10 +62,14 @@ impl World {
         {
             self.make_bad(&call);
         } else {
-            let pending = self.plan.as_ref().filter(|pending| {
-                self.draw.chance(if pending.is_fresh { 70 } else { 30 })
-            });
-            match pending.map_or_else(|| self.draw.call(&self.mirror), |pending| Call::Apply(pending.plan.clone())) {
+            let pending = self
+                .plan
+                .as_ref()
+                .filter(|pending| self.draw.chance(if pending.is_fresh { 70 } else { 30 }));
+            match pending.map_or_else(
+                || self.draw.call(&self.mirror),
+                |pending| Call::Apply(pending.plan.clone()),
+            ) {
                 call if self.takes_gpus_away(&call) => self.make_bad(&call),
                 call => self.make(&call),
             }
@@ -104,7 +117,8 @@ impl World {
         let Call::SetTopology(reshape) = call else { return false };
         let left = reshape.topology.gpus_per_node();
         self.mirror.jobs.iter().any(|record| {
-            u32::from(record.gpus) >> left != 0 || matches!(record.job.size, Size::Gpus(gpus) if gpus > left)
+            u32::from(record.gpus) >> left != 0
+                || matches!(record.job.size, Size::Gpus(gpus) if gpus > left)
         })
     }
 
@@ -115,7 +129,10 @@ impl World {
         let before = self.one_in(4 * self.thrift).then(|| self.scheduler.snapshot());
         let error = call.make(&mut self.scheduler).err().expect("bad input was accepted");
         assert!(!error.to_string().is_empty());
-        assert!(before.is_none_or(|bytes| bytes == self.scheduler.snapshot()), "an error changed the state");
+        assert!(
+            before.is_none_or(|bytes| bytes == self.scheduler.snapshot()),
+            "an error changed the state"
+        );
         self.tally.errors += 1;
     }
 
@@ -132,7 +149,7 @@ impl World {
         let answer = call.make(&mut self.scheduler).expect("good input was an error");
         let decision = &answer.decision;
         if self.is_traced {
-            crate::tally::trace(decision);
+            trace::decision(decision);
         }
         self.tally.count(decision);
 
@@ -140,7 +157,11 @@ impl World {
         if !call.is_read_only() {
             rules::follow(&mut self.mirror, call, &answer, standby);
         }
-        assert_eq!(self.scheduler.job_count(), self.mirror.jobs.len(), "a job is lost, or left over");
+        assert_eq!(
+            self.scheduler.job_count(),
+            self.mirror.jobs.len(),
+            "a job is lost, or left over"
+        );
         for name in decision.actions().iter().map(|action| &action.job) {
             rules::check_job(&self.mirror, &self.scheduler, name);
         }
@@ -148,10 +169,17 @@ impl World {
             rules::check_explanation(&explanation, job, decision);
         }
         if let Some(twin) = self.twin.as_mut().filter(|_| !is_idle) {
-            assert_eq!(call.make(twin).unwrap().decision, *decision, "rule 8: the restored twin differs");
+            assert_eq!(
+                call.make(twin).unwrap().decision,
+                *decision,
+                "rule 8: the restored twin differs"
+            );
         }
         if let Some(before) = before {
-            assert!(!is_idle || before.snapshot() == self.scheduler.snapshot(), "the state changed");
+            assert!(
+                !is_idle || before.snapshot() == self.scheduler.snapshot(),
+                "the state changed"
+            );
             rules::check_no_say(before, call, decision, &self.scheduler);
         }
         match call {
@@ -173,7 +201,9 @@ impl World {
         } else if let Call::Apply(plan) = call {
             let Pending { is_fresh, is_stale, .. } = self.plan.take().unwrap();
             match refusal.map(|refusal| refusal.reason) {
-                None => assert!(!is_stale && actions.starts_with(&plan.actions), "apply left the plan"),
+                None => {
+                    assert!(!is_stale && actions.starts_with(&plan.actions), "apply left the plan")
+                }
                 Some(Reason::StalePlan) => assert!(!is_fresh, "a fresh plan was refused"),
                 Some(reason) => assert!(reason == Reason::NoPlan && plan.refusal.is_some()),
             }

@@ -11,8 +11,12 @@ type Draw = fn(&mut Drawer, &Mirror) -> Option<Call>;
 
 /// Each kind of call, with its usual weight.
 const CALLS: [(u32, Draw); 16] = [
-    (200, |draw, mirror| Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))),
-    (100, |draw, mirror| Some(draw.make_room(mirror).unwrap_or_else(|| Call::Submit(draw.job(mirror))))),
+    (200, |draw, mirror| {
+        Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))
+    }),
+    (100, |draw, mirror| {
+        Some(draw.make_room(mirror).unwrap_or_else(|| Call::Submit(draw.job(mirror))))
+    }),
     (30, |draw, mirror| draw.make_room(mirror).or_else(|| draw.adoption(mirror))),
     (100, |draw, mirror| Some(Call::Release(draw.known(mirror)?.job.name.clone()))),
     (40, Drawer::resize),

@@ -66,7 +66,8 @@ impl Drawer {
         let duration_s = self.tick_s * f64::from(self.rng.u32(..40));
         job.duration_s = self.chance(self.tastes.timed).then_some(duration_s);
 
-        let within = self.chance(self.tastes.within).then(|| pick(&mut self.rng, topology.levels()));
+        let within =
+            self.chance(self.tastes.within).then(|| pick(&mut self.rng, topology.levels()));
         let racks = self.chance(self.tastes.listed).then(|| {
             let count = self.rng.u32(1..=topology.rack_count().min(8));
             let racks = (0..count).map(|_| RackId(self.rng.u32(..topology.rack_count())));

@@ -82,14 +82,16 @@ impl Mirror {
                 }
                 if let Some(node) = self.held(&record.job, *seat) {
                     let node = &mut nodes[node];
-                    *(if record.borrows() { &mut node.borrowed } else { &mut node.protected }) |= mask;
+                    *(if record.borrows() { &mut node.borrowed } else { &mut node.protected }) |=
+                        mask;
                     (node.is_whole, node.is_gang) = (!record.is_task(), is_gang);
                     continue;
                 }
                 if record.job.managed && damaged.last() != Some(&at) {
                     damaged.push(at);
                 }
-                if let Some(home) = seat.home.filter(|_| record.is_protected() && !record.is_task()) {
+                if let Some(home) = seat.home.filter(|_| record.is_protected() && !record.is_task())
+                {
                     racks[home].claims += 1;
                     racks[home].protected += 1;
                     racks[home].gang += i32::from(is_gang);
@@ -98,7 +100,9 @@ impl Mirror {
         }
         for (id, rack) in racks.iter_mut().enumerate() {
             rack.size = self.topology.rack_size(RackId(id as u32)).into();
-            for (node, health) in nodes[self.nodes_in(id)].iter().zip(&self.health[self.nodes_in(id)]) {
+            for (node, health) in
+                nodes[self.nodes_in(id)].iter().zip(&self.health[self.nodes_in(id)])
+            {
                 let (is_open, is_lent) = (node.protected == 0, node.borrowed != 0);
                 rack.protected += i32::from(!is_open);
                 rack.gang += i32::from(node.is_gang);

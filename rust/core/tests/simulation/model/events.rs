@@ -11,7 +11,9 @@ impl Mirror {
         let now = self.now;
         let at = call.subject().and_then(|name| self.position(name));
         match (call, at) {
-            (Call::Place(job) | Call::Adopt(job, ..), None) => self.jobs.push(Record::new(job.clone())),
+            (Call::Place(job) | Call::Adopt(job, ..), None) => {
+                self.jobs.push(Record::new(job.clone()))
+            }
             (Call::Apply(plan), None) => self.jobs.extend(plan.job.clone().map(Record::new)),
             (Call::Submit(job), _) => {
                 self.jobs.push(Record { submitted: true, ..Record::new(job.clone()) });
@@ -45,7 +47,9 @@ impl Mirror {
                     (node.failed, node.repaired_at) = (false, Some(now));
                 }
             }),
-            (Call::Drain(nodes), _) => each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now))),
+            (Call::Drain(nodes), _) => {
+                each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now)))
+            }
             (Call::Undrain(nodes), _) => each(nodes, &|node| node.drained_at = None),
             (Call::Release(_), Some(at)) if self.jobs[at].is_queued() => drop(self.jobs.remove(at)),
             (Call::Resize(_, nodes), Some(at)) => self.set_nodes(at, *nodes),
@@ -53,7 +57,9 @@ impl Mirror {
                 self.policy = policy.clone();
                 self.compile_policy();
             }
-            (Call::SetTopology(reshape), _) => self.reshape(reshape, answer.vanished.as_ref().unwrap()),
+            (Call::SetTopology(reshape), _) => {
+                self.reshape(reshape, answer.vanished.as_ref().unwrap())
+            }
             _ => {}
         }
     }

@@ -32,14 +32,16 @@ impl Mirror {
         let path = || self.topology.rack_path(rackslice_core::RackId(rack as u32));
         job.racks().is_none_or(|paths| paths.iter().any(|listed| listed == path()))
             && !(job.spread && anchors.contains(&rack))
-            && (self.level_of(job).zip(anchors.first()))
-                .is_none_or(|(level, anchor)| self.domain(level, rack) == self.domain(level, *anchor))
+            && (self.level_of(job).zip(anchors.first())).is_none_or(|(level, anchor)| {
+                self.domain(level, rack) == self.domain(level, *anchor)
+            })
     }
 
     /// The racks of a job's slices, ascending, leaving out one slice.
     pub fn anchors(&self, record: &Record, except: Option<usize>) -> Vec<usize> {
         let slices = record.slices().enumerate().filter(|(index, _)| Some(*index) != except);
-        let mut racks: Vec<_> = slices.flat_map(|(_, seats)| seats).filter_map(|seat| seat.home).collect();
+        let mut racks: Vec<_> =
+            slices.flat_map(|(_, seats)| seats).filter_map(|seat| seat.home).collect();
         racks.dedup();
         racks.sort_unstable();
         racks.dedup();
@@ -109,7 +111,8 @@ impl Mirror {
 
     /// The most full slices that fit, and whether all of the request does.
     pub fn fit(&self, want: &Want) -> (u32, bool) {
-        let budget = if want.standby == 0 { 0 } else { self.whole_racks().saturating_sub(want.standby) };
+        let budget =
+            if want.standby == 0 { 0 } else { self.whole_racks().saturating_sub(want.standby) };
         let domain = |rack: usize| want.within.map(|level| self.domain(level, rack));
         let groups = want.racks.chunk_by(|one, next| domain(*one) == domain(*next));
         groups
@@ -122,7 +125,8 @@ impl Mirror {
         const IMPOSSIBLE: i32 = i32::MIN / 2;
         // The most full slices in a room, without the tail and with it.
         let options = |room: u32| {
-            let fit = |room: u32, most| (room / want.size).min(if want.spread { most } else { room });
+            let fit =
+                |room: u32, most| (room / want.size).min(if want.spread { most } else { room });
             let with_tail = room.checked_sub(want.tail).filter(|_| want.tail > 0);
             [fit(room, 1) as i32, with_tail.map_or(IMPOSSIBLE, |room| fit(room, 0) as i32)]
         };
@@ -133,7 +137,8 @@ impl Mirror {
         let mut best = vec![[0, IMPOSSIBLE]; budget + 1];
         for &rack in racks {
             let room = self.room(rack, want.kind);
-            let (keeping, breaking) = (options(self.room_beside_standby(want, rack, room)), options(room));
+            let (keeping, breaking) =
+                (options(self.room_beside_standby(want, rack, room)), options(room));
             for broken in (0..=budget).rev() {
                 let kept = add(best[broken], keeping);
                 let other = if broken > 0 { add(best[broken - 1], breaking) } else { kept };

@@ -47,7 +47,9 @@ impl Mirror {
             self.room(rack, record.kind) >= nodes as u32
                 || matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, record.kind, gpus))
         };
-        self.racks().filter(|rack| has_room(*rack) && self.permits(&record.job, &anchors, *rack)).collect()
+        self.racks()
+            .filter(|rack| has_room(*rack) && self.permits(&record.job, &anchors, *rack))
+            .collect()
     }
 
     /// A rank with no rack to wait in can only move, whatever the policy.

@@ -28,7 +28,9 @@ pub fn check_in_the_way(step: &Step) {
             return needs_node;
         }
         let gpus = held.shown.count_ones() + taker.new_gpus.count_ones();
-        taken == [node] && (needs_node || held.protected != 0) && gpus > mirror.topology.gpus_per_node().into()
+        taken == [node]
+            && (needs_node || held.protected != 0)
+            && gpus > mirror.topology.gpus_per_node().into()
     };
     let mut left = transfers.iter().filter_map(|transfer| transfer.old);
     assert!(left.any(is_in_the_way), "rule 6: the borrower was not in the way");
@@ -63,7 +65,11 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
         }
     }
     let without = call.make(&mut before).unwrap().decision;
-    assert_eq!(without.refusal().is_some(), decision.refusal().is_some(), "rule 6: a borrower has a say");
+    assert_eq!(
+        without.refusal().is_some(),
+        decision.refusal().is_some(),
+        "rule 6: a borrower has a say"
+    );
     let fate = |scheduler: &Scheduler, name: &str| {
         scheduler.job(name).ok().map(|status| (status.state, status.nodes.len()))
     };
@@ -71,6 +77,10 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
     let is_request = matches!(call, Call::Place(_) | Call::Resize(..));
     let judged = |name: &&rackslice_core::Name| !is_request || call.subject() == Some(*name);
     for name in before.job_names().iter().filter(judged) {
-        assert_eq!(fate(&before, name), fate(after, name), "rule 6: borrowers decided the fate of {name}");
+        assert_eq!(
+            fate(&before, name),
+            fate(after, name),
+            "rule 6: borrowers decided the fate of {name}"
+        );
     }
 }

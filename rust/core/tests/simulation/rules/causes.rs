@@ -64,7 +64,9 @@ pub fn check(step: &Step) {
         }
         (Cause::Timeout, Evict) => {
             let deadline = record.stalled_at.zip(policy.stall_timeout_s);
-            is_cycle && has_lost() && deadline.is_some_and(|(since, timeout_s)| since + timeout_s <= now)
+            is_cycle
+                && has_lost()
+                && deadline.is_some_and(|(since, timeout_s)| since + timeout_s <= now)
         }
         _ => false,
     };

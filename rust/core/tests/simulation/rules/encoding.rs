@@ -39,9 +39,12 @@ pub fn seats_after(step: &Step) -> Vec<Seat> {
     let is_sound = match action.kind {
         ActionKind::Start => before == 0 && takes,
         ActionKind::Grow => before > 0 && takes && names(before..seats.len(), &|_| true),
-        ActionKind::Swap if action.cause == Cause::Failure => takes && stays_home() && names(slice, &is_lost),
+        ActionKind::Swap if action.cause == Cause::Failure => {
+            takes && stays_home() && names(slice, &is_lost)
+        }
         ActionKind::Swap => {
-            let may_leave = |rank| record.is_task() || mirror.is_draining(record, record.seats[rank]);
+            let may_leave =
+                |rank| record.is_task() || mirror.is_draining(record, record.seats[rank]);
             takes && ranks().all(|rank| slice.contains(&rank) && may_leave(rank)) && stays_home()
         }
         ActionKind::Move => takes && names(slice, &|_| true) && !stays_home(),
@@ -86,7 +89,8 @@ fn shrunk(step: &Step, after: &[Seat]) -> Vec<Seat> {
     };
     let mut seats = record.seats[..ranks].to_vec();
     if step.action.cause != Cause::Request && index * size < ranks {
-        for (seat, heir) in seats[index * size..].iter_mut().zip(&record.seats[ranks..ranks + size]) {
+        for (seat, heir) in seats[index * size..].iter_mut().zip(&record.seats[ranks..ranks + size])
+        {
             *seat = Seat { node: heir.node.filter(|_| !mirror.is_lost(record, *heir)), ..*heir };
         }
     }

@@ -18,7 +18,10 @@ pub fn check(step: &Step) {
         (Cause::Failure, ActionKind::Move) => {
             check_first_claim(step, Some(step.at));
             check_move(step);
-            assert!(!mirror.can_move_neighbour(record, step.index()), "rule 7: a neighbour could move");
+            assert!(
+                !mirror.can_move_neighbour(record, step.index()),
+                "rule 7: a neighbour could move"
+            );
         }
         (Cause::Failure, ActionKind::Shrink) => {
             assert!(!can_mend(mirror, record, step.index()), "rule 7: it shrank too soon");
@@ -33,7 +36,9 @@ pub fn check(step: &Step) {
             check_first_claim(step, None);
             check_move(step);
         }
-        (Cause::Drain, _) | (_, ActionKind::Start | ActionKind::Grow) => check_first_claim(step, None),
+        (Cause::Drain, _) | (_, ActionKind::Start | ActionKind::Grow) => {
+            check_first_claim(step, None)
+        }
         _ => {}
     }
 }
@@ -47,7 +52,10 @@ fn check_move(step: &Step) {
     let Some(from) = from.filter(|_| !record.is_task()) else { return };
     let levels = 0..mirror.topology.levels().len() - 1;
     let nearness = |rack: usize| {
-        levels.clone().filter(|level| mirror.domain(*level, rack) == mirror.domain(*level, from)).count()
+        levels
+            .clone()
+            .filter(|level| mirror.domain(*level, rack) == mirror.domain(*level, from))
+            .count()
     };
     let nearest = mirror.destinations(record, step.index()).into_iter().map(nearness).max();
     let to = mirror.seat_on(step.transfers[0].new).home;
@@ -60,7 +68,8 @@ fn check_first_claim(step: &Step, rival: Option<usize>) {
     for &at in &mirror.census.damaged {
         let record = &mirror.jobs[at];
         if record.is_protected() && rival.is_none_or(|rival| mirror.turn(at) < mirror.turn(rival)) {
-            let could = mirror.damaged_slices(record).any(|index| mirror.can_swap_or_move(record, index));
+            let could =
+                mirror.damaged_slices(record).any(|index| mirror.can_swap_or_move(record, index));
             assert!(!could, "rule 7: {} had first claim", record.job.name);
         }
     }
@@ -71,7 +80,8 @@ pub fn check_settled(mirror: &Mirror) {
     for &at in &mirror.census.damaged {
         let record = &mirror.jobs[at];
         assert!(!record.borrows(), "rule 6: borrower {} is stalled", record.job.name);
-        let is_told = record.seats.iter().all(|seat| seat.node.is_none() || !mirror.is_lost(record, *seat));
+        let is_told =
+            record.seats.iter().all(|seat| seat.node.is_none() || !mirror.is_lost(record, *seat));
         assert!(is_told, "{} is left on a failed node", record.job.name);
         assert_stuck(mirror, record);
     }
@@ -80,7 +90,10 @@ pub fn check_settled(mirror: &Mirror) {
 fn assert_stuck(mirror: &Mirror, record: &Record) {
     for index in mirror.damaged_slices(record) {
         let name = &record.job.name;
-        assert!(!can_mend(mirror, record, index), "rule 7: slice {index} of {name} could be mended");
+        assert!(
+            !can_mend(mirror, record, index),
+            "rule 7: slice {index} of {name} could be mended"
+        );
         assert!(record.ranks_without(index).is_none(), "rule 7: {name} could shrink");
     }
 }

@@ -59,7 +59,8 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         transfers.clear();
         transfers.extend(action.transfers());
         let at = mirror.position(&action.job).expect("the action is for an unknown job");
-        let (record, earlier, later) = (&mirror.jobs[at], &actions[..position], &actions[position + 1..]);
+        let (record, earlier, later) =
+            (&mirror.jobs[at], &actions[..position], &actions[position + 1..]);
         let step = Step { mirror, call, action, transfers: &transfers, at, record, earlier, later };
         let seats = encoding::seats_after(&step);
         causes::check(&step);
@@ -77,7 +78,8 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         if kept > 0 && !step.follows_clearing() {
             whole_before = Some(mirror.whole_racks());
         }
-        let is_new_work = matches!(action.kind, ActionKind::Start | ActionKind::Grow) && !record.borrows();
+        let is_new_work =
+            matches!(action.kind, ActionKind::Start | ActionKind::Grow) && !record.borrows();
         let opened = placement::opened_racks(&step);
         carry_out(mirror, call, action, at, seats);
         if let Some(before) = whole_before.filter(|_| is_new_work) {
@@ -95,7 +97,13 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
     }
 }
 
-fn carry_out(mirror: &mut Mirror, call: &Call, action: &Action, at: usize, seats: Vec<crate::model::Seat>) {
+fn carry_out(
+    mirror: &mut Mirror,
+    call: &Call,
+    action: &Action,
+    at: usize,
+    seats: Vec<crate::model::Seat>,
+) {
     let (now, record) = (mirror.now, &mut mirror.jobs[at]);
     if record.is_queued() {
         record.started_at = now;

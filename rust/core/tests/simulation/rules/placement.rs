@@ -20,10 +20,16 @@ pub fn check(step: &Step) {
     let (size, rack_of) = (record.job.slice_size, |node| mirror.seat_on(node).home.unwrap());
     for slice in transfers.chunk_by(|one, next| one.rank / size == next.rank / size) {
         let rack = rack_of(slice[0].new);
-        assert!(slice.iter().all(|transfer| rack_of(transfer.new) == rack), "rule 1: a split slice");
+        assert!(
+            slice.iter().all(|transfer| rack_of(transfer.new) == rack),
+            "rule 1: a split slice"
+        );
         if slice[0].rank % size > 0 {
             let top = record.slices().last().unwrap();
-            assert!(top.iter().any(|seat| seat.home == Some(rack)), "rule 1: growth splits a slice");
+            assert!(
+                top.iter().any(|seat| seat.home == Some(rack)),
+                "rule 1: growth splits a slice"
+            );
         } else {
             assert!(mirror.permits(&record.job, &anchors, rack), "rack {rack} is out of scope");
             anchors.push(rack);
@@ -31,7 +37,10 @@ pub fn check(step: &Step) {
     }
     if action.kind == ActionKind::Start {
         let ranks = transfers.len() as u32;
-        assert!(ranks == record.job.ranks() || ranks.is_multiple_of(size), "rule 1: part of a slice");
+        assert!(
+            ranks == record.job.ranks() || ranks.is_multiple_of(size),
+            "rule 1: part of a slice"
+        );
     }
     for (rack, nodes) in nodes_by_rack(step) {
         assert!(nodes <= mirror.room(rack, record.kind), "rule 2: rack {rack} has no such room");

@@ -26,7 +26,10 @@ pub fn check_explanation(explanation: &Explanation, job: &Job, decision: &Decisi
 pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
     let record = mirror.job(name);
     if !record.is_queued() {
-        assert!(record.nodes().eq(explanation.nodes.iter().copied()), "explain has the wrong nodes");
+        assert!(
+            record.nodes().eq(explanation.nodes.iter().copied()),
+            "explain has the wrong nodes"
+        );
         assert_eq!(explanation.refusal.is_some(), explanation.nodes.contains(&None));
     }
     assert!(!explanation.to_string().is_empty());
@@ -35,7 +38,8 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
 /// A plan keeps to its budget, and moves nothing for a job that fits.
 pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
     assert_eq!(plan.refusal.is_some(), plan.actions.is_empty());
-    let moves: Vec<_> = plan.actions.iter().filter(|action| action.cause == Cause::Defrag).collect();
+    let moves: Vec<_> =
+        plan.actions.iter().filter(|action| action.cause == Cause::Defrag).collect();
     let mut budget = plan.max_nodes.or(mirror.policy.defrag_max_nodes);
     if let Some(job) = &plan.job {
         if mirror.ranks_that_fit(job, standby_at_most(mirror, job, standby)) > 0 {
@@ -51,7 +55,11 @@ pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
     for action in moves {
         let record = mirror.job(&action.job);
         let node = action.transfers().next().unwrap().old;
-        let entry = if record.is_task() { (None, node, 1) } else { (Some(&action.job), None, record.seats.len()) };
+        let entry = if record.is_task() {
+            (None, node, 1)
+        } else {
+            (Some(&action.job), None, record.seats.len())
+        };
         if !restarted.contains(&entry) {
             restarted.push(entry);
         }

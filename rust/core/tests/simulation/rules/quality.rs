@@ -37,7 +37,9 @@ fn check_span(mirror: &Mirror, want: &Want, racks: &[usize]) {
         if spanned.len() == 1 {
             continue;
         }
-        let domains = want.racks.chunk_by(|one, next| mirror.domain(level, *one) == mirror.domain(level, *next));
+        let domains = want
+            .racks
+            .chunk_by(|one, next| mirror.domain(level, *one) == mirror.domain(level, *next));
         let mut fits: Vec<_> = domains.map(|racks| mirror.fit_in(want, racks, 0)).collect();
         assert!(fits.iter().all(|(_, all)| !all), "rule 4: one domain of level {level} is enough");
         fits.sort_unstable();
@@ -82,9 +84,11 @@ fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], r
         if want.kind == Kind::Borrower { doubt } else { -doubt }
     };
     let is_taken = |node: &usize| nodes.iter().any(|taken| taken.0 as usize == *node);
-    let is_idle = |node: &usize| mirror.health[*node].is_usable() && mirror.census.nodes[*node].shown == 0;
+    let is_idle =
+        |node: &usize| mirror.health[*node].is_usable() && mirror.census.nodes[*node].shown == 0;
     let worst_taken: Option<i32> = mirror.nodes_in(rack).filter(is_taken).map(worth).min();
-    let best_left = mirror.nodes_in(rack).filter(is_idle).filter(|node| !is_taken(node)).map(worth).max();
+    let best_left =
+        mirror.nodes_in(rack).filter(is_idle).filter(|node| !is_taken(node)).map(worth).max();
     assert!(best_left <= worst_taken, "a better node of rack {rack} was left");
 }
 

@@ -39,7 +39,11 @@ pub fn check(step: &Step) {
             Standby::Count(slices) => slices.min(mirror.whole_racks()),
             Standby::Auto => mirror.whole_racks(),
         };
-        assert_eq!(mirror.ranks_that_fit(&mirror.jobs[head].job, standby), 0, "the head of the queue fits");
+        assert_eq!(
+            mirror.ranks_that_fit(&mirror.jobs[head].job, standby),
+            0,
+            "the head of the queue fits"
+        );
     }
 }
 
@@ -56,12 +60,20 @@ pub fn check_nothing_was_due(mirror: &mut Mirror, call: &Call, standby: u32) {
             for at in 0..mirror.jobs.len() {
                 let record = &mirror.jobs[at];
                 let name = &record.job.name;
-                if let (Some(since), Some(timeout_s)) = (record.stalled_at, policy.stall_timeout_s) {
+                if let (Some(since), Some(timeout_s)) = (record.stalled_at, policy.stall_timeout_s)
+                {
                     assert!(now < since + timeout_s, "{name} has been stalled for too long");
                 }
-                let drains = record.nodes().flatten().filter_map(|node| mirror.health[node.0 as usize].drained_at);
-                let is_overdue = drains.into_iter().any(|time| time + policy.drain_deadline_s <= now);
-                assert!(!is_overdue || !can_leave(mirror, record), "{name} could leave a draining node");
+                let drains = record
+                    .nodes()
+                    .flatten()
+                    .filter_map(|node| mirror.health[node.0 as usize].drained_at);
+                let is_overdue =
+                    drains.into_iter().any(|time| time + policy.drain_deadline_s <= now);
+                assert!(
+                    !is_overdue || !can_leave(mirror, record),
+                    "{name} could leave a draining node"
+                );
                 if record.saved_at + policy.checkpoint_wait_s <= now {
                     check_cannot_regrow(mirror, at, standby);
                 }
@@ -77,7 +89,8 @@ fn check_none_fits(mirror: &Mirror, standby: u32) {
     for (at, record) in mirror.jobs.iter().enumerate().filter(|(_, record)| record.is_queued()) {
         let may_start = heads.contains(&Some(at)) || record.borrows() && mirror.policy.backfill;
         if may_start && !is_behind_stalled(mirror, at) {
-            let fit = mirror.ranks_that_fit(&record.job, standby_at_most(mirror, &record.job, standby));
+            let fit =
+                mirror.ranks_that_fit(&record.job, standby_at_most(mirror, &record.job, standby));
             assert_eq!(fit, 0, "{} waits, and fits", record.job.name);
         }
     }
@@ -102,7 +115,8 @@ fn check_cannot_regrow(mirror: &mut Mirror, at: usize, standby: u32) {
         && head(mirror, record.borrows()).is_none_or(|head| mirror.turn(at) < mirror.turn(head))
         && !is_behind_stalled(mirror, at);
     if is_due {
-        let (name, nodes) = (job.name.clone(), (ranks + 1).next_multiple_of(job.slice_size).min(job.ranks()));
+        let (name, nodes) =
+            (job.name.clone(), (ranks + 1).next_multiple_of(job.slice_size).min(job.ranks()));
         assert!(!can_grow(mirror, at, nodes, standby), "{name} could regrow");
         mirror.recount();
     }

@@ -45,7 +45,8 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
     let is_standby = at_most > 0 && mirror.ranks_that_fit(job, 0) > 0;
     assert_eq!(refusal.reason == Reason::Standby, is_standby, "{refusal}");
 
-    let is_lower = |other: &Job| other.managed && !other.preemptible && other.priority < job.priority;
+    let is_lower =
+        |other: &Job| other.managed && !other.preemptible && other.priority < job.priority;
     let may_preempt = mirror.policy.preempt && job.managed && !job.preemptible;
     if may_preempt && at_most == 0 && mirror.jobs.iter().any(|other| is_lower(&other.job)) {
         // A stalled job's claim is not there to be evicted, so leave those jobs be.
@@ -66,7 +67,11 @@ fn check_resize(mirror: &Mirror, name: &str, nodes: u32, decision: &Decision, st
     } else if !is_refused {
         let is_own = |action: &&Action| action.job == name && action.cause == Cause::Request;
         let changed = decision.actions().iter().find(is_own).map_or(0, |own| own.transfers().len());
-        assert_eq!(changed as u32, nodes.abs_diff(ranks), "the job is not the size that it asked for");
+        assert_eq!(
+            changed as u32,
+            nodes.abs_diff(ranks),
+            "the job is not the size that it asked for"
+        );
     } else {
         assert!(nodes > ranks, "shrinking was refused");
         let mut mirror = mirror.clone();

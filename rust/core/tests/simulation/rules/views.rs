@@ -1,8 +1,6 @@
 //! The scheduler's views show what the mirror has.
 
-use rackslice_core::{
-    Job, JobState, NodeId, NodeStatus, RackId, Scheduler, Size, Standby,
-};
+use rackslice_core::{Job, JobState, NodeId, NodeStatus, RackId, Scheduler, Size, Standby};
 
 use crate::model::{Kind, Mirror, Record};
 
@@ -72,9 +70,15 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
 fn check_spares(mirror: &Mirror, scheduler: &Scheduler, record: &Record) {
     let racks = if record.is_protected() { mirror.anchors(record, None) } else { Vec::new() };
     let nodes = racks.into_iter().flat_map(|rack| mirror.nodes_in(rack));
-    let spares = nodes.filter(|node| mirror.health[*node].is_usable() && mirror.census.nodes[*node].protected == 0);
+    let spares = nodes.filter(|node| {
+        mirror.health[*node].is_usable() && mirror.census.nodes[*node].protected == 0
+    });
     let shown = scheduler.spares_of(&record.job.name).unwrap();
-    assert!(spares.eq(shown.iter().map(|node| node.0 as usize)), "the spares of {}", record.job.name);
+    assert!(
+        spares.eq(shown.iter().map(|node| node.0 as usize)),
+        "the spares of {}",
+        record.job.name
+    );
 }
 
 /// That many slices could be placed, and not one more.
