@@ -53,6 +53,8 @@ pub struct Plan {
     /// Comparable between plans of the same means.
     pub cost: u64,
     steps: Vec<Step>,
+    /// Further nodes of the victims, which the plan counts on. An elastic one may only have shrunk.
+    also_freed: Vec<NodeId>,
     /// The racks being cleared, which take no tasks.
     cleared: Vec<RackId>,
     evicts: bool,
@@ -101,7 +103,7 @@ impl Fleet {
         self.plan_clearing(goal).is_some_and(|plan| self.carry_out(&plan, then))
     }
 
-    pub fn carry_out(&mut self, plan: &Plan, then: impl FnOnce(&mut Self) -> Option<()>) -> bool {
+    pub fn carry_out(&mut self, plan: &Plan, then: impl Fn(&mut Self) -> Option<()>) -> bool {
         let done = self.attempt(|fleet| {
             for step in &plan.steps {
                 if plan.evicts {
@@ -110,7 +112,12 @@ impl Fleet {
                     fleet.relocate(step.node, step.to, |rack| !plan.cleared.contains(&rack))?;
                 }
             }
-            then(fleet)
+            then(fleet).or_else(|| {
+                plan.also_freed.iter().find_map(|node| {
+                    fleet.preempt_node(*node);
+                    then(fleet)
+                })
+            })
         });
         done.is_some()
     }

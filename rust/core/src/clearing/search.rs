@@ -378,7 +378,12 @@ impl Search<'_, '_> {
             .map(|(piece, site)| Step { node: pieces[*piece].node, to: Some(sites[*site].rack) });
         steps.extend(moves);
         let cleared = all.lifted.iter().map(|piece| sites[pieces[*piece].site].rack).collect();
-        Plan { cost: *cost, steps, cleared, evicts: *evicts }
+        let filled = (0..sites.len()).filter(|site| *evicts && self.filled[*site][0] > 0);
+        let also_freed = (filled.flat_map(|site| sites[site].pieces.clone()))
+            .filter(|piece| pieces[*piece].lifts > 0 && !all.lifted.contains(piece))
+            .map(|piece| pieces[piece].node)
+            .collect();
+        Plan { cost: *cost, steps, also_freed, cleared, evicts: *evicts }
     }
 
     /// Spares each victim that the eviction of a later, larger job made needless.
