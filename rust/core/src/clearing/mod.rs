@@ -184,7 +184,15 @@ impl Fleet {
             let victims = self.cheapest_tasks(&tasks, missing);
             let freed: u32 = victims.iter().map(|victim| self.gpus_held(*victim)).sum();
             let highest = victims.iter().map(|victim| self.jobs[*victim].job.priority).max()?;
-            (freed >= missing.into()).then_some(((freed, highest), victims))
+            // A node that loses all its tasks must be taken anew, which the reserve may forbid.
+            let rack = self.rack(self.topology.rack_of(node));
+            let without = rack.load() - rack.load_on(rack.bit(node));
+            let is_open = freed < held.count_ones()
+                || self.jobs[slot].slices.first().is_some_and(|slice| {
+                    slice.racks(&self.topology).contains(&self.topology.rack_of(node))
+                })
+                || self.rules.reserve.room(rack.size, without, false) > 0;
+            (freed >= missing.into() && is_open).then_some(((freed, highest), victims))
         };
         let racks =
             self.racks_below(priority).filter(|rack| request.permits(&self.topology, *rack));
