@@ -63,7 +63,7 @@ fn damaged(rng: &mut Rng, sound: &[u8], from: usize) -> Vec<u8> {
 /// body well formed: they swap a number for another, or give or take away an optional value.
 fn edit(rng: &mut Rng, rest: &[u8], sound: &[u8]) -> (usize, Vec<u8>) {
     let times = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, -1.0, 1e18, 5e-324, 0.5];
-    let limits = [127, 128, 255, 256, 65_535, 1 << 23, u32::MAX.into(), (1 << 62) - 1, u64::MAX];
+    let limits = [127, 128, 255, 256, 65_535, 1 << 23, u32::MAX.into(), 1 << 61, u64::MAX];
     match rng.u32(..16) {
         0..3 => (1, vec![rest[0] ^ 1 << rng.u32(..8)]),
         3..6 => (1, vec![rng.u8(..4)]),

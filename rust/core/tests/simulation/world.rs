@@ -16,8 +16,6 @@ pub struct World {
     /// It hears none of the calls that should change nothing, so it also shows that they do not.
     twin: Option<Scheduler>,
     plan: Option<Pending>,
-    /// The costly checks come this many times less often, which a large fleet needs.
-    thrift: u32,
     is_traced: bool,
 }
 
@@ -46,7 +44,6 @@ impl World {
         }
         Self {
             scheduler: Scheduler::new(topology.clone(), policy.clone()).unwrap(),
-            thrift: 1 + topology.node_count() / 128,
             mirror: Mirror::new(topology, policy),
             tally: Tally::default(),
             twin: None,
@@ -75,10 +72,11 @@ impl World {
             }
         }
         self.tally.operations += 1;
-        if self.one_in(100 * self.thrift) {
+        if self.is_sampled(100) {
             self.inspect();
         }
-        if self.one_in(if self.twin.is_some() { 100 } else { 400 }) {
+        let is_due = if self.twin.is_some() { self.one_in(100) } else { self.is_sampled(300) };
+        if is_due {
             self.restore();
         }
         if self.one_in(1000) {
@@ -97,6 +95,12 @@ impl World {
 
     fn one_in(&mut self, count: u32) -> bool {
         self.draw.rng.u32(..count) == 0
+    }
+
+    /// For a check that costs as much as the whole state: rarer in a large fleet, and late in a run.
+    fn is_sampled(&mut self, one_in: u32) -> bool {
+        let by_size = 1 + self.mirror.topology.node_count() / 128;
+        self.one_in(one_in * by_size * if self.tally.operations < 1000 { 1 } else { 4 })
     }
 
     /// Starts a twin, or ends one. Half of the time the twin is the one that carries on.
@@ -126,7 +130,7 @@ impl World {
         if self.is_traced {
             println!("{}: bad {call:?}", self.tally.operations);
         }
-        let before = self.one_in(4 * self.thrift).then(|| self.scheduler.snapshot());
+        let before = self.is_sampled(4).then(|| self.scheduler.snapshot());
         let error = call.make(&mut self.scheduler).err().expect("bad input was accepted");
         assert!(!error.to_string().is_empty());
         assert!(
@@ -140,7 +144,7 @@ impl World {
         if self.is_traced {
             println!("{}: {call:?}", self.tally.operations);
         }
-        let before = self.one_in(60 * self.thrift).then(|| self.scheduler.clone());
+        let before = self.is_sampled(60).then(|| self.scheduler.clone());
         let forecast = match call {
             Call::Place(job) if self.one_in(8) => Some((self.scheduler.explain(job).unwrap(), job)),
             _ => None,

@@ -5,7 +5,7 @@ use rackslice_core::{Action, Job, Size, Spares};
 use crate::model::{Kind, Mirror, Want};
 
 /// More healthy spares than this are all the same to the core.
-const SPARES_COMPARED: i32 = 3;
+const SPARES_COMPARED: i32 = 7;
 
 pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     let nodes: Vec<_> = start.transfers().map(|transfer| transfer.new.unwrap()).collect();
