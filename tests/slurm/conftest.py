@@ -8,7 +8,7 @@ from tests.slurm.cluster import VERSIONS, Cluster, why_unavailable
 from tests.slurm.scene import Scene
 
 
-@pytest.fixture(scope="package", params=VERSIONS)
+@pytest.fixture(scope="module", params=VERSIONS)
 def cluster(request, tmp_path_factory):
     if reason := why_unavailable(request.param):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

@@ -66,7 +66,9 @@ def parse_fleet(topology_text: str, partition_text: str, settings: Settings) -> 
         raise source.error(None, "no racks: set TopologyPlugin to topology/block or topology/tree")
     layout = parse_slurm_topology(source, keep_first=settings.keep_first)
     layout.racks = [
-        rack._replace(nodes=[node for node in rack.nodes if node in pool]) for rack in layout.racks
+        rack._replace(nodes=nodes)
+        for rack in layout.racks
+        if (nodes := [node for node in rack.nodes if node in pool])
     ]
     most_gpus = max((gpus[node] for rack in layout.racks for node in rack.nodes), default=0)
     topology = layout.topology(
