@@ -102,24 +102,24 @@ class Referee:
         assert set(explanation.evicted) == {action.job for action in earlier}
         assert len(start.new) >= ranks, "rule 1: more slices fit"
         assert not (ranks and any(action.cause is Cause.PREEMPTION for action in earlier))
-        racks = [model.rack_of[start.new[ranks[0]]] for ranks in cut(job, len(start.new))]
+        racks = [model.rack_of[start.new[part[0]]] for part in cut(job, len(start.new))]
         if ways and model.is_exact and job.nodes:
             assert not spans_least or model.span(racks) == min(map(model.span, ways)), "rule 4"
             self.check_neighbours(racks[: len(start.new) // job.slice_size])
             if len(racks) == 1 and not borrows(job) and not has_claims:
-                self.check_best_rack(job, racks[0], [way[0] for way in ways], rooms, spares)
+                self.check_best_rack(ranks, racks[0], [way[0] for way in ways], rooms, spares)
 
     def check_neighbours(self, racks):
         for level in self.model.topology.levels:
             runs = [key for key, _ in groupby(self.model.domain(rack, level) for rack in racks)]
             assert len(runs) == len(set(runs)), "rule 4: neighbours are not next in rank"
 
-    def check_best_rack(self, job, chosen, choices, rooms, spares):
+    def check_best_rack(self, size, chosen, choices, rooms, spares):
         if self.model.policy.repeat_failures is not None:
             return
         assert rooms[chosen] == min(rooms[rack] for rack in choices), "rule 4: not the tightest"
-        if rooms[chosen] == job.nodes:
-            best = max(spares[rack] for rack in choices if rooms[rack] == job.nodes)
+        if rooms[chosen] == size:
+            best = max(spares[rack] for rack in choices if rooms[rack] == size)
             assert spares[chosen] == best, "rule 4: another rack has more spares"
 
     def submit(self, job):
