@@ -40,7 +40,7 @@ impl Batch {
         }
     }
 
-    /// The default batch stops at its first failure. A longer run goes on, to find them all.
+    /// Stops at the first seed that fails, unless `KEEP_GOING` is set.
     pub fn run(&self, mut run_seed: impl FnMut(u64)) {
         let (started, mut failed) = (Instant::now(), Vec::new());
         for (done, seed) in (1_u64..).zip(self.seeds.clone()) {
@@ -51,7 +51,7 @@ impl Batch {
                      cargo test -p rackslice-core --test simulation {test}"
                 );
                 failed.push(seed);
-                if self.is_default {
+                if setting("KEEP_GOING").is_none() {
                     break;
                 }
             }

@@ -29,6 +29,10 @@ pub fn fuzz(seed: u64, rounds: u64, is_traced: bool) -> u64 {
             }
             continue;
         }
+        if round % 16 == 1 {
+            check_unsealed(rng, &state);
+            continue;
+        }
         // The topology comes first and is mostly names, so it gets less than its share.
         let from = if rng.u32(..8) == 0 { BODY_AT } else { topology.len() };
         match Scheduler::restore(&damaged(rng, &state, from)) {
@@ -43,6 +47,18 @@ pub fn fuzz(seed: u64, rounds: u64, is_traced: bool) -> u64 {
         }
     }
     restored
+}
+
+/// Without a new checksum, no flipped bit and no change of length gets through.
+fn check_unsealed(rng: &mut Rng, sound: &[u8]) {
+    let mut bytes = sound.to_vec();
+    let end = pick(rng, &[BODY_AT, sound.len()]);
+    match rng.u32(..4) {
+        0 => bytes.truncate(rng.usize(..end)),
+        1 => bytes.push(0),
+        _ => bytes[rng.usize(..end)] ^= 1 << rng.u32(..8),
+    }
+    assert!(matches!(Scheduler::restore(&bytes), Err(Error::Snapshot(_))), "damage went unseen");
 }
 
 fn damaged(rng: &mut Rng, sound: &[u8], from: usize) -> Vec<u8> {

@@ -14,7 +14,7 @@ mod views;
 use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
 
 pub use borrowers::check_no_say;
-pub use plans::{check_explanation, check_known, check_plan};
+pub use plans::{check_explanation, check_known, check_plan, check_still_queued};
 pub use views::{check_capacity, check_fleet, check_job};
 
 use crate::call::{Answer, Call};
@@ -54,6 +54,9 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         return;
     }
     mirror.hear(call, answer);
+    let is_compaction = matches!(call, Call::Apply(plan) if plan.job.is_none());
+    let whole_at_first =
+        (is_compaction && mirror.census.damaged.is_empty()).then(|| mirror.whole_racks());
     let (mut transfers, mut whole_before) = (Vec::new(), None);
     for (position, action) in actions.iter().enumerate() {
         transfers.clear();
@@ -87,6 +90,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         }
         borrowers::check_off_reserve(mirror, &opened);
     }
+    assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
     ladder::check_settled(mirror);
     if actions.is_empty() {
         queue::check_nothing_was_due(mirror, call, standby);

@@ -1,6 +1,6 @@
 //! `explain` and `plan_defrag` tell the truth about what then happens.
 
-use rackslice_core::{ActionKind, Cause, Decision, DefragPlan, Explanation, Job, Name};
+use rackslice_core::{ActionKind, Cause, Decision, DefragPlan, Explanation, Job, Name, Scheduler};
 
 use super::requests::standby_at_most;
 use crate::model::Mirror;
@@ -33,6 +33,14 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
         assert_eq!(explanation.refusal.is_some(), explanation.nodes.contains(&None));
     }
     assert!(!explanation.to_string().is_empty());
+}
+
+/// After a cycle that had nothing to do, `explain` has a reason for each job that waits.
+pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
+    for record in mirror.jobs.iter().filter(|record| record.is_queued()) {
+        let explanation = scheduler.explain(&record.job).unwrap();
+        assert!(explanation.refusal.is_some(), "{} waits, and {explanation}", record.job.name);
+    }
 }
 
 /// A plan keeps to its budget, and moves nothing for a job that fits.

@@ -40,7 +40,12 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
         return;
     };
     assert_eq!(fit, 0, "rule 3: it fits");
-    assert!(refusal.fit < refusal.needed, "the refusal says that it fits");
+    let least = job.min_nodes.map_or(job.ranks(), |least| least.next_multiple_of(job.slice_size));
+    let want = mirror.want(job, least.min(job.ranks()), &[], at_most);
+    assert_eq!(refusal.needed, want.slices + u32::from(want.tail > 0), "{refusal}");
+    if matches!(job.size, Size::Nodes(_)) && mirror.policy.standby != Standby::Auto {
+        assert_eq!(refusal.fit, mirror.fit(&want).0.min(refusal.needed - 1), "{refusal}");
+    }
     assert_eq!(refusal.reason == Reason::TooLarge, !mirror.could_ever_fit(job), "{refusal}");
     let is_standby = at_most > 0 && mirror.ranks_that_fit(job, 0) > 0;
     assert_eq!(refusal.reason == Reason::Standby, is_standby, "{refusal}");
