@@ -35,6 +35,7 @@ class Ticket:
     check: Json | None
     """The state of this pool's AdmissionCheck; None if the ClusterQueue does not list it."""
     requeues: int = 0
+    owner_reference: Json | None = None
 
     @property
     def key(self) -> str:
@@ -137,7 +138,8 @@ def _ticket(raw: Json, settings: Settings) -> Ticket | None:
         if count and (gpus := gpus_of(template, settings.health.gpu_resource)):
             gated = has_gate(template, settings.pool)
             pod_sets.append(PodSet(count, gpus, gated, template.get("nodeSelector", {})))
-    kind, name, owner_uid = _owner(raw["metadata"])
+    owner = _owner_reference(raw["metadata"])
+    kind, name, owner_uid = _identity(raw["metadata"], owner)
     return Ticket(
         workload=workload_key(raw["metadata"]["namespace"], kind, name),
         owner_uid=owner_uid,
@@ -148,19 +150,28 @@ def _ticket(raw: Json, settings: Settings) -> Ticket | None:
         has_topology=any("topologyAssignment" in each for each in assigned.values()),
         checks=checks,
         check=check,
+        owner_reference=owner,
         requeues=whole_number(raw["metadata"].get("annotations", {}).get(names.REQUEUES)) or 0,
     )
 
 
-def _owner(metadata: Json) -> tuple[str, str, str]:
-    if metadata.get("annotations", {}).get("kueue.x-k8s.io/is-group-workload") == "true":
-        return "pods", metadata["name"], ""
+def _owner_reference(metadata: Json) -> Json | None:
+    """A pod group's Workload has many owners, and none is its controller."""
     for owner in metadata.get("ownerReferences", ()):
         if owner.get("controller"):
-            # Other projects have a kind named Job too.
-            foreign = owner["kind"] == "Job" and owner["apiVersion"] != "batch/v1"
-            return ("other-job" if foreign else owner["kind"]), owner["name"], owner["uid"]
-    return "workload", metadata["name"], metadata["uid"]
+            fields = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
+            return {**fields, "namespace": metadata["namespace"]}
+    return None
+
+
+def _identity(metadata: Json, owner: Json | None) -> tuple[str, str, str]:
+    if metadata.get("annotations", {}).get("kueue.x-k8s.io/is-group-workload") == "true":
+        return "pods", metadata["name"], ""
+    if owner is None:
+        return "workload", metadata["name"], metadata["uid"]
+    # Other projects have a kind named Job too.
+    foreign = owner["kind"] == "Job" and owner["apiVersion"] != "batch/v1"
+    return ("other-job" if foreign else owner["kind"]), owner["name"], owner["uid"]
 
 
 def read_queue(raw: Json) -> Queue:

@@ -38,8 +38,9 @@ class Workload:
     @property
     def reference(self) -> Json | None:
         """The object that its Events go to."""
-        source = self.owner or self.ticket
-        return source.reference if source else None
+        if self.owner:
+            return self.owner.reference
+        return (self.ticket.owner_reference or self.ticket.reference) if self.ticket else None
 
     @cached_property
     def pods(self) -> list[Pod]:
