@@ -121,13 +121,16 @@ def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -
     for note in built.notes:
         click.echo(printable(f"rackslice: note: {note}"), err=True)
     result = _run(built, maps=report is not None)
-    if as_json:
-        echo_json(result.to_dict())
-    else:
-        _echo(result)
-    if report is not None:
-        write_simulation_report(report, result)
-        click.echo(f"Wrote {printable(str(report))}", err=True)
+    # Neither a report that cannot be written nor a closed pipe may cost the other output.
+    try:
+        if report is not None:
+            write_simulation_report(report, result)
+            click.echo(f"Wrote {printable(str(report))}", err=True)
+    finally:
+        if as_json:
+            echo_json(result.to_dict())
+        else:
+            _echo(result)
 
 
 def _changes(options: dict[str, Any]) -> dict[str, Any]:

@@ -69,8 +69,9 @@ SCENARIOS: Mapping[str, Mapping[str, Any]] = {
         },
     },
     "pooling": {
+        "days": 180,
         "runs": 4,
-        "jobs": {"mix": _mix({1: 16, 4: 4, 8: 2, 16: 1}), "backlog": 64},
+        "jobs": {"mix": _mix({1: 48, 4: 4, 8: 2, 16: 1}), "backlog": 64, "median_s": 20_000},
         "policies": ["two-spares", "pooled"],
         "policy": {
             "two-spares": {"title": "two spares a rack", "spares": 2},
