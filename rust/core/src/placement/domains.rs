@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::Request;
 use super::racks::Supply;
 use crate::index::FitTree;
+use crate::topology::RackId;
 
 /// How many zones are compared, and how many exactly full domains are tried for a short last slice.
 const CANDIDATES: usize = 32;
@@ -105,7 +106,11 @@ impl Chooser<'_> {
             None => Cow::Borrowed(self.tree.ranked(level)),
             Some(parents) => Cow::Owned(self.children(level, parents)),
         };
-        let spanned = topology.domains_of(level, self.request.anchors.iter().copied());
+        // A job that was adopted or recabled may have racks outside its `within` domain.
+        let range = self.request.range(topology);
+        let is_open = |rack: &RackId| self.request.within.is_none() || range.contains(&rack.0);
+        let spanned =
+            topology.domains_of(level, self.request.anchors.iter().copied().filter(is_open));
         let is_new = |(_, domain): &&(u32, u32)| spanned.binary_search(domain).is_err();
         let at_hand = spanned.iter().map(|domain| self.tree.fit(level, *domain)).sum();
         let mut missing = self.request.slices.saturating_sub(at_hand);
@@ -161,7 +166,7 @@ impl Chooser<'_> {
         let topology = self.supply.topology;
         let domains = parents.iter().flat_map(|parent| {
             let racks = topology.racks_in(level - 1, *parent);
-            let [first, last] = [racks.start, racks.end - 1].map(crate::RackId);
+            let [first, last] = [racks.start, racks.end - 1].map(RackId);
             topology.domain_of(level, first)..=topology.domain_of(level, last)
         });
         domains
