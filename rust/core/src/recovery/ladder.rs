@@ -55,8 +55,9 @@ impl Fleet {
             }
         }
         let mut turns = self.stalled_turns();
-        let mut position = 0;
+        let (mut position, mut is_retry_due) = (0, false);
         while let Some(turn) = turns.get(position).copied() {
+            let (has_passed_over, damaged) = (position > 0, self.damaged.len());
             // If another job comes next, where the borrowers are must not decide what is left for it.
             let freed_nodes = self.recover_job(turn.slot, turns.len() > 1, position == 0);
             if self.is_stalled(turn.slot) {
@@ -64,8 +65,11 @@ impl Fleet {
             } else {
                 turns.remove(position);
             }
-            if freed_nodes {
-                position = 0;
+            // A job that is whole again can be moved or preempted for one that was passed over.
+            let may_clear = self.policy.preempt || self.jobs[turn.slot].job.movable;
+            is_retry_due |= may_clear && has_passed_over && self.damaged.len() < damaged;
+            if freed_nodes || is_retry_due && position == turns.len() {
+                (position, is_retry_due) = (0, false);
             }
         }
         for (turn, index) in self.damaged.iter().copied().collect::<SmallVec<[_; 4]>>() {
