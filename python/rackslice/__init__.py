@@ -1,8 +1,5 @@
 """A scheduling core for rack-scale GPU fleets: events in, actions out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from rackslice._core import Action, Decision, Job, Policy, Scheduler, Topology, __version__
 from rackslice._enums import ActionKind, Cause, JobState, Reason
 from rackslice._errors import (
@@ -16,10 +13,10 @@ from rackslice._errors import (
     UnknownNameError,
 )
 from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus, Refusal
-from rackslice._views import Occupancy
 
 # Loaded on first use, so that `import rackslice` stays quick.
 _LAZY: dict[str, str] = {
+    "Occupancy": "rackslice._views",
     "Plan": "rackslice._planner.result",
     "plan": "rackslice._planner.plan",
     "read_policy": "rackslice._policy_file",
@@ -29,6 +26,7 @@ _LAZY: dict[str, str] = {
     "write_snapshot": "rackslice._snapshot_file",
 }
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rackslice._planner.plan import plan
     from rackslice._planner.result import Plan
@@ -36,12 +34,19 @@ if TYPE_CHECKING:
     from rackslice._readers.fleet import read_topology
     from rackslice._simulation.api import simulate
     from rackslice._snapshot_file import read_snapshot, write_snapshot
+    from rackslice._views import Occupancy
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'rackslice' has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        return getattr(__import__(_LAZY[name], fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return [
+            *__all__,
+            *(name for name in globals() if name.startswith("__") and name not in __all__),
+        ]
 
 
 __all__ = [

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, final
-
+# Importing `typing` would take longer than all of rackslice.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import NoReturn
+
     from rackslice._core import Action, Job
     from rackslice._enums import JobState, Reason
+
+
+class FrozenDict(dict[str, tuple[str, ...]]):
+    """The type of `Topology.racks`. Unlike a mapping proxy, it pickles and is valid JSON."""
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError("a topology cannot be changed; copy its racks with dict()")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FrozenDict, (dict(self),)
 
 
 class _Value:
@@ -32,7 +46,6 @@ class _Value:
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
-@final
 class Refusal(_Value):
     """Why a request was refused. It prints as a sentence."""
 
@@ -47,7 +60,6 @@ class Refusal(_Value):
         return self._sentence
 
 
-@final
 class Explanation(_Value):
     """A dry run. It is falsy when the job would not run, and prints as a sentence."""
 
@@ -65,7 +77,6 @@ class Explanation(_Value):
         return self._sentence
 
 
-@final
 class DefragPlan(_Value):
     """Moves that admit a job or free racks. It is falsy when none were found."""
 
@@ -80,7 +91,6 @@ class DefragPlan(_Value):
         return self.refusal is None
 
 
-@final
 class JobStatus(_Value):
     """A job at the moment of asking."""
 
@@ -93,7 +103,6 @@ class JobStatus(_Value):
     """How often it has been evicted and requeued."""
 
 
-@final
 class NodeStatus(_Value):
     """A node at the moment of asking."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -62,6 +63,20 @@ class Jobs(Mapping[str, "JobStatus"]):
 
     def __len__(self) -> int:
         return self._scheduler._job_count()
+
+    def items(self) -> ItemsView[str, JobStatus]:
+        return self._copy().items()
+
+    def values(self) -> ValuesView[JobStatus]:
+        return self._copy().values()
+
+    def _copy(self) -> dict[str, JobStatus]:
+        statuses = {}
+        for name in self:
+            # Another thread may release it in the meantime.
+            with suppress(KeyError):
+                statuses[name] = self[name]
+        return statuses
 
     def __repr__(self) -> str:
         return f"<{len(self)} jobs>"

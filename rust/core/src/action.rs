@@ -1,8 +1,10 @@
 //! What a call decided. Actions hold masks and ids; names are looked up only when read.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use crate::bits::{self, Mask};
+use crate::bits::Mask;
 use crate::names::Name;
 use crate::refusal::Refusal;
 use crate::topology::NodeId;
@@ -77,13 +79,55 @@ impl Action {
         Self { kind, cause, job, old_gpus: 0, new_gpus: 0, slot: 0, changes }
     }
 
+    #[inline]
     pub fn transfers(&self) -> impl ExactSizeIterator<Item = Transfer> + '_ {
-        let length = |change: &Change| match change {
-            Change::Run { nodes, .. } => bits::count(*nodes).into(),
-            Change::One(_) => 1,
-        };
-        let left = self.changes.iter().map(length).sum();
+        let left = self.changes.iter().map(|change| change.ranks().len()).sum();
         Transfers { changes: &self.changes, done: 0, rest: 0, left }
+    }
+
+    /// Its ranks, if they are consecutive. This and the next two let a reader skip `transfers`.
+    pub fn rank_range(&self) -> Option<Range<u32>> {
+        let mut ranges = self.changes.iter().map(Change::ranks);
+        let first = ranges.next()?;
+        ranges.try_fold(first, |all, next| (all.end == next.start).then_some(all.start..next.end))
+    }
+
+    /// Whether no rank has a new node, or with `is_new` false an old one.
+    pub fn has_no_nodes(&self, is_new: bool) -> bool {
+        self.changes.iter().all(|change| match change {
+            Change::Run { taken, .. } => *taken != is_new,
+            Change::One(transfer) => transfer.side(is_new).is_none(),
+        })
+    }
+
+    /// The ids of the new nodes, or of the old, if they are consecutive and of one slice.
+    pub fn node_range(&self, is_new: bool) -> Option<Range<u32>> {
+        match self.changes[..] {
+            [Change::One(transfer)] => transfer.side(is_new).map(|node| node.0..node.0 + 1),
+            [Change::Run { first, nodes, taken, .. }] if taken == is_new => {
+                let (start, end) = (nodes.trailing_zeros(), nodes.ilog2() + 1);
+                (end - start == nodes.count_ones()).then_some(first + start..first + end)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Transfer {
+    /// The new node, or the old.
+    #[inline]
+    pub fn side(self, is_new: bool) -> Option<NodeId> {
+        if is_new { self.new } else { self.old }
+    }
+}
+
+impl Change {
+    #[inline]
+    fn ranks(&self) -> Range<u32> {
+        match *self {
+            Self::Run { rank, nodes, .. } => rank..rank + nodes.count_ones(),
+            Self::One(Transfer { rank, .. }) => rank..rank + 1,
+        }
     }
 }
 
@@ -106,7 +150,7 @@ struct Transfers<'a> {
 impl Iterator for Transfers<'_> {
     type Item = Transfer;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Transfer> {
         let transfer = match *self.changes.first()? {
             Change::One(transfer) => transfer,

@@ -43,5 +43,5 @@ pub use scheduler::{
 };
 pub use topology::{
     MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_SIZE, NodeId, RackId, RackSpec, Topology,
-    TopologySpec,
+    TopologyBuilder, TopologySpec,
 };

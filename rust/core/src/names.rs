@@ -27,13 +27,24 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Names {
     text: String,
-    ends: Vec<usize>,
+    ends: Vec<u32>,
 }
 
 impl Names {
     pub fn push(&mut self, name: &str) {
         self.text.push_str(name);
-        self.ends.push(self.text.len());
+        self.ends.push(u32::try_from(self.text.len()).expect("the names fit in 4 GiB"));
+    }
+
+    pub(crate) fn check_space(&self, name: &str) -> Result<()> {
+        let fits = u32::try_from(self.text.len() + name.len()).is_ok();
+        ensure!(fits, Invalid, "the topology's names take over 4 GiB, which is the limit");
+        Ok(())
+    }
+
+    pub(crate) fn push_checked(&mut self, what: &str, name: &str) -> Result<()> {
+        check_name(what, name)?;
+        self.check_space(name).map(|()| self.push(name))
     }
 
     pub fn len(&self) -> usize {
@@ -47,7 +58,7 @@ impl Names {
     #[inline]
     pub fn get(&self, index: usize) -> &str {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.text[start..self.ends[index]]
+        &self.text[start as usize..self.ends[index] as usize]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
@@ -72,8 +83,8 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    /// Fails with the two positions of a name that repeats.
-    pub fn new(mut names: Names) -> std::result::Result<Self, [u32; 2]> {
+    /// Fails with a name that repeats, and its two positions.
+    pub fn new(mut names: Names) -> std::result::Result<Self, (String, [u32; 2])> {
         names.text.shrink_to_fit();
         names.ends.shrink_to_fit();
         let hasher = foldhash::fast::RandomState::default();
@@ -85,7 +96,9 @@ impl Directory {
                 |other| hasher.hash_one(names.get(*other as usize)),
             );
             match entry {
-                Entry::Occupied(earlier) => return Err([*earlier.get(), position]),
+                Entry::Occupied(earlier) => {
+                    return Err((name.to_owned(), [*earlier.get(), position]));
+                }
                 Entry::Vacant(vacant) => vacant.insert(position),
             };
         }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use pyo3::PyTypeInfo;
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyString};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyString, PyTuple};
 
 use crate::errors::{InvalidTypeError, InvalidValueError};
 
@@ -172,6 +172,16 @@ pub fn replaced<'py, T: PyTypeInfo>(
         fields.set_item(key, value)?;
     }
     T::type_object(fields.py()).call((), Some(&fields))
+}
+
+/// What `__reduce__` returns for a class that is made from keywords.
+pub fn reduced<'py, T: PyTypeInfo>(fields: Bound<'py, PyDict>) -> PyResult<Bound<'py, PyTuple>> {
+    let py = fields.py();
+    (
+        py.import("copyreg")?.getattr("__newobj_ex__")?,
+        (T::type_object(py), PyTuple::empty(py), fields),
+    )
+        .into_pyobject(py)
 }
 
 pub fn hash_of_values(fields: &Bound<PyDict>) -> PyResult<isize> {

@@ -7,10 +7,8 @@ use pyo3::types::PyTuple;
 use rackslice_core::{Action, ActionKind, Cause, Decision, Names, NodeId, Transfer};
 
 use crate::arguments::{Any, instance};
-use crate::topology::NodeNames;
-use crate::values::{self, Word, gpu_tuple};
-
-type Tuple<'py> = Bound<'py, PyTuple>;
+use crate::tuples::{self, NodeNames, Tuple};
+use crate::values::{self, Word};
 
 /// The outcome of a call. It is falsy when the request was refused.
 #[pyclass(frozen, module = "rackslice", name = "Decision")]
@@ -114,27 +112,27 @@ impl PyAction {
 
     #[getter]
     fn ranks<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        PyTuple::new(py, self.inner.transfers().map(|transfer| transfer.rank))
+        tuples::ranks(py, &self.inner)
     }
 
     #[getter]
     fn old<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        self.names.tuple(py, self.inner.transfers().map(|transfer| transfer.old))
+        self.names.side(py, &self.inner, false)
     }
 
     #[getter(new)]
     fn new_nodes<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        self.names.tuple(py, self.inner.transfers().map(|transfer| transfer.new))
+        self.names.side(py, &self.inner, true)
     }
 
     #[getter]
     fn old_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        gpu_tuple(py, self.inner.old_gpus)
+        tuples::gpus(py, self.inner.old_gpus)
     }
 
     #[getter]
     fn new_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        gpu_tuple(py, self.inner.new_gpus)
+        tuples::gpus(py, self.inner.new_gpus)
     }
 
     fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {

@@ -191,9 +191,7 @@ impl PyJob {
         arguments::describe("Job", &Self::to_dict(this)?, &defaults)
     }
 
-    fn __getnewargs_ex__<'py>(
-        this: &Bound<'py, Self>,
-    ) -> PyResult<(Bound<'py, PyTuple>, Bound<'py, PyDict>)> {
-        Ok((PyTuple::empty(this.py()), Self::to_dict(this)?))
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        arguments::reduced::<Self>(Self::to_dict(this)?)
     }
 }

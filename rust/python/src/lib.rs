@@ -8,6 +8,7 @@ mod policy;
 mod scheduler;
 mod simulator;
 mod topology;
+mod tuples;
 mod values;
 
 use pyo3::prelude::*;

@@ -119,8 +119,8 @@ macro_rules! policy_class {
                 arguments::describe("Policy", &self.to_dict(py)?, &Self { inner: Policy::default() }.to_dict(py)?)
             }
 
-            fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyTuple>, Bound<'py, PyDict>)> {
-                Ok((PyTuple::empty(py), self.to_dict(py)?))
+            fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+                arguments::reduced::<Self>(self.to_dict(py)?)
             }
         }
     };

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyString};
 use rackslice_core::{
     Decision, Error, Job, MAX_GPUS_PER_NODE, MAX_NODES, NodeId, Result, Scheduler,
 };
@@ -19,10 +19,9 @@ use crate::decision::PyDecision;
 use crate::errors::raise;
 use crate::job::PyJob;
 use crate::policy::PyPolicy;
-use crate::topology::{NodeNames, PyTopology};
+use crate::topology::PyTopology;
+use crate::tuples::{NodeNames, Tuple};
 use crate::values;
-
-type Tuple<'py> = Bound<'py, PyTuple>;
 
 struct State {
     core: Scheduler,
@@ -41,6 +40,11 @@ fn job_of<'a>(value: &'a Any) -> PyResult<&'a Job> {
 }
 
 impl PyScheduler {
+    fn of(core: Scheduler, topology: Bound<PyTopology>) -> PyResult<Self> {
+        topology.get().names(topology.py())?;
+        Ok(Self { state: Mutex::new(State { core, topology: topology.unbind() }) })
+    }
+
     /// A panic would be a bug, and would reach the host as a `BaseException`. It becomes an ordinary
     /// error instead, and poisons the lock so that a state of unknown shape decides nothing more.
     #[inline]
@@ -70,13 +74,23 @@ impl PyScheduler {
         })
     }
 
+    /// The decision is written once, where it is returned from: it is too large to pass about.
     #[inline]
     fn decide(
         &self,
         py: Python,
         act: impl FnOnce(&mut Scheduler) -> Result<Decision>,
     ) -> PyResult<PyDecision> {
-        self.ask(py, act).map(|(inner, names)| PyDecision { inner, names })
+        let mut decision = PyDecision {
+            inner: Decision::default(),
+            names: NodeNames { topology: None, others: None },
+        };
+        self.lock(|state| {
+            decision.inner = act(&mut state.core)?;
+            decision.names.topology = Some(state.topology.clone_ref(py));
+            Ok(())
+        })?;
+        Ok(decision)
     }
 
     fn decide_on_nodes(
@@ -84,6 +98,14 @@ impl PyScheduler {
         nodes: &Tuple,
         act: fn(&mut Scheduler, &[NodeId]) -> Result<Decision>,
     ) -> PyResult<PyDecision> {
+        if nodes.len() == 1 {
+            let node = nodes.get_borrowed_item(0)?;
+            let name = text("each node", &node)?;
+            return self.decide(nodes.py(), |core| {
+                let node = core.topology().node_id(name)?;
+                act(core, &[node])
+            });
+        }
         let names = nodes.iter().collect::<Vec<_>>();
         let names =
             names.iter().map(|name| text("each node", name)).collect::<PyResult<Vec<_>>>()?;
@@ -106,7 +128,7 @@ impl PyScheduler {
         let policy = policy.map(|policy| instance::<PyPolicy>("policy", policy)).transpose()?;
         let policy = policy.map(|policy| policy.get().inner.clone()).unwrap_or_default();
         let core = Scheduler::new(topology.get().inner.clone(), policy).map_err(raise)?;
-        Ok(Self { state: Mutex::new(State { core, topology: topology.clone().unbind() }) })
+        Self::of(core, topology.clone())
     }
 
     /// Start a job now, all or nothing, ahead of any queue.
@@ -201,6 +223,7 @@ impl PyScheduler {
     /// Change the fleet. A node that vanished or changed rack counts as failed for its job.
     fn set_topology(&self, py: Python, topology: &Any) -> PyResult<PyDecision> {
         let topology = instance::<PyTopology>("topology", topology)?;
+        topology.get().names(py)?;
         let ((inner, vanished), _replaced) = self.lock(|state| {
             let outcome = state.core.set_topology(topology.get().inner.clone())?;
             Ok((outcome, std::mem::replace(&mut state.topology, topology.clone().unbind())))
@@ -311,8 +334,8 @@ impl PyScheduler {
         let bytes = view.call_method0("tobytes")?.cast_into::<PyBytes>()?;
         let bytes = bytes.as_bytes();
         let core = py.detach(|| Scheduler::restore(bytes)).map_err(raise)?;
-        let topology = Py::new(py, PyTopology::from(core.topology().clone()))?;
-        Ok(Self { state: Mutex::new(State { core, topology }) })
+        let topology = Bound::new(py, PyTopology::from(core.topology().clone()))?;
+        Self::of(core, topology)
     }
 
     /// Check every index against the occupancy; raises `AuditError`.

@@ -4,25 +4,28 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyMapping, PyMappingProxy, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyMapping, PyTuple};
 use rackslice_core::{
-    MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_SIZE, Names, NodeId, RackSpec, Topology,
-    TopologySpec,
+    MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_SIZE, NodeId, Topology, TopologyBuilder,
 };
 
-use crate::arguments::{Any, Given, instance, integer, items, text, texts, wrong_type};
+use crate::arguments::{
+    Any, Given, instance, integer, items, optional, show, text, texts, wrong_type,
+};
 use crate::errors::{InvalidValueError, UnknownNameError, raise};
+use crate::tuples::part;
 
 /// A fleet's shape: nested mappings whose leaves are racks, each a list of node names.
 #[pyclass(frozen, module = "rackslice", name = "Topology")]
 pub struct PyTopology {
     pub inner: Arc<Topology>,
-    racks: PyOnceLock<Py<PyMappingProxy>>,
+    racks: PyOnceLock<Py<PyAny>>,
+    nodes: PyOnceLock<Py<PyTuple>>,
 }
 
 impl From<Arc<Topology>> for PyTopology {
     fn from(inner: Arc<Topology>) -> Self {
-        Self { inner, racks: PyOnceLock::new() }
+        Self { inner, racks: PyOnceLock::new(), nodes: PyOnceLock::new() }
     }
 }
 
@@ -31,12 +34,13 @@ impl PyTopology {
         built.map(|topology| Arc::new(topology).into()).map_err(raise)
     }
 
-    fn names<'py>(
-        &self,
-        py: Python<'py>,
-        nodes: std::ops::Range<u32>,
-    ) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, nodes.map(|node| self.inner.node_name(NodeId(node))))
+    /// Every node's name. Results share these strings, since making one costs more than deciding
+    /// on it does. A scheduler asks for them at its start, so that no read stalls.
+    #[inline]
+    pub fn names<'a, 'py>(&'a self, py: Python<'py>) -> PyResult<&'a Bound<'py, PyTuple>> {
+        let names = || (0..self.inner.node_count()).map(|node| self.inner.node_name(NodeId(node)));
+        let tuple = self.nodes.get_or_try_init(py, || PyTuple::new(py, names()).map(Bound::unbind));
+        Ok(tuple?.bind(py))
     }
 }
 
@@ -61,9 +65,9 @@ impl PyTopology {
         let mut walk = Walk::default();
         walk.domain(mapping)?;
         if let Some(sizes) = rack_size {
-            set_sizes(&mut walk.racks, sizes)?;
+            set_sizes(&mut walk.builder, sizes)?;
         }
-        Self::of(Topology::new(TopologySpec { racks: walk.racks, levels, gpus_per_node }))
+        Self::of(walk.builder.build(levels, gpus_per_node))
     }
 
     /// A generated fleet of 18-node racks, with the levels "block" and "rack".
@@ -76,22 +80,22 @@ impl PyTopology {
     }
 
     #[getter]
-    fn racks(&self, py: Python) -> PyResult<&Py<PyMappingProxy>> {
+    fn racks(&self, py: Python) -> PyResult<&Py<PyAny>> {
         self.racks.get_or_try_init(py, || {
             let racks = PyDict::new(py);
             for rack in self.inner.racks() {
                 racks.set_item(
                     self.inner.rack_path(rack),
-                    self.names(py, self.inner.nodes_in(rack))?,
+                    part(self.names(py)?, self.inner.nodes_in(rack)),
                 )?;
             }
-            Ok(PyMappingProxy::new(py, racks.as_mapping()).unbind())
+            py.import("rackslice._values")?.call_method1("FrozenDict", (racks,)).map(Bound::unbind)
         })
     }
 
     #[getter]
     fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        self.names(py, 0..self.inner.node_count())
+        self.names(py).cloned()
     }
 
     #[getter]
@@ -142,7 +146,7 @@ impl PyTopology {
 #[derive(Default)]
 struct Walk {
     path: Vec<String>,
-    racks: Vec<RackSpec>,
+    builder: TopologyBuilder,
     entries: usize,
 }
 
@@ -152,7 +156,7 @@ impl Walk {
             let (name, child): (Any, Any) = item.extract()?;
             self.path.push(text("each key of the tree", &name)?.to_owned());
             self.entries += 1;
-            if self.path.len() > MAX_LEVELS || self.entries > 2 * MAX_NODES as usize {
+            if self.path.len() > MAX_LEVELS || self.entries > MAX_NODES as usize {
                 let limits = format!("{MAX_LEVELS} levels and {MAX_NODES} nodes");
                 return Err(InvalidValueError::new_err(format!(
                     "the tree is beyond the limits of {limits}"
@@ -169,79 +173,40 @@ impl Walk {
 
     fn rack(&mut self, nodes: &Any) -> PyResult<()> {
         let rack = format!("rack {:?}", self.path.join("/"));
-        let (each, mut names) = (format!("each node of {rack}"), Names::default());
-        let () = items(&rack, nodes, MAX_RACK_SIZE.into(), |node| {
-            text(&each, &node).map(|name| names.push(name))
-        })?;
-        self.entries += names.len();
-        self.racks.push(RackSpec { path: self.path.clone(), nodes: names, size: None });
-        Ok(())
+        let each = format!("each node of {rack}");
+        let add = |node: Any| self.builder.add_node(text(&each, &node)?).map_err(raise);
+        let () = items(&rack, nodes, MAX_RACK_SIZE.into(), add)?;
+        self.builder.end_rack(&self.path, None).map_err(raise)
     }
 }
 
-fn set_sizes(racks: &mut [RackSpec], sizes: &Any) -> PyResult<()> {
+fn set_sizes(builder: &mut TopologyBuilder, sizes: &Any) -> PyResult<()> {
     let size = |value: &Any| integer("rack_size", value, 1..=MAX_RACK_SIZE).map(Some);
+    let racks = builder.sizes.len();
     if let Ok(by_path) = sizes.cast::<PyMapping>() {
         let unused = PyDict::new(sizes.py());
         unused.update(by_path)?;
-        for rack in racks {
-            let path = rack.path.join("/");
-            if let Some(value) = unused.get_item(&path)? {
-                rack.size = size(&value)?;
-                unused.del_item(path)?;
-            }
-        }
+        let take = |path| {
+            optional(&unused.call_method1("pop", (path, sizes.py().None()))?, size)
+                .map(Option::flatten)
+        };
+        builder.sizes = builder.paths().iter().map(take).collect::<PyResult<_>>()?;
         if let Some((path, _)) = unused.iter().next() {
             return Err(UnknownNameError::new_err(format!(
                 "rack_size: no rack has the path {}",
-                path.repr()?
+                show(&path)
             )));
         }
     } else if sizes.try_iter().is_ok() {
-        let listed: Vec<_> = items("rack_size", sizes, racks.len(), |value| size(&value))?;
-        if listed.len() != racks.len() {
-            let (given, wanted) = (listed.len(), racks.len());
+        builder.sizes = items("rack_size", sizes, racks, |value| size(&value))?;
+        let given = builder.sizes.len();
+        if given != racks {
             return Err(InvalidValueError::new_err(format!(
-                "rack_size has {given} sizes for {wanted} racks"
+                "rack_size has {given} sizes for {racks} racks"
             )));
         }
-        racks.iter_mut().zip(listed).for_each(|(rack, size)| rack.size = size);
     } else {
-        let size = size(sizes)?;
-        racks.iter_mut().for_each(|rack| rack.size = size);
+        builder.sizes.fill(size(sizes)?);
     }
     Ok(())
-}
-
-/// What a result's node ids refer to: a topology, and then some nodes that are not in it.
-#[derive(Default)]
-pub struct NodeNames {
-    pub topology: Option<Py<PyTopology>>,
-    pub others: Option<Arc<Names>>,
-}
-
-impl NodeNames {
-    #[inline]
-    pub fn clone_ref(&self, py: Python) -> Self {
-        Self {
-            topology: self.topology.as_ref().map(|topology| topology.clone_ref(py)),
-            others: self.others.clone(),
-        }
-    }
-
-    pub fn tuple<'py>(
-        &self,
-        py: Python<'py>,
-        nodes: impl ExactSizeIterator<Item = Option<NodeId>>,
-    ) -> PyResult<Bound<'py, PyTuple>> {
-        let topology = self.topology.as_ref().map(|topology| &*topology.get().inner);
-        let known = topology.map_or(0, Topology::node_count);
-        let name = |node: NodeId| match (topology, &self.others) {
-            (Some(topology), _) if node.0 < known => topology.node_name(node),
-            (_, others) => {
-                others.as_ref().expect("every id has a name").get((node.0 - known) as usize)
-            }
-        };
-        PyTuple::new(py, nodes.map(|node| node.map(|node| PyString::new(py, name(node)))))
-    }
 }

@@ -11,7 +11,7 @@ use rackslice_core::{
 use crate::arguments::{Any, instance, optional, wrong_type, wrong_value};
 use crate::decision::action_tuple;
 use crate::job::PyJob;
-use crate::topology::NodeNames;
+use crate::tuples::{self, NodeNames};
 
 /// An enum whose Python twin lists the same members in the same order.
 pub trait Word: Copy {
@@ -61,10 +61,6 @@ fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Any<'py>> {
 
 fn build<'py>(py: Python<'py>, name: &str, fields: impl PyCallArgs<'py>) -> PyResult<Any<'py>> {
     class(py, name)?.call1(fields)
-}
-
-pub fn gpu_tuple(py: Python<'_>, gpus: u16) -> PyResult<Bound<'_, PyTuple>> {
-    PyTuple::new(py, (0..16).filter(|gpu| gpus >> gpu & 1 == 1).collect::<Vec<u8>>())
 }
 
 pub fn refusal<'py>(py: Python<'py>, refusal: Option<&Refusal>) -> PyResult<Any<'py>> {
@@ -127,7 +123,8 @@ pub fn job_status<'py>(
     names: &NodeNames,
     status: JobStatus,
 ) -> PyResult<Any<'py>> {
-    let (nodes, gpus) = (names.tuple(py, status.nodes.into_iter())?, gpu_tuple(py, status.gpus)?);
+    let (nodes, gpus) =
+        (names.tuple(py, status.nodes.into_iter())?, tuples::gpus(py, status.gpus)?);
     build(
         py,
         "JobStatus",

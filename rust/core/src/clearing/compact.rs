@@ -11,7 +11,7 @@ use crate::topology::RackId;
 /// How many racks with room are compared as a piece's new home.
 const DESTINATIONS: usize = 48;
 /// The search ends after this many racks in a row could not be freed.
-const MAX_MISSES: usize = 128;
+const MAX_MISSES: usize = 32;
 
 struct Compaction {
     /// What the moves may still restart.
@@ -129,8 +129,10 @@ impl Fleet {
         let permitted = |rack: &RackId| {
             *rack != from && requests.iter().all(|request| request.permits(&self.topology, *rack))
         };
-        let could_be_freed =
-            |rack: &RackId| !state.filled.contains(rack) && self.leavers(*rack, state).is_some();
+        let could_be_freed = |rack: &RackId| {
+            !state.filled.contains(rack)
+                && self.clearable.class_of(rack.0).room() >= self.rules.standby_size
+        };
         let mut candidates = racks.filter(permitted).take(DESTINATIONS).peekable();
         let tightest = *candidates.peek()?;
         candidates.find(|rack| !could_be_freed(rack)).or(Some(tightest))

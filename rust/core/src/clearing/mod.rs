@@ -5,6 +5,8 @@
 //! [`model`], `search` solves that by branch and bound, and the plan is then carried out on the
 //! fleet inside an attempt. `compact` frees whole racks when no job is waiting for them.
 
+mod builder;
+mod choices;
 mod compact;
 mod model;
 mod options;

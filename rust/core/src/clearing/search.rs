@@ -6,15 +6,18 @@
 
 use smallvec::SmallVec;
 
+use super::Plan;
+use super::choices::Choices;
 use super::model::Model;
 use super::options::Need;
-use super::{Plan, Step};
 use crate::placement::Request;
 use crate::risk::Load;
 
 /// Steps of work, about a site's read each, for one pass before and after a plan is known.
-const WORK_TO_FIND: u64 = 40_000;
-const WORK_TO_IMPROVE: u64 = 12_000;
+const WORK_FOR_FEW_SITES: [u64; 2] = [40_000, 40_000];
+/// With this many sites to choose from the first plan is nearly always the best, and proving it is dear.
+const MANY_SITES: usize = 24;
+const WORK_FOR_MANY_SITES: [u64; 2] = [4_000, 2_000];
 /// The goal's slices are placed this many at a time, and the depth limited, to bound the stack.
 const ROUND: usize = 16;
 const MAX_DEPTH: usize = 320;
@@ -28,14 +31,6 @@ struct Berth {
     site: usize,
     /// How many berths of the site come before it.
     nth: u32,
-}
-
-#[derive(Clone, Default)]
-struct Choices {
-    lifted: Vec<usize>,
-    /// (piece, site), and for the goal's slices (size, site).
-    landed: Vec<(usize, usize)>,
-    placed: Vec<(u8, usize)>,
 }
 
 struct Search<'a, 'm> {
@@ -85,7 +80,7 @@ pub fn solve(model: &mut Model, request: &Request, limit: u64) -> Option<Plan> {
         let round = search.round(slices, if left == 0 { request.tail } else { 0 }, limit)?;
         search.commit(&round, &mut all);
         if left == 0 {
-            return Some(search.plan(all));
+            return Some(all.into_plan(search.model, request.is_gang));
         }
     }
 }
@@ -136,8 +131,7 @@ impl Search<'_, '_> {
         let first_plan = (slices as u64 + 1) * u64::from(self.request.slice_size) * sites;
         for chains in CHAINS {
             (self.chains_left, self.wants_chains, self.work) = (chains, false, 0);
-            self.allowance =
-                if self.best.is_some() { WORK_TO_IMPROVE } else { WORK_TO_FIND + first_plan };
+            self.allowance = self.work_allowed() + if self.best.is_some() { 0 } else { first_plan };
             self.place_slices(0, slices, self.model.cost);
             if !self.wants_chains {
                 break;
@@ -170,6 +164,15 @@ impl Search<'_, '_> {
         self.berths
             .iter()
             .for_each(|berth| self.floors.push(self.floors[self.floors.len() - 1] + berth.price));
+    }
+
+    fn work_allowed(&self) -> u64 {
+        let work = if self.model.sites.len() < MANY_SITES {
+            WORK_FOR_FEW_SITES
+        } else {
+            WORK_FOR_MANY_SITES
+        };
+        work[usize::from(self.best.is_some())]
     }
 
     fn is_spent(&self) -> bool {
@@ -327,81 +330,10 @@ impl Search<'_, '_> {
     /// Keeps the choices as the best so far, if their moves can be made one after another.
     fn keep(&mut self) {
         self.work += self.choices.landed.len() as u64 * 4;
-        if let Some(landed) = self.order_moves() {
+        if let Some(landed) = self.choices.order_moves(self.model, self.request.is_gang) {
             self.best = Some(Choices { landed, ..self.choices.clone() });
             self.limit = self.model.cost;
-            self.allowance = self
-                .allowance
-                .min(self.work + WORK_TO_IMPROVE * u64::from(self.request.count().min(4)));
-        }
-    }
-
-    /// An order in which each move finds its room free. Two jobs cannot simply trade places.
-    fn order_moves(&self) -> Option<Vec<(usize, usize)>> {
-        let Model { pieces, sites, .. } = &*self.model;
-        let arriving = |piece: usize| Load::of(pieces[piece].size.into(), pieces[piece].is_gang);
-        let mut waiting = self.choices.landed.clone();
-        let mut order = Vec::with_capacity(waiting.len());
-        // A site's load now is its load at the end, less all that has yet to happen.
-        let load_now = |site: usize, waiting: &[(usize, usize)]| {
-            let placed = self.choices.placed.iter().filter(|(_, at)| *at == site);
-            let load =
-                placed.fold(sites[site].load, |load, (size, _)| load - self.goal_load(*size));
-            waiting.iter().fold(load, |load, &(piece, to)| match site {
-                _ if site == to => load - arriving(piece),
-                _ if site == pieces[piece].site => load + pieces[piece].load,
-                _ => load,
-            })
-        };
-        while !waiting.is_empty() {
-            let is_ready = |&(piece, to): &(usize, usize)| {
-                self.model.room_under(to, load_now(to, &waiting), pieces[piece].is_gang)
-                    >= pieces[piece].size
-            };
-            // Pieces that were lifted last make way for those before them.
-            order.push(waiting.remove(waiting.iter().rposition(is_ready)?));
-        }
-        Some(order)
-    }
-
-    fn plan(&mut self, mut all: Choices) -> Plan {
-        if self.model.evicts {
-            self.reprieve(&mut all);
-        }
-        let Model { pieces, sites, evicts, cost, .. } = &*self.model;
-        let stays_nowhere = all.lifted.iter().filter(|piece| *evicts || pieces[**piece].size == 0);
-        let mut steps: Vec<_> =
-            stays_nowhere.map(|piece| Step { node: pieces[*piece].node, to: None }).collect();
-        let moves = all
-            .landed
-            .iter()
-            .map(|(piece, site)| Step { node: pieces[*piece].node, to: Some(sites[*site].rack) });
-        steps.extend(moves);
-        let cleared = all.lifted.iter().map(|piece| sites[pieces[*piece].site].rack).collect();
-        let filled = (0..sites.len()).filter(|site| *evicts && self.filled[*site][0] > 0);
-        let also_freed = (filled.flat_map(|site| sites[site].pieces.clone()))
-            .filter(|piece| pieces[*piece].lifts > 0 && !all.lifted.contains(piece))
-            .map(|piece| pieces[piece].node)
-            .collect();
-        Plan { cost: *cost, steps, also_freed, cleared, evicts: *evicts }
-    }
-
-    /// Spares each victim that the eviction of a later, larger job made needless.
-    fn reprieve(&mut self, all: &mut Choices) {
-        for position in (0..all.lifted.len()).rev() {
-            let piece = all.lifted[position];
-            let (site, tenant) = (self.model.pieces[piece].site, self.model.pieces[piece].tenant);
-            if self.model.tenants[tenant].pieces.len() > 1 {
-                continue;
-            }
-            let placed: u8 =
-                all.placed.iter().filter(|(_, at)| *at == site).map(|(size, _)| size).sum();
-            let before = self.model.sites[site].load - self.goal_load(placed)
-                + self.model.pieces[piece].load;
-            if self.model.room_under(site, before, self.request.is_gang) >= placed {
-                self.model.unlift(piece);
-                all.lifted.remove(position);
-            }
+            self.allowance = self.allowance.min(self.work + self.work_allowed());
         }
     }
 }

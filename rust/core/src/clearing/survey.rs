@@ -1,34 +1,33 @@
 //! Choosing the racks that are worth modelling, from the indexes, so that no plan reads the fleet.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
-use super::model::{GPU_COST, Model, Piece, Site, Tenant};
+use super::model::GPU_COST;
 use super::{Goal, Means, Plan, search};
-use crate::bits;
-use crate::fleet::{Fleet, Resident, Slot};
+
+use crate::fleet::{Fleet, Resident, Rules, Slot};
 use crate::index::{Class, Lane};
-use crate::job::Size;
+
 use crate::placement::Request;
+use crate::risk::Load;
 use crate::topology::RackId;
 
 /// How many racks are candidates for clearing, besides a few for each slice wanted.
 const RACKS_TO_MOVE_FROM: usize = 32;
 const RACKS_TO_EVICT_FROM: usize = 128;
 /// A fleet this small is modelled whole.
-const SMALL_FLEET: u32 = 64;
+pub const SMALL_FLEET: u32 = 64;
 /// For `within`: how many domains with a plan are compared.
 const DOMAINS_COMPARED: usize = 4;
 
 #[derive(Clone, Copy)]
-struct Effort {
+pub struct Effort {
     racks: usize,
     /// Whether the racks that only take pieces have their own pieces modelled, for chains of moves.
-    is_deep: bool,
+    pub is_deep: bool,
     /// Whether tasks are expected to fit partly used nodes, rather than given a node of their own.
-    packs_tasks: bool,
+    pub packs_tasks: bool,
 }
 
 impl Fleet {
@@ -61,21 +60,38 @@ impl Fleet {
         let effort = Effort { racks, is_deep, packs_tasks: false };
         let with = |effort| self.plan_with(goal, effort).0;
         // Moving whole nodes frees none, so with too few free only packing tasks can help.
-        let standby_nodes = request.standby * u32::from(self.rules.standby_size);
-        let free = self.nodes_free(self.widest_lane()).saturating_sub(standby_nodes);
-        let has_room = goal.swap_in.is_some() || free >= request.nodes();
+        let free = self.nodes_free(self.widest_lane());
+        let wanted = if goal.swap_in.is_some() { 0 } else { self.nodes_wanted(request) };
+        let has_room = free >= wanted;
         let wider = Effort { racks: 2 * racks, is_deep: true, ..effort };
         let plan =
             has_room.then(|| with(effort).or_else(|| (!is_deep).then(|| with(wider))?)).flatten();
-        plan.or_else(|| {
-            self.part_protected
-                .has_members()
-                .then(|| with(Effort { packs_tasks: true, ..effort }))?
-        })
+        let packed = self.part_protected.total_room() / u32::from(self.topology.gpus_per_node());
+        let packing_helps = packed > 0 && free + packed >= wanted;
+        plan.or_else(|| packing_helps.then(|| with(Effort { packs_tasks: true, ..effort }))?)
+    }
+
+    /// The room that a request takes or must leave. A slice that fills a pooled rack takes its spares too.
+    fn nodes_wanted(&self, request: &Request) -> u32 {
+        let Rules { reserve, largest_rack, standby_size, .. } = &self.rules;
+        let spares = |size: u8| reserve.spares(Load::of(size.into(), true)) as u32;
+        let with_spares = |size: u8| {
+            let is_alone =
+                reserve.is_pooled() && u32::from(size) + spares(size) >= (*largest_rack).into();
+            u32::from(size) + if is_alone { spares(size) } else { 0 }
+        };
+        let slice = if request.is_gang {
+            with_spares(request.slice_size)
+        } else {
+            request.slice_size.into()
+        };
+        request.slices * slice
+            + u32::from(request.tail)
+            + request.standby * with_spares(*standby_size)
     }
 
     /// The protected lane in which racks have the most room.
-    pub(super) fn widest_lane(&self) -> Lane {
+    pub fn widest_lane(&self) -> Lane {
         if self.rules.reserve.is_pooled() { Lane::Single } else { Lane::Gang }
     }
 
@@ -178,7 +194,12 @@ impl Fleet {
     }
 
     /// Whether a model may hold this rack, which it may then fill. Counts the standby racks used.
-    fn may_break(&self, request: &Request, rack: RackId, standby_left: &mut u32) -> bool {
+    pub(super) fn may_break(
+        &self,
+        request: &Request,
+        rack: RackId,
+        standby_left: &mut u32,
+    ) -> bool {
         if request.standby == 0 || !self.rack(rack).is_whole {
             return true;
         }
@@ -195,7 +216,7 @@ impl Fleet {
         self.rules.reserve.room(rack.size, load, goal.request.is_gang) >= goal.request.least_size()
     }
 
-    fn may_lift(&self, goal: Goal, resident: &Resident) -> bool {
+    pub(super) fn may_lift(&self, goal: Goal, resident: &Resident) -> bool {
         let priority = self.jobs[goal.slot].job.priority;
         resident.slots.iter().all(|slot| {
             let job = &self.jobs[*slot].job;
@@ -219,181 +240,5 @@ impl Fleet {
             && (slice.listed().is_empty()
                 || !slice.is_damaged() && slice.racks(&self.topology).len() == 1)
             && !self.is_stalled(slot)
-    }
-
-    pub fn is_stalled(&self, slot: Slot) -> bool {
-        !self.damaged.is_empty() && self.damaged_slices(slot).next().is_some()
-    }
-
-    /// The indexes of a job's slices that lack a node, ascending.
-    pub fn damaged_slices(&self, slot: Slot) -> impl DoubleEndedIterator<Item = u32> + '_ {
-        let turn = self.jobs.turn(slot);
-        self.damaged.range((turn, 0)..=(turn, u32::MAX)).map(|(_, index)| *index)
-    }
-
-    fn model(&self, goal: Goal, effort: Effort, targets: &[RackId]) -> Model<'_> {
-        let mut builder = Builder {
-            fleet: self,
-            goal,
-            effort,
-            model: Model {
-                topology: &self.topology,
-                reserve: &self.rules.reserve,
-                evicts: matches!(goal.means, Means::Evict),
-                sites: Vec::new(),
-                pieces: Vec::new(),
-                tenants: Vec::new(),
-                cost: 0,
-            },
-            racks: BTreeSet::new(),
-            tenants: BTreeMap::new(),
-        };
-        targets.iter().for_each(|rack| builder.add_site(*rack, true));
-        if !builder.model.evicts && !builder.model.pieces.is_empty() {
-            builder.add_destinations();
-        }
-        builder.model
-    }
-}
-
-struct Builder<'a, 'g> {
-    fleet: &'a Fleet,
-    goal: Goal<'g>,
-    effort: Effort,
-    model: Model<'a>,
-    racks: BTreeSet<RackId>,
-    /// The tenant of each job of several slices.
-    tenants: BTreeMap<Slot, usize>,
-}
-
-impl Builder<'_, '_> {
-    fn add_site(&mut self, id: RackId, is_target: bool) {
-        let (fleet, goal, rack) = (self.fleet, self.goal, self.fleet.rack(id));
-        if !self.racks.insert(id) {
-            return;
-        }
-        let nodes = if self.model.evicts { rack.protected } else { rack.movable };
-        let nodes = if is_target || self.effort.is_deep { nodes } else { 0 };
-        let mut residents: SmallVec<[_; 8]> = (fleet.residents(id, nodes, false))
-            .filter(|resident| fleet.may_lift(goal, resident))
-            .map(|resident| (self.tenant(&resident), resident))
-            .collect();
-        residents.sort_by_key(|(tenant, resident)| {
-            let nodes = bits::count(resident.nodes);
-            (self.model.tenants[*tenant].cost_at(1) / u64::from(nodes), std::cmp::Reverse(nodes))
-        });
-        let first = self.model.pieces.len();
-        for (tenant, resident) in residents {
-            self.model.tenants[tenant].pieces.push(self.model.pieces.len());
-            let is_packed = resident.index.is_none() && self.effort.packs_tasks;
-            self.model.pieces.push(Piece {
-                node: rack.nodes(resident.nodes).next().expect("a resident holds a node"),
-                site: self.model.sites.len(),
-                tenant,
-                load: rack.load_on(resident.nodes),
-                size: if is_packed { 0 } else { bits::count(resident.nodes) },
-                is_gang: resident.nodes & rack.gang != 0,
-                limits: self.limits(&resident),
-                lifts: 0,
-            });
-        }
-        let (pieces, is_swap) = (first..self.model.pieces.len(), self.goal.swap_in == Some(id));
-        let mut load = rack.load();
-        if is_swap {
-            // A swap may take any healthy node, whoever has a claim on the room.
-            load.available += rack.claims;
-        }
-        self.model.sites.push(Site { rack: id, size: rack.size, load, pieces, is_target, is_swap });
-    }
-
-    fn limits(&self, resident: &Resident) -> Vec<Request> {
-        let is_limited = |slot: &&Slot| {
-            let record = &self.fleet.jobs[**slot];
-            !self.model.evicts && (record.job.racks().is_some() || record.slices.len() > 1)
-        };
-        let limited = resident.slots.iter().filter(is_limited);
-        limited.map(|slot| self.fleet.move_request(*slot, resident.index.unwrap_or(0))).collect()
-    }
-
-    fn tenant(&mut self, resident: &Resident) -> usize {
-        let (fleet, slot) = (self.fleet, resident.slots[0]);
-        let record = &fleet.jobs[slot];
-        let next = self.model.tenants.len();
-        if record.slices.len() > 1 {
-            let known = *self.tenants.entry(slot).or_insert(next);
-            if known != next {
-                return known;
-            }
-        }
-        let gpus_per_node = u64::from(fleet.topology.gpus_per_node());
-        let mut tenant =
-            Tenant { cost: 0, slack: 0, slice_cost: 0, pieces: SmallVec::new(), lifted: 0 };
-        if !self.model.evicts {
-            // Among plans that restart as many nodes, the one that restarts the fewest jobs.
-            tenant.cost =
-                u64::from(record.ranks()) * gpus_per_node * GPU_COST + resident.slots.len() as u64;
-        } else {
-            let cost =
-                |slot: &Slot| u64::from(fleet.gpus_held(*slot)) * GPU_COST + self.reluctance(*slot);
-            tenant.cost = resident.slots.iter().map(cost).sum();
-            if let (Some(least), Size::Nodes(_)) = (record.job.min_nodes, record.job.size) {
-                let slice_size = record.job.slice_size;
-                tenant.slack =
-                    (record.ranks() / slice_size).saturating_sub(least.div_ceil(slice_size));
-                // With no reluctance, so that a shrink comes before the eviction of as many nodes.
-                tenant.slice_cost =
-                    u64::from(slice_size.min(record.ranks())) * gpus_per_node * GPU_COST;
-            }
-        }
-        self.model.tenants.push(tenant);
-        next
-    }
-
-    /// Breaks ties between victims of one size: lower priority first, then less unsaved work.
-    fn reluctance(&self, slot: Slot) -> u64 {
-        let record = &self.fleet.jobs[slot];
-        let lowest =
-            self.fleet.priorities.first_key_value().map_or(0, |((priority, _), _)| *priority);
-        let above = u64::from(record.job.priority.abs_diff(lowest));
-        // Exact for small differences, and still in order for the billions that Kubernetes uses.
-        let rank = if above < 2048 { above } else { 2048 + u64::from(above.ilog2()) };
-        let age =
-            (record.unsaved_s(self.fleet.now) as u64).checked_ilog2().map_or(0, |log| log + 1);
-        1 + rank * 64 + u64::from(age.min(62))
-    }
-
-    /// Adds racks for the pieces to go to: of each room, enough to take all that could be lifted.
-    fn add_destinations(&mut self) {
-        let (fleet, request) = (self.fleet, self.goal.request);
-        let whole_targets =
-            self.model.sites.iter().filter(|site| fleet.rack(site.rack).is_whole).count();
-        let mut standby_left = fleet.standby_budget(request).saturating_sub(whole_targets as u32);
-        let mut add = |builder: &mut Self, rack: RackId| {
-            if !builder.racks.contains(&rack) && fleet.may_break(request, rack, &mut standby_left) {
-                builder.add_site(rack, false);
-            }
-        };
-        for piece in 0..self.model.pieces.len() {
-            let piece = &self.model.pieces[piece];
-            let from = self.model.sites[piece.site].rack;
-            let near =
-                piece.limits.iter().filter_map(|limit| fleet.nearest_rack(limit, Some(from)));
-            near.collect::<Vec<_>>().into_iter().for_each(|rack| add(self, rack));
-        }
-        if fleet.topology.rack_count() <= SMALL_FLEET {
-            let open = fleet.topology.racks().filter(|rack| !fleet.rack(*rack).withheld);
-            return open.for_each(|rack| add(self, rack));
-        }
-        let index = fleet.index(fleet.widest_lane());
-        let mut taken = [0; 129];
-        for class in index.classes(1) {
-            let enough = request.nodes() as usize / usize::from(class.room()) + 1;
-            let taken = &mut taken[usize::from(class.room())];
-            let racks = index.all(class).map(RackId).filter(|rack| !self.racks.contains(rack));
-            for rack in racks.take(enough - *taken).collect::<Vec<_>>() {
-                *taken += 1;
-                add(self, rack);
-            }
-        }
     }
 }

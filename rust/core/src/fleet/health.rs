@@ -54,17 +54,23 @@ impl Fleet {
         if self.is_failed(node) == failed {
             return false;
         }
-        let fresh = History { failures: 0, streak: 0, repaired_at: NEVER };
-        let mut history = self.health.histories.get(&node).copied().unwrap_or(fresh);
+        self.set_failed(node, failed);
+        let (fresh, now) = (History { failures: 0, streak: 0, repaired_at: NEVER }, self.now);
+        let stored = self.health.histories.entry(node).or_insert(fresh);
+        let mut history = *stored;
         if failed {
-            let repeats = self.now < history.repaired_at + REPEAT_WINDOW_S;
+            let repeats = now < history.repaired_at + REPEAT_WINDOW_S;
             history.streak = if repeats { history.streak.saturating_add(1) } else { 1 };
             history.failures = history.failures.saturating_add(1);
         } else {
-            history.repaired_at = self.now;
+            history.repaired_at = now;
         }
-        self.set_failed(node, failed);
-        self.set_history(node, history);
+        // Only a repair starts a probation, so a first failure has no standing to review.
+        if history.repaired_at == NEVER {
+            *stored = history;
+        } else {
+            self.set_history(node, history);
+        }
         true
     }
 

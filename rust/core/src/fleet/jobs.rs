@@ -217,14 +217,14 @@ impl Jobs {
 impl Index<Slot> for Jobs {
     type Output = Record;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, slot: Slot) -> &Record {
         self.records[slot as usize].as_ref().expect("the slot is in use")
     }
 }
 
 impl IndexMut<Slot> for Jobs {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, slot: Slot) -> &mut Record {
         self.records[slot as usize].as_mut().expect("the slot is in use")
     }

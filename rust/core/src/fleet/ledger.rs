@@ -80,6 +80,28 @@ impl Fleet {
         Some(slice)
     }
 
+    /// Gives the rank on `old` the idle node `new` of the same rack, and returns its place in the
+    /// slice. It does what `put` would without reading the slice's other nodes, and is not journalled.
+    pub fn exchange(&mut self, old: NodeId, new: NodeId) -> u32 {
+        assert!(self.open_trials == 0);
+        let (id, (slot, index)) = (self.topology.rack_of(old), self.owner(old));
+        let record = &mut self.jobs[slot];
+        let (role, slice) = (Role::of(&record.job), &mut record.slices[index as usize]);
+        if let Slice::Packed { nodes, .. } = *slice {
+            let mut seats = Vec::with_capacity(nodes.count_ones() as usize);
+            self.racks[id.0 as usize].nodes(nodes).for_each(|node| seats.push(Seat::Held(node)));
+            *slice = Slice::Listed(seats.into());
+        }
+        let Slice::Listed(seats) = slice else { unreachable!("the node is held whole") };
+        let position = seats.iter().position(|seat| *seat == Seat::Held(old));
+        let position = position.expect("the owner has the node");
+        seats[position] = Seat::Held(new);
+        self.enter_nodes::<false>(role, [slot, index], id, self.rack(id).bit(old));
+        self.enter_nodes::<true>(role, [slot, index], id, self.rack(id).bit(new));
+        self.reindex(id);
+        position as u32
+    }
+
     /// Runs `change`, and takes back its holdings and actions if it returns `None`.
     pub fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let (journal_length, actions_length) = (self.journal.len(), self.actions.len());
@@ -114,7 +136,7 @@ impl Fleet {
     }
 
     /// Adds a slice to the masks and indexes, or with `IN` false takes it out.
-    #[inline]
+    #[inline(always)]
     fn enter<const IN: bool>(&mut self, slot: Slot, index: u32, slice: &Slice) {
         let role = Role::of(&self.jobs[slot].job);
         match *slice {
@@ -134,7 +156,7 @@ impl Fleet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_nodes<const IN: bool>(
         &mut self,
         role: Role,
@@ -173,6 +195,7 @@ impl Fleet {
         }
     }
 
+    #[inline(never)]
     fn enter_seats<const IN: bool>(&mut self, role: Role, slot: Slot, index: u32, seats: &[Seat]) {
         let mut rest = seats;
         while let Some(seat) = rest.first() {
@@ -200,6 +223,7 @@ impl Fleet {
         }
     }
 
+    #[inline(never)]
     fn enter_damage<const IN: bool>(&mut self, slot: Slot, index: u32) {
         let key = (self.jobs.turn(slot), index);
         if IN && self.jobs[slot].job.managed {
@@ -209,6 +233,7 @@ impl Fleet {
         }
     }
 
+    #[inline(never)]
     fn enter_priority<const IN: bool>(&mut self, slot: Slot, slice: &Slice) {
         for rack in slice.racks(&self.topology) {
             let key = (self.jobs[slot].job.priority, rack);
@@ -220,6 +245,7 @@ impl Fleet {
         }
     }
 
+    #[inline(never)]
     fn enter_gpus<const IN: bool>(&mut self, role: Role, slot: Slot, node: NodeId, gpus: u16) {
         let id = self.topology.rack_of(node);
         let rack = &mut self.racks[id.0 as usize];

@@ -1,6 +1,6 @@
 //! Who holds what. Later modules add the decisions, as methods of [`Fleet`].
 //!
-//! Every change of a holding goes through [`Fleet::put`] or [`Fleet::pop`], which keep the indexes
+//! Every change of a holding goes through `ledger`, whose [`Fleet::put`] and [`Fleet::pop`] keep the indexes
 //! true and can be undone. That is what makes dry runs and all-or-nothing plans cheap.
 
 mod audit;

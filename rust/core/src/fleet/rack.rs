@@ -14,13 +14,20 @@ pub struct Rules {
     /// The size of a standby slice: the policy's, or less if no rack could hold that.
     pub standby_size: u8,
     pub largest_rack: u8,
+    /// How many racks there are of each size when whole and number of nodes listed.
+    pub shapes: Vec<([u8; 2], u32)>,
 }
 
 impl Rules {
     pub fn new(topology: &Topology, policy: &Policy) -> Self {
-        let largest_rack = topology.racks().map(|rack| topology.rack_size(rack)).max().unwrap_or(0);
-        let reserve = Reserve::new(policy);
-        let mut rules = Self { reserve, lend: policy.lend, standby_size: 0, largest_rack };
+        let mut shapes = std::collections::BTreeMap::new();
+        for rack in topology.racks() {
+            let shape = [topology.rack_size(rack), topology.nodes_in(rack).len() as u8];
+            *shapes.entry(shape).or_insert(0) += 1;
+        }
+        let largest_rack = shapes.last_key_value().map_or(0, |([size, _], _)| *size);
+        let (reserve, shapes) = (Reserve::new(policy), shapes.into_iter().collect());
+        let mut rules = Self { reserve, lend: policy.lend, standby_size: 0, largest_rack, shapes };
         let most = rules.empty_room(Lane::Gang, largest_rack, largest_rack);
         rules.standby_size = most.clamp(1, policy.standby_slice_size as u8);
         rules

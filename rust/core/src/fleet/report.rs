@@ -14,20 +14,28 @@ impl Fleet {
         Action { kind, cause, job, old_gpus: 0, new_gpus: 0, slot, changes: SmallVec::new() }
     }
 
-    /// Reports that the job's slices from `from` on are taken, or left.
-    #[inline]
-    pub fn report_slices(
-        &mut self,
-        slot: Slot,
-        from: u32,
-        taken: bool,
-        kind: ActionKind,
-        cause: Cause,
-    ) {
+    /// Reports an action of one change.
+    #[inline(always)]
+    pub fn report(&mut self, slot: Slot, kind: ActionKind, cause: Cause, change: Change) {
+        let changes = SmallVec::from_buf([change]);
+        self.actions.push(Action { changes, ..self.action(slot, kind, cause) });
+    }
+
+    /// Reports that all of the job's slices are taken, or left.
+    #[inline(always)]
+    pub fn report_slices(&mut self, slot: Slot, taken: bool, kind: ActionKind, cause: Cause) {
+        if let [Slice::Packed { rack, nodes }] = self.jobs[slot].slices[..] {
+            let change = Change::Run { rank: 0, first: self.rack(rack).first, nodes, taken };
+            return self.report(slot, kind, cause, change);
+        }
+        self.report_each_slice(slot, taken, kind, cause);
+    }
+
+    fn report_each_slice(&mut self, slot: Slot, taken: bool, kind: ActionKind, cause: Cause) {
         let mut action = self.action(slot, kind, cause);
         let record = &self.jobs[slot];
-        action.changes.reserve_exact(record.slices.len() - from as usize);
-        for (index, slice) in (from..).zip(&record.slices[from as usize..]) {
+        action.changes.reserve_exact(record.slices.len());
+        for (index, slice) in (0..).zip(&record.slices) {
             self.describe(&mut action, index * record.job.slice_size, slice, taken);
         }
         self.actions.push(action);
@@ -82,9 +90,9 @@ impl Fleet {
     }
 
     /// Takes all of a job's nodes. Its record stays, for the scheduler to requeue or forget.
-    #[inline]
+    #[inline(always)]
     pub fn vacate(&mut self, slot: Slot, kind: ActionKind, cause: Cause) {
-        self.report_slices(slot, 0, false, kind, cause);
+        self.report_slices(slot, false, kind, cause);
         while self.pop(slot).is_some() {}
     }
 

@@ -98,4 +98,14 @@ impl Fleet {
         racks.dedup();
         racks
     }
+
+    pub fn is_stalled(&self, slot: Slot) -> bool {
+        !self.damaged.is_empty() && self.damaged_slices(slot).next().is_some()
+    }
+
+    /// The indexes of a job's slices that lack a node, ascending.
+    pub fn damaged_slices(&self, slot: Slot) -> impl DoubleEndedIterator<Item = u32> + '_ {
+        let turn = self.jobs.turn(slot);
+        self.damaged.range((turn, 0)..=(turn, u32::MAX)).map(|(_, index)| *index)
+    }
 }

@@ -100,6 +100,11 @@ impl ClassIndex {
         self.grades != 0
     }
 
+    /// The sum of the members' rooms. O(classes).
+    pub fn total_room(&self) -> u32 {
+        self.classes(1).map(|class| u32::from(class.room()) * self.len_of(class)).sum()
+    }
+
     pub fn len_of(&self, class: Class) -> u32 {
         self.members[usize::from(class.0)].as_ref().map_or(0, |set| set.len())
     }

@@ -2,6 +2,7 @@
 
 use super::Request;
 use crate::fleet::{Fleet, Slot};
+use crate::index::Lane;
 use crate::job::Size;
 use crate::refusal::{Detail, Reason, Refusal, Shortfall};
 use crate::topology::RackId;
@@ -27,12 +28,10 @@ impl Fleet {
         Refusal::new(reason, 1, 0, format!("{needs} and {cause}"))
     }
 
-    pub fn has_scattered_gpus(&self, request: &Request, gpus: u8) -> bool {
-        let borrows = request.lane == crate::index::Lane::Borrow;
+    fn has_scattered_gpus(&self, request: &Request, gpus: u8) -> bool {
+        let borrows = request.lane == Lane::Borrow;
         let index = if borrows { &self.part_borrowed } else { &self.part_protected };
-        let free: u32 =
-            index.classes(1).map(|class| u32::from(class.room()) * index.len_of(class)).sum();
-        request.racks.is_none() && free >= gpus.into()
+        request.racks.is_none() && index.total_room() >= gpus.into()
     }
 
     /// Why a running job cannot grow to `target`.
@@ -107,9 +106,8 @@ impl Fleet {
     }
 
     /// The lane's room in the whole fleet, in nodes. O(classes).
-    pub fn nodes_free(&self, lane: crate::index::Lane) -> u32 {
-        let index = self.index(lane);
-        index.classes(1).map(|class| u32::from(class.room()) * index.len_of(class)).sum()
+    pub fn nodes_free(&self, lane: Lane) -> u32 {
+        self.index(lane).total_room()
     }
 
     /// The racks too unhealthy for a slice, those too full for one, and the room in all.
@@ -139,7 +137,7 @@ impl Fleet {
     }
 
     /// Whether the job, at its least size, would fit if the fleet were empty and its listed nodes
-    /// healthy. It reads racks only until it knows that it would.
+    /// healthy. Only `within` and `racks` make it read racks, and then until it knows.
     pub fn could_ever_fit(&self, slot: Slot) -> bool {
         let job = &self.jobs[slot].job;
         let request = self.request(slot, job.least_ranks());
@@ -147,11 +145,12 @@ impl Fleet {
             let listed = self.topology.nodes_in(rack).len() as u8;
             self.rules.empty_room(request.lane, self.topology.rack_size(rack), listed)
         };
-        let largest = self.rules.largest_rack;
-        let most = self.rules.empty_room(request.lane, largest, largest);
+        let shapes = self.rules.shapes.iter().map(|&([size, listed], racks)| {
+            (self.rules.empty_room(request.lane, size, listed), racks)
+        });
         !matches!(job.size, Size::Gpus(gpus) if gpus > self.topology.gpus_per_node())
-            && request.fit(most) * self.topology.rack_count() >= request.slices
-            && self.domain_that_fits(&request, room).is_some()
+            && request.fits_counts(shapes)
+            && (request.is_unconstrained() || self.domain_that_fits(&request, room).is_some())
     }
 
     /// The first range of racks that would hold the request if racks had this `room`.
@@ -160,7 +159,14 @@ impl Fleet {
         request: &Request,
         room: impl Fn(RackId) -> u8,
     ) -> Option<std::ops::Range<u32>> {
-        let topology = &self.topology;
+        let (topology, largest) = (&self.topology, self.rules.largest_rack);
+        let at_best = (
+            self.rules.empty_room(request.lane, largest, largest),
+            topology.widest(request.within),
+        );
+        if !request.fits_counts([at_best].into_iter()) {
+            return None;
+        }
         let fits = |range: &std::ops::Range<u32>| match &request.racks {
             Some(racks) => {
                 let inside = racks[racks.partition_point(|rack| rack.0 < range.start)..].iter();

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::fleet::{Fleet, Slot};
 use crate::index::{Class, Lane, Measure, Tier, grade};
+use crate::job::Job;
 use crate::policy::Standby;
 use crate::topology::{RackId, Topology};
 
@@ -81,15 +82,25 @@ impl Request {
     }
 
     /// Whether racks with these rooms hold all of it. Stops reading as soon as they do.
-    pub fn fits_rooms(&self, mut rooms: impl Iterator<Item = u8>) -> bool {
+    pub fn fits_rooms(&self, rooms: impl Iterator<Item = u8>) -> bool {
+        self.fits_counts(rooms.map(|room| (room, 1)))
+    }
+
+    /// The same for so many racks of each room.
+    pub fn fits_counts(&self, counts: impl Iterator<Item = (u8, u32)>) -> bool {
         let (mut slices, mut has_gap) = (0, false);
-        rooms.any(|room| {
+        counts.filter(|(_, racks)| *racks > 0).any(|(room, racks)| {
             let fit = self.fit(room);
-            slices += fit;
+            slices += fit * racks;
             let left = if self.spread && fit > 0 { 0 } else { room - fit as u8 * self.slice_size };
             has_gap |= left >= self.tail;
             slices > self.slices || slices == self.slices && has_gap
         })
+    }
+
+    /// Whether every rack is open to it, so that the fleet's totals say whether it fits.
+    pub fn is_unconstrained(&self) -> bool {
+        self.racks.is_none() && self.anchors.is_empty() && self.open_level().is_none()
     }
 
     /// The racks that `within` leaves to a job that already runs.
@@ -143,28 +154,33 @@ impl Request {
 
 impl Fleet {
     /// The request for `ranks` of a job, as if it held nothing and there were no standby.
-    #[inline]
+    #[inline(always)]
     pub fn request(&self, slot: Slot, ranks: u32) -> Request {
         let job = &self.jobs[slot].job;
         let mut request = Request::anywhere(self.lane_of(job), 1);
         request.cut(ranks, job.slice_size);
         (request.is_gang, request.spread) = (job.is_gang(), job.spread);
         if job.scope.is_some() {
-            // A name that a change of topology took away no longer matches anything.
-            request.within = job.within().and_then(|level| self.topology.find_level(level));
-            request.racks = job.racks().map(|paths| {
-                let mut racks: Vec<_> =
-                    paths.iter().filter_map(|path| self.topology.find_rack(path)).collect();
-                racks.sort_unstable();
-                racks.dedup();
-                racks
-            });
+            self.resolve_scope(job, &mut request);
         }
         request
     }
 
+    #[cold]
+    fn resolve_scope(&self, job: &Job, request: &mut Request) {
+        // A name that a change of topology took away no longer matches anything.
+        request.within = job.within().and_then(|level| self.topology.find_level(level));
+        request.racks = job.racks().map(|paths| {
+            let mut racks: Vec<_> =
+                paths.iter().filter_map(|path| self.topology.find_rack(path)).collect();
+            racks.sort_unstable();
+            racks.dedup();
+            racks
+        });
+    }
+
     /// The request for `ranks` new ranks of a job, which must leave the standby alone.
-    #[inline]
+    #[inline(always)]
     pub fn new_request(&self, slot: Slot, ranks: u32) -> Request {
         let mut request = self.request(slot, ranks);
         request.standby = self.standby_for(slot, ranks).min(self.totals.whole);
@@ -178,7 +194,7 @@ impl Fleet {
     }
 
     /// The standby slices that the policy wants once the job has `ranks` more.
-    #[inline]
+    #[inline(always)]
     pub fn standby_for(&self, slot: Slot, ranks: u32) -> u32 {
         let job = &self.jobs[slot].job;
         if job.borrows() {

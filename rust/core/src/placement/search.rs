@@ -11,7 +11,7 @@ use crate::topology::RackId;
 
 impl Fleet {
     /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, request: &Request) -> Option<Placement> {
         if request.slice_size > self.rules.largest_rack {
             return None;

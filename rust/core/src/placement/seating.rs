@@ -19,7 +19,7 @@ impl Fleet {
     }
 
     /// The same, for a request of the job's full size.
-    #[inline]
+    #[inline(always)]
     pub fn start_as(&mut self, slot: Slot, mut request: Request, cause: Cause) -> bool {
         if let Size::Gpus(gpus) = self.jobs[slot].job.size {
             let Some(node) = self.node_for_task(&request, gpus) else { return false };
@@ -33,7 +33,7 @@ impl Fleet {
             };
             self.seat(slot, &request, &placement);
         }
-        self.report_slices(slot, 0, true, ActionKind::Start, cause);
+        self.report_slices(slot, true, ActionKind::Start, cause);
         true
     }
 
@@ -63,10 +63,12 @@ impl Fleet {
     }
 
     /// Appends the request's slices to a job.
-    #[inline]
+    #[inline(always)]
     pub(super) fn seat(&mut self, slot: Slot, request: &Request, placement: &[RackId]) {
         let first = self.jobs[slot].slices.len();
-        self.jobs[slot].slices.reserve_exact(placement.len());
+        if placement.len() > 1 {
+            self.jobs[slot].slices.reserve(placement.len());
+        }
         for (at, &rack) in placement.iter().enumerate() {
             if request.lane != Lane::Borrow && self.rack(rack).borrowed != 0 {
                 // For all of the rack's slices at once, so that no eviction turns out needless.
@@ -90,7 +92,7 @@ impl Fleet {
         self.take_idle(request.lane, rack, nodes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_idle(&self, lane: Lane, id: RackId, nodes: u8) -> Mask {
         let rack = self.rack(id);
         let chosen = rack.pick(rack.idle(), nodes, lane == Lane::Borrow);

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Reservation;
 use super::lines::Lines;
+use super::{Reservation, Retry};
 use crate::action::{ActionKind, Cause};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, NEVER, Slot, Turn};
@@ -27,6 +27,7 @@ pub struct Agenda {
     /// Draining nodes that may hold a managed job, by the bits of the drain's start.
     pub leaving: BTreeSet<(u64, NodeId)>,
     pub reservations: Vec<Reservation>,
+    pub retries: Vec<Retry>,
     /// When a job was last moved to make room.
     pub moved_at: f64,
     /// When `cycle` next has work: `NEVER` if something has changed since the last.
@@ -45,6 +46,7 @@ impl Agenda {
             ending: BTreeSet::new(),
             leaving: BTreeSet::new(),
             reservations: Vec::new(),
+            retries: Vec::new(),
             moved_at: NEVER,
             due: NEVER,
             booked: 0,
@@ -110,12 +112,16 @@ impl Agenda {
     }
 
     /// Books the actions so far, recovers what they allow, and books that.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, fleet: &mut Fleet) {
         self.book(fleet);
-        if fleet.damaged.is_empty() && self.stalled_at.is_empty() {
-            return;
+        if !fleet.damaged.is_empty() || !self.stalled_at.is_empty() {
+            self.settle_stalls(fleet);
         }
+    }
+
+    #[cold]
+    fn settle_stalls(&mut self, fleet: &mut Fleet) {
         fleet.recover();
         self.book(fleet);
         let stalled = fleet.stalled_turns();
@@ -177,6 +183,7 @@ impl Agenda {
         }
     }
 
+    #[cold]
     fn book_resize(&mut self, fleet: &mut Fleet, slot: Slot, kind: ActionKind, cause: Cause) {
         let (now, damper_s) = (fleet.now, damper_s(fleet, slot));
         let life = &mut fleet.jobs[slot].life;

@@ -5,19 +5,24 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use smallvec::SmallVec;
 
-use super::Agenda;
 use super::agenda::damper_s;
 use super::reservation::Waiter;
+use super::{Agenda, Retry};
 use crate::action::{ActionKind, Cause};
 use crate::clearing::Means;
 use crate::fleet::{Fleet, Slot, Turn};
 use crate::topology::RackId;
 
+/// How many queued jobs may have racks kept for them at once.
+const MAX_WAITERS: usize = 3;
+
 pub struct Cycle<'a> {
     fleet: &'a mut Fleet,
     agenda: &'a mut Agenda,
     /// The waiting jobs whose racks are worked out only when a later job is about to take room.
-    waiters: SmallVec<[Waiter; 2]>,
+    waiters: SmallVec<[Turn; 4]>,
+    /// Whether the last queued job with racks kept may wait for ever, on an earlier job.
+    is_head_stuck: Option<bool>,
     withheld: Vec<RackId>,
     /// A job that ends by this time delays none of them.
     backfill_until: f64,
@@ -36,6 +41,7 @@ impl<'a> Cycle<'a> {
             fleet,
             agenda,
             waiters: SmallVec::new(),
+            is_head_stuck: None,
             withheld: Vec::new(),
             backfill_until: f64::INFINITY,
         }
@@ -55,6 +61,7 @@ impl<'a> Cycle<'a> {
         }
         self.serve_borrowers();
         self.agenda.settle(self.fleet);
+        self.forget_retries();
         self.agenda.due = self.next_due();
     }
 
@@ -83,7 +90,9 @@ impl<'a> Cycle<'a> {
     fn help_stalled(&mut self) {
         while self.fleet.policy.defrag
             && let Some((turn, _)) = self.fleet.damaged.first().copied()
-            && self.fleet.defragment_for_stalled(turn.slot)
+            && self
+                .agenda
+                .try_defrag(self.fleet, turn, |fleet| fleet.defragment_for_stalled(turn.slot))
         {
             self.agenda.settle(self.fleet);
         }
@@ -120,7 +129,9 @@ impl<'a> Cycle<'a> {
     /// Returns false if it must be run again.
     fn serve_protected(&mut self) -> bool {
         let mut turns = self.candidates(false);
-        let mut waiting: SmallVec<[u64; 2]> = self.wait_for_stalled().into_iter().collect();
+        self.wait_for_stalled();
+        let mut waiting = self.waiters.clone();
+        let most_waiting = waiting.len() + MAX_WAITERS;
         let mut has_head = false;
         while let Some(Reverse(turn)) = turns.pop() {
             let slot = turn.slot;
@@ -129,14 +140,15 @@ impl<'a> Cycle<'a> {
                 self.regrow(slot);
                 continue;
             }
-            if self.waiters.first().is_some_and(|waiter| waiter.turn < turn) {
+            let mut lacks_room = false;
+            if self.waiters.iter().any(|waiter| *waiter < turn) {
                 let may_clear = self.fleet.policy.preempt && self.fleet.has_lower_priority(slot);
-                if has_head && !may_clear && !self.fleet.could_start(slot) {
-                    continue;
+                lacks_room = has_head && !may_clear && !self.fleet.could_start(slot);
+                if !lacks_room {
+                    self.withhold_ahead_of(turn);
                 }
-                self.withhold_ahead_of(turn);
             }
-            match self.admit(slot, !has_head) {
+            match if lacks_room { Outcome::Blocked } else { self.admit(slot, !has_head) } {
                 Outcome::Started => turns.extend(self.dequeue(turn).map(Reverse)),
                 Outcome::Cleared => {
                     self.dequeue(turn);
@@ -144,19 +156,22 @@ impl<'a> Cycle<'a> {
                     return false;
                 }
                 Outcome::Blocked if !self.fleet.policy.backfill => break,
-                Outcome::Blocked if !has_head => {
-                    if let Some(waiter) = Waiter::new(self.fleet, turn) {
-                        has_head = true;
-                        waiting.push(turn.arrival);
-                        self.waiters.push(waiter);
-                    }
+                Outcome::Blocked
+                    if waiting.len() < most_waiting
+                        && (has_head || Waiter::new(self.fleet, turn).is_some()) =>
+                {
+                    has_head = true;
+                    waiting.push(turn);
+                    self.waiters.push(turn);
                 }
                 Outcome::Blocked => {}
             }
         }
         let until = if self.withheld.is_empty() { f64::INFINITY } else { self.backfill_until };
         self.reopen();
-        self.agenda.reservations.retain(|reservation| waiting.contains(&reservation.arrival));
+        self.agenda
+            .reservations
+            .retain(|kept| waiting.iter().any(|turn| turn.arrival == kept.arrival));
         if self.fleet.policy.backfill && until.is_finite() {
             self.backfill(until);
         }
@@ -164,26 +179,43 @@ impl<'a> Cycle<'a> {
     }
 
     /// The first stalled job needs a rack to move to as much as a queued job does.
-    fn wait_for_stalled(&mut self) -> Option<u64> {
-        let (turn, _) = *self.fleet.damaged.first().filter(|_| self.fleet.policy.move_slices)?;
-        self.waiters.push(Waiter::new(self.fleet, turn)?);
-        Some(turn.arrival)
+    fn wait_for_stalled(&mut self) {
+        let first = self.fleet.damaged.first().filter(|_| self.fleet.policy.move_slices);
+        self.waiters.extend(first.map(|(turn, _)| *turn));
     }
 
     fn withhold_ahead_of(&mut self, turn: Turn) {
-        self.waiters.sort_by_key(|waiter| waiter.turn);
-        while self.waiters.first().is_some_and(|waiter| waiter.turn < turn) {
-            if let Some((racks, until)) = self.waiters.remove(0).reserve(self.fleet, self.agenda) {
-                self.fleet.withhold(&racks, true);
-                self.withheld.extend(racks);
-                self.backfill_until = self.backfill_until.min(until);
-            }
+        self.waiters.sort_unstable();
+        while self.waiters.first().is_some_and(|waiter| *waiter < turn) {
+            let waiter = self.waiters.remove(0);
+            self.withhold_for(waiter);
         }
+    }
+
+    /// Racks are kept for a job behind the head only while the head may never start, and only if
+    /// later jobs are all that could keep that job waiting.
+    fn withhold_for(&mut self, turn: Turn) -> Option<()> {
+        let is_queued = !self.fleet.jobs[turn.slot].is_running();
+        if is_queued && self.is_head_stuck == Some(false) {
+            return None;
+        }
+        let (wait, racks) = Waiter::new(self.fleet, turn)?.reserve(self.fleet, self.agenda)?;
+        if is_queued
+            && self.is_head_stuck.replace(wait.is_behind_earlier).is_some()
+            && wait.is_behind_earlier
+        {
+            return None;
+        }
+        self.fleet.withhold(&racks, true);
+        self.withheld.extend(racks);
+        self.backfill_until = self.backfill_until.min(f64::from_bits(wait.until));
+        Some(())
     }
 
     fn reopen(&mut self) {
         self.fleet.withhold(&std::mem::take(&mut self.withheld), false);
         self.waiters.clear();
+        self.is_head_stuck = None;
         self.backfill_until = f64::INFINITY;
     }
 
@@ -193,9 +225,11 @@ impl<'a> Cycle<'a> {
         if fleet.start(slot, Cause::Admission) {
             return Outcome::Started;
         }
+        let turn = fleet.jobs.turn(slot);
+        let search =
+            |fleet: &mut Fleet| fleet.start_by(slot, fleet.moves_for(slot, None), Cause::Admission);
         let defragments = fleet.policy.defrag && is_head;
-        let cleared = defragments
-            && fleet.start_by(slot, fleet.moves_for(slot, None), Cause::Admission)
+        let cleared = defragments && self.agenda.try_defrag(fleet, turn, search)
             || fleet.policy.preempt && fleet.start_by(slot, Means::Evict, Cause::Admission);
         if cleared { Outcome::Cleared } else { Outcome::Blocked }
     }
@@ -218,11 +252,8 @@ impl<'a> Cycle<'a> {
     /// Admits, on any rack, the jobs that will be gone before a waiting job could start.
     fn backfill(&mut self, until: f64) {
         let short_like = |cycle: &Self, slot: Slot| {
-            let Fleet { jobs, now, .. } = &*cycle.fleet;
-            let is_short = |turn: Turn| {
-                jobs[turn.slot].job.duration_s.is_some_and(|duration_s| now + duration_s <= until)
-            };
-            cycle.agenda.lines.short_like(&jobs[slot].job, is_short).map(Reverse)
+            let is_short = |turn: Turn| ends_by(cycle.fleet, turn.slot, until);
+            cycle.agenda.lines.short_like(&cycle.fleet.jobs[slot].job, is_short).map(Reverse)
         };
         let firsts = self.agenda.lines.firsts(false);
         let mut turns: BinaryHeap<_> =
@@ -249,6 +280,14 @@ impl<'a> Cycle<'a> {
         }
     }
 
+    /// Keeps only those of the jobs that could be searched for again.
+    fn forget_retries(&mut self) {
+        let Agenda { retries, lines, .. } = &mut *self.agenda;
+        let firsts =
+            || lines.firsts(false).chain(self.fleet.damaged.first().map(|(turn, _)| *turn));
+        retries.retain(|retry| firsts().any(|turn| turn.arrival == retry.arrival));
+    }
+
     fn next_due(&self) -> f64 {
         let (Fleet { policy, now, .. }, agenda) = (&*self.fleet, &*self.agenda);
         let regrowths = agenda.shrunk.iter().map(|turn| self.regrows_at(turn.slot));
@@ -264,6 +303,7 @@ impl<'a> Cycle<'a> {
             .chain(timeouts)
             .chain(drain)
             .chain(cooldown)
+            .chain(agenda.retries.iter().filter(|retry| retry.is_owed).map(Retry::due))
             .filter(|time| time > now)
             .fold(f64::INFINITY, f64::min)
     }
@@ -276,9 +316,15 @@ impl<'a> Cycle<'a> {
             let mut ahead: Vec<_> =
                 self.agenda.lines.firsts(false).filter(|other| *other < turn).collect();
             ahead.sort_unstable();
-            self.waiters.extend(ahead.into_iter().find_map(|other| Waiter::new(self.fleet, other)));
+            let has_hope = |other: &Turn| Waiter::new(self.fleet, *other).is_some();
+            self.waiters
+                .extend(ahead.into_iter().skip_while(|other| !has_hope(other)).take(MAX_WAITERS));
             self.withhold_ahead_of(turn);
             self.agenda.reservations = kept;
+            let (record, until) = (&self.fleet.jobs[turn.slot], self.backfill_until);
+            if !record.is_running() && until.is_finite() && ends_by(self.fleet, turn.slot, until) {
+                self.reopen();
+            }
         }
         let outcome = act(self.fleet);
         self.reopen();
@@ -297,4 +343,9 @@ impl<'a> Cycle<'a> {
             });
         }
     }
+}
+
+/// Whether a job that started now would have ended by then.
+fn ends_by(fleet: &Fleet, slot: Slot, time: f64) -> bool {
+    fleet.jobs[slot].job.duration_s.is_some_and(|duration_s| fleet.now + duration_s <= time)
 }

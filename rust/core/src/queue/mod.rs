@@ -4,7 +4,9 @@ mod agenda;
 mod cycle;
 mod lines;
 mod reservation;
+mod retry;
 
 pub use agenda::Agenda;
 pub use cycle::Cycle;
 pub use reservation::Reservation;
+pub use retry::Retry;

@@ -30,11 +30,11 @@ pub struct Reservation {
 
 /// What must happen before a rack has some room. Less is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Wait {
+pub struct Wait {
     /// The bits of the time by which the jobs in the way will have ended, which may be infinite.
-    until: u64,
+    pub until: u64,
     /// Whether one with no known end was there first.
-    is_behind_earlier: bool,
+    pub is_behind_earlier: bool,
     nodes: u8,
 }
 
@@ -64,11 +64,13 @@ impl Waiter {
                 (fleet.request(turn.slot, least), fleet.standby_for(turn.slot, least))
             }
         };
+        let by_room = &fleet.totals.by_empty_room[Lane::Gang as usize];
+        let standby = standby.min(by_room[fleet.rules.standby_size.into()..].iter().sum());
         let waiter = Self { turn, request, standby };
-        let has_hope = fleet.most_if_empty(&waiter.request, standby) >= waiter.request.slices
-            && fleet
-                .domain_that_fits(&waiter.request, |rack| waiter.final_room(fleet, rack))
-                .is_some();
+        let (request, room) = (&waiter.request, |rack| waiter.final_room(fleet, rack));
+        let has_hope = fleet.most_if_empty(request, standby) >= request.slices
+            && (request.is_unconstrained() && request.tail == 0
+                || fleet.domain_that_fits(request, room).is_some());
         has_hope.then_some(waiter)
     }
 
@@ -79,8 +81,8 @@ impl Waiter {
         if is_closed { 0 } else { fleet.empty_room(self.request.lane, rack) }
     }
 
-    /// The racks to keep, and the time by which the job can start in them.
-    pub fn reserve(&self, fleet: &Fleet, agenda: &mut Agenda) -> Option<(Vec<RackId>, f64)> {
+    /// The racks to keep, and what must happen before the job can start in them.
+    pub fn reserve(&self, fleet: &Fleet, agenda: &mut Agenda) -> Option<(Wait, Vec<RackId>)> {
         let earlier =
             agenda.reservations.iter().position(|known| known.arrival == self.turn.arrival);
         let mut racks = BTreeSet::new();
@@ -99,7 +101,7 @@ impl Waiter {
         })?;
         let (arrival, changed) = (self.turn.arrival, BTreeSet::new());
         agenda.reservations.push(Reservation { arrival, racks: racks.clone(), changed });
-        Some((racks, f64::from_bits(wait.until)))
+        Some((wait, racks))
     }
 
     fn breadth(&self) -> usize {
@@ -136,7 +138,17 @@ impl Waiter {
                 .filter(|rack| self.request.permits(&fleet.topology, *rack));
             racks.filter(move |rack| self.final_room(fleet, *rack) >= size).take(self.breadth())
         };
-        with_room(self.request.slice_size).chain(with_room(self.request.least_size())).collect()
+        let is_whole =
+            |rack: &RackId| fleet.empty_room(Lane::Gang, *rack) >= fleet.rules.standby_size;
+        let standby = fleet.topology.racks().filter(is_whole).take(if self.standby > 0 {
+            self.breadth()
+        } else {
+            0
+        });
+        with_room(self.request.slice_size)
+            .chain(with_room(self.request.least_size()))
+            .chain(standby)
+            .collect()
     }
 
     fn outlook(&self, fleet: &Fleet, id: RackId) -> Outlook {
@@ -184,40 +196,46 @@ impl Waiter {
         let open = racks.into_iter().filter(|rack| !fleet.rack(*rack).withheld);
         let outlooks: Vec<_> = open.map(|rack| self.outlook(fleet, rack)).collect();
         let domain = |outlook: &Outlook| level.map(|level| topology.domain_of(level, outlook.rack));
-        let groups = outlooks.chunk_by(|one, next| domain(one) == domain(next));
-        let (wait, mut chosen) =
-            groups.filter_map(|group| soonest(fleet, &self.request, group)).min()?;
-
-        // Without its own standby kept too, the job would wait on racks that it may not have.
-        if self.standby > 0 {
-            let rest: Vec<_> = outlooks
-                .into_iter()
-                .filter(|outlook| chosen.binary_search(&outlook.rack).is_err())
-                .collect();
-            let slices = self.standby.min(rest.len() as u32);
-            let request = Request {
-                slices,
-                spread: true,
-                ..Request::anywhere(Lane::Gang, fleet.rules.standby_size)
-            };
-            if let Some((standby_wait, racks)) = soonest(fleet, &request, &rest) {
-                chosen.extend(racks);
-                return Some((wait.max(standby_wait), chosen));
-            }
+        let for_job = |taken: &[RackId]| {
+            let groups = outlooks.chunk_by(|one, next| domain(one) == domain(next));
+            groups.filter_map(|group| soonest(fleet, &self.request, group, taken)).min()
+        };
+        if self.standby == 0 {
+            return for_job(&[]);
         }
-        Some((wait, chosen))
+        // Without its own standby kept too, the job would wait on racks that it may not have.
+        let whole = Request::anywhere(Lane::Gang, fleet.rules.standby_size);
+        let request = Request { slices: self.standby, spread: true, ..whole };
+        let for_standby = |taken: &[RackId]| soonest(fleet, &request, &outlooks, taken);
+        let in_order = |first: Pick, second: Pick| {
+            let (wait, racks) = first(&[])?;
+            let (other_wait, others) = second(&racks)?;
+            Some((wait.max(other_wait), [racks, others].concat()))
+        };
+        in_order(&for_job, &for_standby).or_else(|| in_order(&for_standby, &for_job))
     }
 }
 
+/// Chooses racks, apart from those given.
+type Pick<'a> = &'a dyn Fn(&[RackId]) -> Option<(Wait, Vec<RackId>)>;
+
 /// The racks, ascending, that will hold the request soonest, and the longest of their waits.
-fn soonest(fleet: &Fleet, request: &Request, outlooks: &[Outlook]) -> Option<(Wait, Vec<RackId>)> {
+fn soonest(
+    fleet: &Fleet,
+    request: &Request,
+    outlooks: &[Outlook],
+    taken: &[RackId],
+) -> Option<(Wait, Vec<RackId>)> {
     let wait_for = |outlook: &Outlook, nodes: u32| {
         let size = fleet.rack(outlook.rack).size;
         let is_enough =
             |load: Load| u32::from(fleet.rules.reserve.room(size, load, request.is_gang)) >= nodes;
         let stage = outlook.stages.iter().find(|(_, load)| is_enough(*load));
         stage
-            .filter(|_| request.permits(&fleet.topology, outlook.rack))
+            .filter(|_| {
+                request.permits(&fleet.topology, outlook.rack)
+                    && taken.binary_search(&outlook.rack).is_err()
+            })
             .map(|(wait, _)| (*wait, outlook.rack))
     };
     let (size, most) =

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::rungs::Vacancy;
-use crate::action::{ActionKind, Cause};
+use crate::action::{ActionKind, Cause, Change, Transfer};
 use crate::fleet::{Fleet, Seat, Slot, Turn};
 use crate::job::Size;
 use crate::topology::NodeId;
@@ -21,7 +21,29 @@ impl Fleet {
         }
     }
 
-    pub fn lose_failed(&mut self, slot: Slot, index: u32) {
+    /// The ladder's first rung for the commonest case, a single failure beside an idle spare,
+    /// without the bookkeeping of a slice that lacks a node. Returns whether this was that case.
+    pub fn swap_at_once(&mut self, node: NodeId) -> bool {
+        let id = self.topology.rack_of(node);
+        let rack = self.rack(id);
+        let is_whole_loss = rack.failed & rack.protected & !rack.shared & rack.bit(node) != 0;
+        // Once another slice waits too, the order of jobs matters.
+        if !is_whole_loss || !self.damaged.is_empty() {
+            return false;
+        }
+        let Some(spare) = rack.nodes(rack.pick(rack.idle(), 1, false)).next() else { return false };
+        let (slot, index) = self.owner(node);
+        let record = &self.jobs[slot];
+        if !record.job.managed {
+            return false;
+        }
+        let rank = index * record.job.slice_size + self.exchange(node, spare);
+        let change = Change::One(Transfer { rank, old: Some(node), new: Some(spare) });
+        self.report(slot, ActionKind::Swap, Cause::Failure, change);
+        true
+    }
+
+    fn lose_failed(&mut self, slot: Slot, index: u32) {
         if !self.jobs[slot].job.managed {
             return;
         }
@@ -37,14 +59,8 @@ impl Fleet {
 
     /// Mends every slice that lacks a node, as far as can be, and reports the rest as stalled.
     /// Every call that frees anything ends with this, which gives stalled jobs their first claim.
-    #[inline]
     pub fn recover(&mut self) {
-        if !self.damaged.is_empty() {
-            self.recover_all();
-        }
-    }
-
-    fn recover_all(&mut self) {
+ if self.damaged.is_empty() { return; }
         let turns = self.stalled_turns();
         // Borrowers go first, so that the rest of what they held counts as idle.
         for turn in &turns {

@@ -235,7 +235,9 @@ impl Scheduler {
         if !is_news {
             return Ok(Decision::default());
         }
-        self.fleet.lose(nodes);
+        if !matches!(nodes, [node] if self.fleet.swap_at_once(*node)) {
+            self.fleet.lose(nodes);
+        }
         Ok(self.finish())
     }
 
@@ -246,7 +248,7 @@ impl Scheduler {
     }
 
     /// Ends a call that changed something.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self) -> Decision {
         self.agenda.settle(&mut self.fleet);
         self.stir();

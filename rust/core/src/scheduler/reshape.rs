@@ -110,6 +110,7 @@ impl Scheduler {
             }
         }
         self.agenda.reservations.clear();
+        self.agenda.retries.clear();
         self.agenda.relist_drains(&fleet);
         self.fleet = fleet;
     }

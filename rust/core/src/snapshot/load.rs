@@ -7,21 +7,20 @@ use crate::error::{Result, check_seconds, ensure};
 use crate::fleet::{Fleet, History, Life, NEVER, Seat, Slice, Slot};
 use crate::job::{Job, Scope, Size};
 use crate::policy::{Policy, Spares, Standby};
-use crate::queue::{Agenda, Reservation};
+use crate::queue::{Agenda, Reservation, Retry};
 use crate::scheduler::Scheduler;
-use crate::topology::{MAX_RACK_SIZE, NodeId, RackId, RackSpec, Topology, TopologySpec};
+use crate::topology::{MAX_RACK_SIZE, NodeId, RackId, Topology, TopologyBuilder};
 
 /// Counters stay far enough below their limit never to overflow.
 const MAX_COUNTER: u64 = 1 << 62;
 
 pub fn topology(saved: v1::Topology) -> Result<Topology> {
-    let racks = saved.racks.into_iter().map(|rack| RackSpec {
-        path: owned(&rack.path),
-        nodes: rack.nodes.into_iter().collect(),
-        size: Some(rack.size),
-    });
-    let (levels, gpus_per_node) = (Some(owned(&saved.levels)), saved.gpus_per_node);
-    Topology::new(TopologySpec { racks: racks.collect(), levels, gpus_per_node })
+    let mut builder = TopologyBuilder::default();
+    for rack in &saved.racks {
+        rack.nodes.iter().try_for_each(|node| builder.add_node(node))?;
+        builder.end_rack(&rack.path, Some(rack.size))?;
+    }
+    builder.build(Some(owned(&saved.levels)), saved.gpus_per_node)
 }
 
 pub fn state(saved: v1::State) -> Result<Scheduler> {
@@ -83,6 +82,12 @@ pub fn state(saved: v1::State) -> Result<Scheduler> {
                 .map(|id| rack(&fleet, id))
                 .collect::<Result<_>>()?,
         });
+    }
+    for retry in saved.retries {
+        let failed_at = past(&fleet, retry.failed_at)?;
+        agenda
+            .retries
+            .push(copy!(retry => Retry { arrival, nodes_free, doublings, is_owed; failed_at }));
     }
     let scheduler = Scheduler { fleet, agenda, revision: saved.revision };
     scheduler.audit()?;

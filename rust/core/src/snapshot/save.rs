@@ -23,8 +23,10 @@ pub fn state(scheduler: &Scheduler) -> v1::State<'_> {
         racks: reservation.racks.iter().map(|rack| rack.0).collect(),
         changed: reservation.changed.iter().map(|rack| rack.0).collect(),
     });
-    v1::State {
-        topology: topology(&fleet.topology),
+    let retries = agenda.retries.iter().map(
+        |retry| copy!(retry => v1::Retry { arrival, nodes_free, failed_at, doublings, is_owed; }),
+    );
+    v1::State { topology: topology(&fleet.topology),
         policy: copy_policy!(fleet.policy => v1::Policy { spares, standby }),
         now: fleet.now,
         revision: *revision,
@@ -36,6 +38,7 @@ pub fn state(scheduler: &Scheduler) -> v1::State<'_> {
         histories: histories.map(|(node, history)| copy!(history => v1::History { failures, streak, repaired_at; node: node.0 })).collect(),
         jobs: fleet.jobs.slots().into_iter().map(|slot| job(scheduler, slot)).collect(),
         reservations: reservations.collect(),
+retries: retries.collect(),
     }
 }
 

@@ -21,6 +21,7 @@ pub struct State<'a> {
     /// In order of arrival.
     pub jobs: Vec<Job<'a>>,
     pub reservations: Vec<Reservation>,
+    pub retries: Vec<Retry>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +122,15 @@ pub struct Reservation {
     pub arrival: u64,
     pub racks: Vec<u32>,
     pub changed: Vec<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Retry {
+    pub arrival: u64,
+    pub nodes_free: u32,
+    pub failed_at: f64,
+    pub doublings: u8,
+    pub is_owed: bool,
 }
 
 /// Builds a struct from the like-named fields of another, and from those given after the semicolon.

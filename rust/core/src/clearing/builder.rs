@@ -1,0 +1,182 @@
+//! Copying the chosen racks, and racks for their work to go to, into a model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smallvec::SmallVec;
+
+use super::model::{GPU_COST, Model, Piece, Site, Tenant};
+use super::survey::{Effort, SMALL_FLEET};
+use super::{Goal, Means};
+use crate::bits;
+use crate::fleet::{Fleet, Resident, Slot};
+use crate::job::Size;
+use crate::placement::Request;
+use crate::topology::RackId;
+
+impl Fleet {
+    pub(super) fn model(&self, goal: Goal, effort: Effort, targets: &[RackId]) -> Model<'_> {
+        let mut builder = Builder {
+            fleet: self,
+            goal,
+            effort,
+            model: Model {
+                topology: &self.topology,
+                reserve: &self.rules.reserve,
+                evicts: matches!(goal.means, Means::Evict),
+                sites: Vec::new(),
+                pieces: Vec::new(),
+                tenants: Vec::new(),
+                cost: 0,
+            },
+            racks: BTreeSet::new(),
+            tenants: BTreeMap::new(),
+        };
+        targets.iter().for_each(|rack| builder.add_site(*rack, true));
+        if !builder.model.evicts && !builder.model.pieces.is_empty() {
+            builder.add_destinations();
+        }
+        builder.model
+    }
+}
+
+struct Builder<'a, 'g> {
+    fleet: &'a Fleet,
+    goal: Goal<'g>,
+    effort: Effort,
+    model: Model<'a>,
+    racks: BTreeSet<RackId>,
+    /// The tenant of each job of several slices.
+    tenants: BTreeMap<Slot, usize>,
+}
+
+impl Builder<'_, '_> {
+    fn add_site(&mut self, id: RackId, is_target: bool) {
+        let (fleet, goal, rack) = (self.fleet, self.goal, self.fleet.rack(id));
+        if !self.racks.insert(id) {
+            return;
+        }
+        let nodes = if self.model.evicts { rack.protected } else { rack.movable };
+        let nodes = if is_target || self.effort.is_deep { nodes } else { 0 };
+        let mut residents: SmallVec<[_; 8]> = (fleet.residents(id, nodes, false))
+            .filter(|resident| fleet.may_lift(goal, resident))
+            .map(|resident| (self.tenant(&resident), resident))
+            .collect();
+        residents.sort_by_key(|(tenant, resident)| {
+            let nodes = bits::count(resident.nodes);
+            (self.model.tenants[*tenant].cost_at(1) / u64::from(nodes), std::cmp::Reverse(nodes))
+        });
+        let first = self.model.pieces.len();
+        for (tenant, resident) in residents {
+            self.model.tenants[tenant].pieces.push(self.model.pieces.len());
+            let is_packed = resident.index.is_none() && self.effort.packs_tasks;
+            self.model.pieces.push(Piece {
+                node: rack.nodes(resident.nodes).next().expect("a resident holds a node"),
+                site: self.model.sites.len(),
+                tenant,
+                load: rack.load_on(resident.nodes),
+                size: if is_packed { 0 } else { bits::count(resident.nodes) },
+                is_gang: resident.nodes & rack.gang != 0,
+                limits: self.limits(&resident),
+                lifts: 0,
+            });
+        }
+        let (pieces, is_swap) = (first..self.model.pieces.len(), self.goal.swap_in == Some(id));
+        let mut load = rack.load();
+        if is_swap {
+            // A swap may take any healthy node, whoever has a claim on the room.
+            load.available += rack.claims;
+        }
+        self.model.sites.push(Site { rack: id, size: rack.size, load, pieces, is_target, is_swap });
+    }
+
+    fn limits(&self, resident: &Resident) -> Vec<Request> {
+        let is_limited = |slot: &&Slot| {
+            let record = &self.fleet.jobs[**slot];
+            !self.model.evicts && (record.job.racks().is_some() || record.slices.len() > 1)
+        };
+        let limited = resident.slots.iter().filter(is_limited);
+        limited.map(|slot| self.fleet.move_request(*slot, resident.index.unwrap_or(0))).collect()
+    }
+
+    fn tenant(&mut self, resident: &Resident) -> usize {
+        let (fleet, slot) = (self.fleet, resident.slots[0]);
+        let record = &fleet.jobs[slot];
+        let next = self.model.tenants.len();
+        if record.slices.len() > 1 {
+            let known = *self.tenants.entry(slot).or_insert(next);
+            if known != next {
+                return known;
+            }
+        }
+        let gpus_per_node = u64::from(fleet.topology.gpus_per_node());
+        let mut tenant =
+            Tenant { cost: 0, slack: 0, slice_cost: 0, pieces: SmallVec::new(), lifted: 0 };
+        if !self.model.evicts {
+            // Among plans that restart as many nodes, the one that restarts the fewest jobs.
+            tenant.cost =
+                u64::from(record.ranks()) * gpus_per_node * GPU_COST + resident.slots.len() as u64;
+        } else {
+            let cost =
+                |slot: &Slot| u64::from(fleet.gpus_held(*slot)) * GPU_COST + self.reluctance(*slot);
+            tenant.cost = resident.slots.iter().map(cost).sum();
+            if let (Some(least), Size::Nodes(_)) = (record.job.min_nodes, record.job.size) {
+                let slice_size = record.job.slice_size;
+                tenant.slack =
+                    (record.ranks() / slice_size).saturating_sub(least.div_ceil(slice_size));
+                // With no reluctance, so that a shrink comes before the eviction of as many nodes.
+                tenant.slice_cost =
+                    u64::from(slice_size.min(record.ranks())) * gpus_per_node * GPU_COST;
+            }
+        }
+        self.model.tenants.push(tenant);
+        next
+    }
+
+    /// Breaks ties between victims of one size: lower priority first, then less unsaved work.
+    fn reluctance(&self, slot: Slot) -> u64 {
+        let record = &self.fleet.jobs[slot];
+        let lowest =
+            self.fleet.priorities.first_key_value().map_or(0, |((priority, _), _)| *priority);
+        let above = u64::from(record.job.priority.abs_diff(lowest));
+        // Exact for small differences, and still in order for the billions that Kubernetes uses.
+        let rank = if above < 2048 { above } else { 2048 + u64::from(above.ilog2()) };
+        let age =
+            (record.unsaved_s(self.fleet.now) as u64).checked_ilog2().map_or(0, |log| log + 1);
+        1 + rank * 64 + u64::from(age.min(62))
+    }
+
+    /// Adds racks for the pieces to go to: of each room, enough to take all that could be lifted.
+    fn add_destinations(&mut self) {
+        let (fleet, request) = (self.fleet, self.goal.request);
+        let whole_targets =
+            self.model.sites.iter().filter(|site| fleet.rack(site.rack).is_whole).count();
+        let mut standby_left = fleet.standby_budget(request).saturating_sub(whole_targets as u32);
+        let mut add = |builder: &mut Self, rack: RackId| {
+            if !builder.racks.contains(&rack) && fleet.may_break(request, rack, &mut standby_left) {
+                builder.add_site(rack, false);
+            }
+        };
+        for piece in 0..self.model.pieces.len() {
+            let piece = &self.model.pieces[piece];
+            let from = self.model.sites[piece.site].rack;
+            let near =
+                piece.limits.iter().filter_map(|limit| fleet.nearest_rack(limit, Some(from)));
+            near.collect::<Vec<_>>().into_iter().for_each(|rack| add(self, rack));
+        }
+        if fleet.topology.rack_count() <= SMALL_FLEET {
+            let open = fleet.topology.racks().filter(|rack| !fleet.rack(*rack).withheld);
+            return open.for_each(|rack| add(self, rack));
+        }
+        let index = fleet.index(fleet.widest_lane());
+        let mut taken = [0; 129];
+        for class in index.classes(1) {
+            let enough = request.nodes() as usize / usize::from(class.room()) + 1;
+            let taken = &mut taken[usize::from(class.room())];
+            let racks = index.all(class).map(RackId).filter(|rack| !self.racks.contains(rack));
+            for rack in racks.take(enough - *taken).collect::<Vec<_>>() {
+                *taken += 1;
+                add(self, rack);
+            }
+        }
+    }
+}

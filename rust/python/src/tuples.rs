@@ -1,0 +1,104 @@
+//! Tuples of ranks and node names. Where it can be, one is cut from a longer that is kept.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyString, PyTuple};
+use rackslice_core::{Action, Names, NodeId};
+
+use crate::topology::PyTopology;
+
+pub type Tuple<'py> = Bound<'py, PyTuple>;
+
+/// The lengths of the tuples that are kept. The longer is made only for a job that needs it.
+const KEPT: [u32; 2] = [1 << 10, 1 << 16];
+
+type Kept = [PyOnceLock<Py<PyTuple>>; 2];
+
+#[inline]
+pub fn part<'py>(tuple: &Tuple<'py>, range: Range<u32>) -> Tuple<'py> {
+    tuple.get_slice(range.start as usize, range.end as usize)
+}
+
+/// The tuple of `item(i)` for each `i` in the range.
+#[inline]
+fn cut<'py, T: IntoPyObject<'py>>(
+    py: Python<'py>,
+    kept: &Kept,
+    range: Range<u32>,
+    item: fn(u32) -> T,
+) -> PyResult<Tuple<'py>> {
+    let Some(tier) = KEPT.iter().position(|length| range.end <= *length) else {
+        return PyTuple::new(py, range.map(item));
+    };
+    let build = || PyTuple::new(py, (0..KEPT[tier]).map(item)).map(Bound::unbind);
+    Ok(part(kept[tier].get_or_try_init(py, build)?.bind(py), range))
+}
+
+pub fn ranks<'py>(py: Python<'py>, action: &Action) -> PyResult<Tuple<'py>> {
+    static RANKS: Kept = [PyOnceLock::new(), PyOnceLock::new()];
+    match action.rank_range() {
+        Some(range) => cut(py, &RANKS, range, |rank| rank),
+        None => PyTuple::new(py, action.transfers().map(|transfer| transfer.rank)),
+    }
+}
+
+pub fn gpus(py: Python<'_>, gpus: u16) -> PyResult<Tuple<'_>> {
+    PyTuple::new(py, (0..16).filter(|gpu| gpus >> gpu & 1 == 1).collect::<Vec<u8>>())
+}
+
+/// What a result's node ids refer to: a topology, and then some nodes that are not in it.
+pub struct NodeNames {
+    pub topology: Option<Py<PyTopology>>,
+    pub others: Option<Arc<Names>>,
+}
+
+impl NodeNames {
+    #[inline]
+    pub fn clone_ref(&self, py: Python) -> Self {
+        let topology = self.topology.as_ref().map(|topology| topology.clone_ref(py));
+        Self { topology, others: self.others.clone() }
+    }
+
+    /// An action's new nodes, or its old ones.
+    pub fn side<'py>(
+        &self,
+        py: Python<'py>,
+        action: &Action,
+        is_new: bool,
+    ) -> PyResult<Tuple<'py>> {
+        static NONES: Kept = [PyOnceLock::new(), PyOnceLock::new()];
+        if let (Some(topology), None, Some(range)) =
+            (&self.topology, &self.others, action.node_range(is_new))
+        {
+            return Ok(part(topology.get().names(py)?, range));
+        }
+        let transfers = action.transfers();
+        if action.has_no_nodes(is_new) {
+            return cut(py, &NONES, 0..transfers.len() as u32, |_| None::<u32>);
+        }
+        self.tuple(py, transfers.map(|transfer| transfer.side(is_new)))
+    }
+
+    pub fn tuple<'py>(
+        &self,
+        py: Python<'py>,
+        nodes: impl ExactSizeIterator<Item = Option<NodeId>>,
+    ) -> PyResult<Tuple<'py>> {
+        let known = match &self.topology {
+            Some(topology) => topology.get().names(py)?.clone(),
+            None => PyTuple::empty(py),
+        };
+        let count = known.len();
+        let name = |node: Option<NodeId>| match (node.map(|node| node.0 as usize), &self.others) {
+            (None, _) => py.None().into_bound(py),
+            (Some(id), Some(others)) if id >= count => {
+                PyString::new(py, others.get(id - count)).into_any()
+            }
+            (Some(id), _) => known.get_item(id).expect("every id has a name"),
+        };
+        PyTuple::new(py, nodes.map(name))
+    }
+}
