@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::bits::Mask;
+use crate::bits::{self, Mask};
 use crate::names::Name;
 use crate::refusal::Refusal;
 use crate::topology::NodeId;
@@ -83,6 +83,23 @@ impl Action {
     pub fn transfers(&self) -> impl ExactSizeIterator<Item = Transfer> + '_ {
         let left = self.changes.iter().map(|change| change.ranks().len()).sum();
         Transfers { changes: &self.changes, done: 0, rest: 0, left }
+    }
+
+    /// Each rank's new node, or its old one. Quicker than `transfers`, for a large job.
+    pub fn nodes(&self, is_new: bool) -> Vec<Option<NodeId>> {
+        let mut all = Vec::with_capacity(self.transfers().len());
+        for change in &self.changes {
+            match *change {
+                Change::One(transfer) => all.push(transfer.side(is_new)),
+                Change::Run { first, nodes, taken, .. } => {
+                    let ids = |run: Range<u32>| {
+                        run.map(|bit| (taken == is_new).then_some(NodeId(first + bit)))
+                    };
+                    bits::runs(nodes).for_each(|run| all.extend(ids(run)));
+                }
+            }
+        }
+        all
     }
 
     /// Its ranks, if they are consecutive. This and the next two let a reader skip `transfers`.

@@ -27,6 +27,20 @@ pub fn ones(mut mask: Mask) -> impl Iterator<Item = u32> {
     })
 }
 
+/// The same as ranges. A slice's nodes mostly come in one or two.
+#[inline]
+pub fn runs(mut mask: Mask) -> impl Iterator<Item = Range<u32>> {
+    std::iter::from_fn(move || {
+        (mask != 0).then(|| {
+            // Adding the lowest bit carries through its run, and leaves a bit just past it.
+            let carried = mask.wrapping_add(mask & mask.wrapping_neg());
+            let run = mask.trailing_zeros()..carried.trailing_zeros();
+            mask &= carried;
+            run
+        })
+    })
+}
+
 /// The lowest `wanted` set bits, or all if there are fewer. Works from the nearer end.
 #[inline]
 pub fn lowest(mask: Mask, wanted: u8) -> Mask {
@@ -100,6 +114,12 @@ impl BitTree {
         self.descend(self.depth, 0)
     }
 
+    /// The greatest member of a set that is not empty.
+    pub fn last(&self) -> u32 {
+        let levels = self.starts[..self.depth].iter().rev();
+        levels.fold(0, |bit, start| bit * 64 + self.words[(start + bit) as usize].ilog2())
+    }
+
     /// The least member that is at least `from`.
     fn next(&self, mut from: u32) -> Option<u32> {
         for level in 0..self.depth {
@@ -153,6 +173,7 @@ mod tests {
                 (0..4).fold(0, |mask: Mask, _| mask << 32 ^ Mask::from(scramble(&mut state)));
             let positions: Vec<u32> = (0..128).filter(|bit| mask >> bit & 1 == 1).collect();
             assert!(ones(mask).eq(positions.iter().copied()));
+            assert!(runs(mask).flatten().eq(ones(mask)));
             let wanted = (scramble(&mut state) % 129) as u8;
             assert!(ones(lowest(mask, wanted)).eq(positions.into_iter().take(wanted.into())));
         }
@@ -179,6 +200,7 @@ mod tests {
                 assert!(tree.within(range.clone()).eq(plain.range(range).copied()));
                 assert_eq!(tree.len() as usize, plain.len());
                 assert!(plain.first().is_none_or(|first| *first == tree.first()));
+                assert!(plain.last().is_none_or(|last| *last == tree.last()));
             }
         }
     }

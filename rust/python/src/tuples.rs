@@ -75,11 +75,11 @@ impl NodeNames {
         {
             return Ok(part(topology.get().names(py)?, range));
         }
-        let transfers = action.transfers();
+
         if action.has_no_nodes(is_new) {
-            return cut(py, &NONES, 0..transfers.len() as u32, |_| None::<u32>);
+            return cut(py, &NONES, 0..action.transfers().len() as u32, |_| None::<u32>);
         }
-        self.tuple(py, transfers.map(|transfer| transfer.side(is_new)))
+        self.tuple(py, action.nodes(is_new).into_iter())
     }
 
     pub fn tuple<'py>(

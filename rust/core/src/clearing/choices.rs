@@ -55,7 +55,8 @@ impl Choices {
             .map(|(piece, site)| Step { node: pieces[*piece].node, to: Some(sites[*site].rack) });
         steps.extend(moves);
         let cleared = self.lifted.iter().map(|piece| sites[pieces[*piece].site].rack).collect();
-        let mut filled: Vec<_> = self.placed.iter().filter(|_| *evicts).map(|(_, site)| *site).collect();
+        let mut filled: Vec<_> =
+            self.placed.iter().filter(|_| *evicts).map(|(_, site)| *site).collect();
         filled.sort_unstable();
         filled.dedup();
         let also_freed = (filled.into_iter().flat_map(|site| sites[site].pieces.clone()))

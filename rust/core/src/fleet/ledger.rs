@@ -89,7 +89,9 @@ impl Fleet {
         let (role, slice) = (Role::of(&record.job), &mut record.slices[index as usize]);
         if let Slice::Packed { nodes, .. } = *slice {
             let mut seats = Vec::with_capacity(nodes.count_ones() as usize);
-            self.racks[id.0 as usize].nodes(nodes).for_each(|node| seats.push(Seat::Held(node)));
+            let first = self.racks[id.0 as usize].first;
+            bits::runs(nodes)
+                .for_each(|run| seats.extend(run.map(|bit| Seat::Held(NodeId(first + bit)))));
             *slice = Slice::Listed(seats.into());
         }
         let Slice::Listed(seats) = slice else { unreachable!("the node is held whole") };
@@ -167,14 +169,9 @@ impl Fleet {
         let rack = &mut self.racks[id.0 as usize];
         if IN {
             assert!((rack.protected | rack.borrowed) & nodes == 0, "a node was given twice");
-            // Nodes mostly come in a few runs, which are quicker to fill than bit by bit.
-            let (mut rest, mut start) = (nodes, rack.first as usize);
-            while rest != 0 {
-                let gap = rest.trailing_zeros();
-                let run = (rest >> gap).trailing_ones();
-                start += (gap + run) as usize;
-                self.owners[start - run as usize..start].fill(owner);
-                rest = rest.checked_shr(gap + run).unwrap_or(0);
+            for run in bits::runs(nodes) {
+                self.owners[(rack.first + run.start) as usize..(rack.first + run.end) as usize]
+                    .fill(owner);
             }
         }
         if role.borrows {

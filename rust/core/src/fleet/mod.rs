@@ -54,6 +54,8 @@ pub struct Fleet {
     pub health: Health,
     /// What the call in progress has decided so far.
     pub actions: Actions,
+    /// Other protected jobs are decided in this call too, so not even ties go by the borrowers.
+    pub is_blind: bool,
 
     racks: Vec<Rack>,
     /// By node held whole: the slot and the slice. Left stale when the node is vacated.
@@ -98,6 +100,7 @@ impl Fleet {
             jobs: Jobs::default(),
             health: Health::default(),
             actions: Actions::new(),
+            is_blind: false,
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],
             node_gpus: vec![[0; 3]; node_count as usize],

@@ -115,6 +115,15 @@ impl ClassIndex {
         self.members[usize::from(class.0)].as_ref().expect("the class has members").first()
     }
 
+    pub fn last(&self, class: Class) -> u32 {
+        self.members[usize::from(class.0)].as_ref().expect("the class has members").last()
+    }
+
+    /// Whether any member's grade has this bit.
+    pub fn has_flag(&self, flag: u8) -> bool {
+        bits::ones(self.grades).any(|grade| grade as u8 & flag != 0)
+    }
+
     /// A class's members in `range`, ascending.
     pub fn members(&self, class: Class, range: Range<u32>) -> impl Iterator<Item = u32> + '_ {
         self.members[usize::from(class.0)].iter().flat_map(move |set| set.within(range.clone()))

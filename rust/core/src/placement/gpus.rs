@@ -27,7 +27,8 @@ impl Fleet {
         let index = if borrows { &self.part_borrowed } else { &self.part_protected };
         // A borrower keeps clear of protected tasks; a protected task prefers not to evict.
         let rank = |class: Class| {
-            let clashes = if borrows { class.grade() > 0 } else { class.grade() < gpus };
+            let clashes =
+                if borrows { class.grade() > 0 } else { !request.is_blind && class.grade() < gpus };
             u32::from(clashes) << 8 | u32::from(class.room())
         };
         let allowed = |node: NodeId| {

@@ -102,7 +102,9 @@ impl Fleet {
             }
         }
         let rank = u64::from(request.rank(class, size));
-        u64::from(offenders) << 56 | rank << 32 | u64::from(lent) << 24 | u64::from(id.0)
+        let order =
+            if request.takes_last(class) { self.topology.rack_count() - id.0 } else { id.0 };
+        u64::from(offenders) << 56 | rank << 32 | u64::from(lent) << 24 | u64::from(order)
     }
 
     /// The best rack in the ranges for one slice.

@@ -127,6 +127,12 @@ impl Request {
         Measure { lane: self.lane, slice_size: self.slice_size, spread: self.spread, tier, depth }
     }
 
+    /// Protected work takes the first of equal racks, so a borrower in its room takes the last.
+    #[inline]
+    pub fn takes_last(&self, class: Class) -> bool {
+        self.lane == Lane::Borrow && (self.slice_size > 1 || class.grade() & grade::EXPOSURE == 2)
+    }
+
     /// How good a rack of this class is for a slice of `size`. Less is better.
     #[inline]
     pub fn rank(&self, class: Class, size: u8) -> u32 {
@@ -160,6 +166,7 @@ impl Fleet {
         let mut request = Request::anywhere(self.lane_of(job), 1);
         request.cut(ranks, job.slice_size);
         (request.is_gang, request.spread) = (job.is_gang(), job.spread);
+        request.is_blind = self.is_blind;
         if job.scope.is_some() {
             self.resolve_scope(job, &mut request);
         }

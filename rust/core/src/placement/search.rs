@@ -22,8 +22,11 @@ impl Fleet {
             let breaks_standby = request.standby == self.totals.whole && request.standby > 0;
             let doubtful =
                 grade::TAINTED | grade::CROWDED | if breaks_standby { grade::WHOLE } else { 0 };
-            if request.lane == Lane::Borrow || !class.is(doubtful) {
-                return Some(Placement::from_buf_and_len([RackId(index.first(class)); 4], 1));
+            let is_tied = request.is_blind && index.has_flag(grade::CROWDED);
+            if request.lane == Lane::Borrow || !class.is(doubtful) && !is_tied {
+                let rack =
+                    if request.takes_last(class) { index.last(class) } else { index.first(class) };
+                return Some(Placement::from_buf_and_len([RackId(rack); 4], 1));
             }
         }
         self.search(request)
@@ -40,7 +43,13 @@ impl Fleet {
             return Some(placement);
         }
         let offers = listed.unwrap_or_else(|| self.list_offers(request));
-        self.arrange(request, Some(&self.spare_standby(request, &offers)))
+        // Each domain may spend the whole budget, so try to stay in one before spreading it over all.
+        let is_free = request.within.is_none() && request.anchors.is_empty() && request.count() > 1;
+        let levels = (0..if is_free { self.topology.rack_level() } else { 0 }).rev().map(Some);
+        levels.chain([request.within]).find_map(|within| {
+            let request = Request { within, ..request.clone() };
+            self.arrange(&request, Some(&self.spare_standby(&request, &offers)))
+        })
     }
 
     /// Whether the indexes count racks that the request may not use.
@@ -99,7 +108,8 @@ impl Fleet {
         let classes: SmallVec<[Class; 32]> = index.classes(request.slice_size).collect();
         let mut tiers = SmallVec::<[Tier; 8]>::new();
         let mut add = |barred, spares| {
-            tiers.extend([barred | grade::CROWDED, barred].map(|barred| Tier { barred, spares }));
+            let both = [barred | grade::CROWDED, barred].map(|barred| Tier { barred, spares });
+            tiers.extend_from_slice(&both[usize::from(request.is_blind)..]);
         };
         if request.lane == Lane::Borrow {
             tiers.push(Tier { barred: grade::GUARDED, spares: 0 });

@@ -48,6 +48,7 @@ impl<'a> Cycle<'a> {
     }
 
     pub fn run(mut self) {
+        self.fleet.is_blind = self.has_rivals();
         self.leave_overdue_drains();
         loop {
             self.help_stalled();
@@ -59,10 +60,18 @@ impl<'a> Cycle<'a> {
                 break;
             }
         }
+        self.fleet.is_blind = false;
         self.serve_borrowers();
         self.agenda.settle(self.fleet);
         self.forget_retries();
         self.agenda.due = self.next_due();
+    }
+
+    /// Whether where one protected job goes in this cycle could decide whether another starts.
+    fn has_rivals(&self) -> bool {
+        let growing =
+            self.agenda.shrunk.iter().filter(|turn| !self.fleet.jobs[turn.slot].job.borrows());
+        self.agenda.lines.protected_count() + growing.take(2).count() > 1
     }
 
     /// Returns whether any rank left.
@@ -326,7 +335,9 @@ impl<'a> Cycle<'a> {
                 self.reopen();
             }
         }
+        self.fleet.is_blind = !self.fleet.jobs[turn.slot].is_running() && self.has_rivals();
         let outcome = act(self.fleet);
+        self.fleet.is_blind = false;
         self.reopen();
         outcome
     }

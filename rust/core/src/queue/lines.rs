@@ -81,6 +81,11 @@ impl Lines {
         first
     }
 
+    /// How many jobs wait that are not borrowers.
+    pub fn protected_count(&self) -> usize {
+        self.0.iter().filter(|(shape, _)| !shape.borrows).map(|(_, line)| line.turns.len()).sum()
+    }
+
     /// The first job of each line of borrowers, or of other jobs.
     pub fn firsts(&self, borrows: bool) -> impl Iterator<Item = Turn> + '_ {
         let lines = self.0.iter().filter(move |(shape, _)| shape.borrows == borrows);

@@ -151,22 +151,33 @@ impl Waiter {
             .collect()
     }
 
-    fn outlook(&self, fleet: &Fleet, id: RackId) -> Outlook {
+    fn is_later(&self, turn: Turn) -> bool {
+        turn.arrival > self.turn.arrival && turn > self.turn
+    }
+
+    /// With `only_later`, the jobs that were there first are taken to stay.
+    fn outlook(&self, fleet: &Fleet, id: RackId, only_later: bool) -> Outlook {
         let rack = fleet.rack(id);
         let wait_for = |slot| {
             let (record, turn) = (&fleet.jobs[slot], fleet.jobs.turn(slot));
             // A job that has outrun its duration may run for ever.
             let end = record.ends_at().filter(|end| *end >= fleet.now);
-            let is_earlier = turn.arrival < self.turn.arrival || turn < self.turn;
+
             Wait {
                 until: end.unwrap_or(f64::INFINITY).to_bits(),
-                is_behind_earlier: end.is_none() && is_earlier,
+                is_behind_earlier: end.is_none() && !self.is_later(turn),
                 nodes: 0,
             }
         };
-        let others = fleet
-            .residents(id, rack.protected, false)
-            .filter(|resident| !resident.slots.contains(&self.turn.slot));
+        let others = fleet.residents(id, rack.protected, false).filter(|resident| {
+            resident.slots.iter().all(|slot| {
+                if only_later {
+                    self.is_later(fleet.jobs.turn(*slot))
+                } else {
+                    *slot != self.turn.slot
+                }
+            })
+        });
         let mut stages: SmallVec<[_; 4]> = others
             .map(|resident| {
                 let wait =
@@ -193,8 +204,30 @@ impl Waiter {
                 .flat_map(|domain| topology.racks_in(level, domain).map(RackId))
                 .collect(),
         };
-        let open = racks.into_iter().filter(|rack| !fleet.rack(*rack).withheld);
-        let outlooks: Vec<_> = open.map(|rack| self.outlook(fleet, rack)).collect();
+        let outlooks = |only_later| -> Vec<_> {
+            let open = racks.iter().filter(|rack| !fleet.rack(**rack).withheld);
+            open.map(|rack| self.outlook(fleet, *rack, only_later)).collect()
+        };
+        let all = outlooks(false);
+        let (wait, mut chosen) = self.choose_among(fleet, &all)?;
+        // A known end may be weeks away. Later jobs that gave none must not be what it waits that long for.
+        let is_undated = |wait: &Wait| wait.until == f64::INFINITY.to_bits();
+        if !is_undated(&wait)
+            && all
+                .iter()
+                .flat_map(|outlook| outlook.stages.last())
+                .any(|(wait, _)| is_undated(wait))
+            && let Some((other, racks)) =
+                self.choose_among(fleet, &outlooks(true)).filter(|(wait, _)| is_undated(wait))
+        {
+            chosen.extend(racks);
+            return Some((other, chosen));
+        }
+        Some((wait, chosen))
+    }
+
+    fn choose_among(&self, fleet: &Fleet, outlooks: &[Outlook]) -> Option<(Wait, Vec<RackId>)> {
+        let (topology, level) = (&fleet.topology, self.request.open_level());
         let domain = |outlook: &Outlook| level.map(|level| topology.domain_of(level, outlook.rack));
         let for_job = |taken: &[RackId]| {
             let groups = outlooks.chunk_by(|one, next| domain(one) == domain(next));
@@ -206,7 +239,7 @@ impl Waiter {
         // Without its own standby kept too, the job would wait on racks that it may not have.
         let whole = Request::anywhere(Lane::Gang, fleet.rules.standby_size);
         let request = Request { slices: self.standby, spread: true, ..whole };
-        let for_standby = |taken: &[RackId]| soonest(fleet, &request, &outlooks, taken);
+        let for_standby = |taken: &[RackId]| soonest(fleet, &request, outlooks, taken);
         let in_order = |first: Pick, second: Pick| {
             let (wait, racks) = first(&[])?;
             let (other_wait, others) = second(&racks)?;

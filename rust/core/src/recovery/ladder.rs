@@ -60,7 +60,9 @@ impl Fleet {
     /// Mends every slice that lacks a node, as far as can be, and reports the rest as stalled.
     /// Every call that frees anything ends with this, which gives stalled jobs their first claim.
     pub fn recover(&mut self) {
- if self.damaged.is_empty() { return; }
+        if self.damaged.is_empty() {
+            return;
+        }
         let turns = self.stalled_turns();
         // Borrowers go first, so that the rest of what they held counts as idle.
         for turn in &turns {

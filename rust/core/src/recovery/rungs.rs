@@ -122,7 +122,8 @@ impl Fleet {
             return None;
         }
         let from = slice.racks(&self.topology).first().copied();
-        let request = Request { is_blind, ..self.move_request(slot, index) };
+        let request =
+            Request { is_blind: is_blind || self.is_blind, ..self.move_request(slot, index) };
         if let Size::Gpus(gpus) = size {
             let elsewhere = |node: NodeId| Some(self.topology.rack_of(node)) != from;
             if gpus > self.topology.gpus_per_node() {
