@@ -106,7 +106,9 @@ def pooling():
     rows = []
     for label, weights in mixes.items():
         mix = [{"nodes": nodes, "weight": weight} for nodes, weight in weights.items()]
-        policies = simulate({"preset": "pooling", "jobs": {"mix": mix}})["policies"]
+        runs = 2 if rows else 8
+        scenario = {"preset": "pooling", "days": 90, "runs": runs, "jobs": {"mix": mix}}
+        policies = simulate(scenario)["policies"]
         cells = (COLUMNS[column](p) for column in ("protected", "time stalled") for p in policies)
         rows.append([label, *cells])
     header = ["protected, 2 spares", "pooled", "time stalled, 2 spares", "pooled"]
@@ -157,13 +159,13 @@ KALOS = {"sizes": DATA / "jobs" / "kalos-sizes.csv", "backlog": 64}
 TABLES: dict[str, Callable[[], str]] = {
     "endless": lambda: table({**ON_TRACE, **LADDER}, WORK),
     "no-borrowers": lambda: table({**ON_TRACE, **LADDER, "borrowers": {"demand": "none"}}, WORK),
-    "philly": lambda: table({**ON_TRACE, **LADDER, "runs": 8, "borrowers": PHILLY}, LENDING),
-    "large-fleet": lambda: table({"preset": "large-fleet", **LADDER}, WORK),
+    "philly": lambda: table({**ON_TRACE, **LADDER, "runs": 2, "borrowers": PHILLY}, LENDING),
+    "large-fleet": lambda: table({"preset": "large-fleet", "days": 90, **LADDER}, WORK),
     "demand": demand,
     "pooling": pooling,
-    "shared-fleet": lambda: table({"preset": "shared-fleet", "days": 365}, PACKING),
-    "theta": lambda: table({"runs": 8, "fleet": {"racks": 34}, "jobs": THETA, **QUEUES}, WAITING),
-    "kalos": lambda: table({"runs": 8, "jobs": KALOS, **QUEUES}, PACKING),
+    "shared-fleet": lambda: table({"preset": "shared-fleet", "runs": 2}, PACKING),
+    "theta": lambda: table({"runs": 4, "fleet": {"racks": 34}, "jobs": THETA, **QUEUES}, WAITING),
+    "kalos": lambda: table({"runs": 2, "days": 20, "jobs": KALOS, **QUEUES}, PACKING),
     "ablation": ablation,
 }
 
@@ -174,4 +176,4 @@ if __name__ == "__main__":
         text = TABLES[name]()
         print(f"{name}\n{text}", flush=True)
         place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(place.sub(text, PAGE.read_text()))
+        PAGE.write_text(place.sub(text, PAGE.read_text(), count=1))
