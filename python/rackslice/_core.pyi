@@ -13,6 +13,7 @@ __all__ = [
     "Policy",
     "Scheduler",
     "Topology",
+    "_Simulator",
     "__version__",
 ]
 

@@ -210,16 +210,18 @@ impl Waiter {
         };
         let all = outlooks(false);
         let (wait, mut chosen) = self.choose_among(fleet, &all)?;
-        // A known end may be weeks away. Later jobs that gave none must not be what it waits that long for.
+        // An earlier job may run for weeks, whatever end it gave. If the room could be had from later
+        // jobs alone, those that gave no duration must not keep it meanwhile.
         let is_undated = |wait: &Wait| wait.until == f64::INFINITY.to_bits();
-        if !is_undated(&wait)
-            && all
-                .iter()
-                .flat_map(|outlook| outlook.stages.last())
-                .any(|(wait, _)| is_undated(wait))
-            && let Some((other, racks)) =
-                self.choose_among(fleet, &outlooks(true)).filter(|(wait, _)| is_undated(wait))
+        let waits = || all.iter().flat_map(|outlook| &outlook.stages[1..]).map(|(wait, _)| wait);
+        let is_mixed = waits().any(is_undated) && !waits().all(is_undated);
+        if (is_mixed || wait.is_behind_earlier && self.standby > 0)
+            && let Some((other, racks)) = self.choose_among(fleet, &outlooks(true))
+            && (is_undated(&other) || is_undated(&wait))
         {
+            if is_undated(&wait) {
+                chosen.clear();
+            }
             chosen.extend(racks);
             return Some((other, chosen));
         }
@@ -245,7 +247,10 @@ impl Waiter {
             let (other_wait, others) = second(&racks)?;
             Some((wait.max(other_wait), [racks, others].concat()))
         };
-        in_order(&for_job, &for_standby).or_else(|| in_order(&for_standby, &for_job))
+        [in_order(&for_job, &for_standby), in_order(&for_standby, &for_job)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 
