@@ -7,7 +7,7 @@ Each system gets a fresh control plane.
 """
 
 import argparse
-import contextlib
+import itertools
 import json
 import re
 import statistics
@@ -17,10 +17,9 @@ import time
 from pathlib import Path
 
 from rackslice._core import DEBUG_BUILD
-from rackslice._kube.api import ApiError
 from tests.kube import objects
 from tests.kube.cluster import Cluster, changed, each, install, nodes_of, rack_of
-from tests.kube.control_plane import ControlPlane, until
+from tests.kube.control_plane import ControlPlane
 from tests.kube.kubelet import Kubelet, path_of
 
 BLOCK = "fabric.topograph.run/tier-0"
@@ -89,6 +88,8 @@ def trial(cluster, system, name, first, scenario):
     lost = nodes_of(before)[first : first + (2 if scenario == "two nodes of a slice" else 1)]
     spares = spares_beside(cluster, lost[0]) if scenario == "no spare left in the rack" else []
     kill_nodes(cluster, spares)
+    borrowers = lend_spares(cluster, lost[0]) if scenario == "a borrower holds the spare" else []
+    pods = [pod for pod in cluster.pods(name) if pod["spec"].get("nodeName") in lost]
     time.sleep(2)
 
     began = time.monotonic()
@@ -96,13 +97,9 @@ def trial(cluster, system, name, first, scenario):
         cluster.fail(*lost)
     else:
         kill_nodes(cluster, lost)
-    for pod in (pod for pod in cluster.pods(name) if pod["spec"].get("nodeName") in lost):
-        if scenario == "the pod dies with its node":
-            with contextlib.suppress(ApiError):  # The controller may have been quicker.
-                cluster.kubelet.end(pod, "Failed")
-        elif system == "kueue":
-            # Kueue waits for the pod to be evicted: at once here, but by default after 300 s.
-            cluster.api.call("DELETE", path_of(pod))
+    if system == "kueue":
+        # Kueue waits for the pod to be evicted: at once here, but by default after 300 s.
+        each(lambda pod: cluster.api.call("DELETE", path_of(pod)), pods)
     try:
         after = cluster.wait_running(name, len(before), off=lost, timeout_s=PATIENCE_S)
     except AssertionError:
@@ -115,22 +112,21 @@ def trial(cluster, system, name, first, scenario):
             "pods_restarted": len(changed(before, after)),
             "slices_whole": all(len(set(each)) == 1 for each in slices),
         }
+    for borrower in borrowers:
+        cluster.delete("Job", borrower)
     revive_nodes(cluster, lost + spares)
     cluster.wait_running(name, len(before), timeout_s=900)
     return result
 
 
-def lend_spares(cluster):
-    """One borrower on every idle node; they end as soon as they are told to."""
-    idle = len(cluster.nodes) - len(cluster.pods())
-    each(cluster.create, (objects.job(f"b{n}", 1, queue="borrowers") for n in range(idle)))
-
-    def full():
-        return sum(pod["status"]["phase"] == "Running" for pod in cluster.pods()) == len(
-            cluster.nodes
-        )
-
-    until(full, "the borrowers", 900)
+def lend_spares(cluster, node):
+    """One borrower on each spare of the node's rack. They end as soon as they are told to."""
+    pod = objects.template(nodeSelector={objects.RACK: rack_of(node).rpartition("-")[2]})
+    names = [f"borrower{time.monotonic_ns()}" for _ in spares_beside(cluster, node)]
+    for name in names:
+        cluster.create(objects.job(name, 1, queue="borrowers", pod=pod))
+        cluster.wait_running(name, 1)
+    return names
 
 
 def measure(system, racks, job_nodes):
@@ -175,23 +171,20 @@ def run(cluster, system, racks, job_nodes):
 
     scenarios = {
         "one node": 5,
-        "the pod dies with its node": 3,
         "two nodes of a slice": 3,
         "no spare left in the rack": 3,
     }
     if system == "rackslice":
         # Kueue reads no GPU condition, and does not preempt for a replacement.
         scenarios |= {"GPU fault, kubelet alive": 5, "a borrower holds the spare": 5}
-    for number, (scenario, repeats) in enumerate(scenarios.items()):
-        if scenario == "a borrower holds the spare":
-            lend_spares(cluster)
+    trials = itertools.count()
+    for scenario, repeats in scenarios.items():
         results = []
-        for repeat in range(repeats):
-            if scenario == "a borrower holds the spare":
-                until(lambda: len(cluster.pods()) == len(cluster.nodes), "the borrowers", 900)
-            # Each trial has an index of its own, since a Job's back-off doubles for each index.
-            first = repeat * SLICE % job_nodes + 2 * repeat
-            results.append(trial(cluster, system, names[number % len(names)], first, scenario))
+        for number in itertools.islice(trials, repeats):
+            # Trials take jobs and indexes in turn, so that none pays for an earlier one.
+            turn, job = divmod(number, len(names))
+            first = turn * (SLICE + 2) % job_nodes
+            results.append(trial(cluster, system, names[job], first, scenario))
             print(system, scenario, results[-1], file=sys.stderr, flush=True)
         report["failures"][scenario] = summary(results)
     processes = {"kueue": cluster.plane.processes["kueue"]}
