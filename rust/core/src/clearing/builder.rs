@@ -8,9 +8,10 @@ use super::model::{GPU_COST, Model, Piece, Site, Tenant};
 use super::survey::{Effort, SMALL_FLEET};
 use super::{Goal, Means};
 use crate::bits;
-use crate::fleet::{Fleet, Resident, Slot};
+use crate::fleet::{Fleet, Resident, Seat, Slot};
 use crate::job::Size;
 use crate::placement::Request;
+use crate::risk::Load;
 use crate::topology::RackId;
 
 impl Fleet {
@@ -73,7 +74,7 @@ impl Builder<'_, '_> {
                 node: rack.nodes(resident.nodes).next().expect("a resident holds a node"),
                 site: self.model.sites.len(),
                 tenant,
-                load: rack.load_on(resident.nodes),
+                load: rack.load_on(resident.nodes) + self.claims(id, &resident),
                 size: if is_packed { 0 } else { bits::count(resident.nodes) },
                 is_gang: resident.nodes & rack.gang != 0,
                 limits: self.limits(&resident),
@@ -87,6 +88,17 @@ impl Builder<'_, '_> {
             load.available += rack.claims;
         }
         self.model.sites.push(Site { rack: id, size: rack.size, load, pieces, is_target, is_swap });
+    }
+
+    /// The room that a stalled victim keeps in the rack, which its eviction frees too.
+    fn claims(&self, id: RackId, resident: &Resident) -> Load {
+        let Some(index) = resident.index.filter(|_| self.goal.swap_in.is_none()) else {
+            return Load::default();
+        };
+        let record = &self.fleet.jobs[resident.slots[0]];
+        let is_claim = |seat: &&Seat| matches!(seat, Seat::Lost { rack, .. } if *rack == Some(id));
+        let claims = record.slices[index as usize].listed().iter().filter(is_claim).count();
+        Load::of(claims as i32, record.job.is_gang())
     }
 
     fn limits(&self, resident: &Resident) -> Vec<Request> {
