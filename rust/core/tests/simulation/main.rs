@@ -3,6 +3,7 @@
 //! `draw` turns a seed into calls, `model` mirrors the state from their actions, `rules` judges
 //! every action against that mirror, and `world` runs the three together.
 
+mod backfill;
 mod batch;
 mod call;
 mod draw;
@@ -45,4 +46,12 @@ fn damaged_snapshots_are_refused_or_sound() {
     });
     println!("{tried} damaged snapshots, of which {restored} restored");
     assert!(!batch.is_default || restored > tried / 20, "too few get past the decoder");
+}
+
+#[test]
+fn backfill_never_delays_the_head_of_the_queue() {
+    let batch = Batch::new("backfill", 0..50, 300);
+    let mut overtakers = 0;
+    batch.run(|seed| overtakers += backfill::run(seed, batch.steps));
+    assert!(!batch.is_default || overtakers > 500, "only {overtakers} jobs were backfilled");
 }

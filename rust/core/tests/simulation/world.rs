@@ -1,5 +1,6 @@
 //! One seed's run: a scheduler, its mirror, and from time to time a twin restored from its snapshot.
 
+use fastrand::Rng;
 use rackslice_core::{DefragPlan, Reason, Scheduler, Size};
 
 use crate::call::{Answer, Call};
@@ -16,6 +17,8 @@ pub struct World {
     /// It hears none of the calls that should change nothing, so it also shows that they do not.
     twin: Option<Scheduler>,
     plan: Option<Pending>,
+    /// Decides when to check, so that a new check does not change what a seed draws.
+    dice: Rng,
     is_traced: bool,
 }
 
@@ -48,13 +51,14 @@ impl World {
             tally: Tally::default(),
             twin: None,
             plan: None,
+            dice: draw.rng.fork(),
             is_traced,
             draw,
         }
     }
 
     pub fn step(&mut self) {
-        if self.one_in(50)
+        if self.draw.chance(2)
             && let Some(call) = self.draw.bad_call(&self.mirror)
         {
             self.make_bad(&call);
@@ -79,7 +83,7 @@ impl World {
         if is_due {
             self.restore();
         }
-        if self.one_in(1000) {
+        if self.draw.rng.u32(..1000) == 0 {
             self.draw.remix();
         }
     }
@@ -88,13 +92,13 @@ impl World {
     pub fn inspect(&mut self) {
         self.scheduler.audit().unwrap();
         rules::check_fleet(&self.mirror, &self.scheduler);
-        let slice_size = self.draw.rng.u32(1..=self.mirror.standby_size + 1);
+        let slice_size = self.dice.u32(1..=self.mirror.standby_size + 1);
         rules::check_capacity(&mut self.scheduler, slice_size);
         self.tally.audits += 1;
     }
 
     fn one_in(&mut self, count: u32) -> bool {
-        self.draw.rng.u32(..count) == 0
+        self.dice.u32(..count) == 0
     }
 
     /// For a check that costs as much as the whole state: rarer in a large fleet, and late in a run.
@@ -112,7 +116,7 @@ impl World {
             return;
         };
         assert!(twin.snapshot() == bytes, "rule 8: the restored twin's state differs");
-        if self.draw.rng.bool() {
+        if self.dice.bool() {
             self.scheduler = twin;
         }
     }
@@ -203,7 +207,7 @@ impl World {
         let (actions, refusal) = (answer.decision.actions(), answer.decision.refusal());
         if let Some(plan) = answer.plan {
             rules::check_plan(&self.mirror, &plan, standby);
-            let is_kept = plan.refusal.is_none() || self.one_in(10);
+            let is_kept = plan.refusal.is_none() || self.draw.chance(10);
             self.plan = is_kept.then_some(Pending { plan, is_fresh: true, is_stale: false });
         } else if let Call::Apply(plan) = call {
             let Pending { is_fresh, is_stale, .. } = self.plan.take().unwrap();

@@ -141,6 +141,11 @@ impl Mirror {
             && health.was_repaired_within(REPEAT_WINDOW_S, self.now)
     }
 
+    /// How poor a choice the node's record makes it.
+    pub fn doubt(&self, node: usize) -> i32 {
+        if self.is_offender(node) { 2 } else { self.is_on_probation(node).into() }
+    }
+
     pub fn is_on_probation(&self, node: usize) -> bool {
         self.health[node].was_repaired_within(self.policy.probation_s, self.now)
     }

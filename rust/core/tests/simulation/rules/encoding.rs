@@ -12,7 +12,8 @@ use crate::model::Seat;
 pub fn seats_after(step: &Step) -> Vec<Seat> {
     let Step { mirror, action, transfers, record, .. } = *step;
     assert!(!transfers.is_empty(), "the action has no ranks");
-    assert_eq!(transfers.len(), action.transfers().len());
+    let mut rest = action.transfers();
+    assert!(rest.next().is_some() && rest.len() == transfers.len() - 1);
     assert!(transfers.is_sorted_by(|one, next| one.rank < next.rank), "ranks are out of order");
     assert_eq!(action.old_gpus, record.gpus, "the old GPUs are not those that the job has");
     let mut seats = record.seats.clone();

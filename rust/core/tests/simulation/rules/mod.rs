@@ -9,6 +9,7 @@ mod plans;
 mod quality;
 mod queue;
 mod requests;
+mod thrift;
 mod views;
 
 use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
@@ -69,6 +70,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         causes::check(&step);
         placement::check(&step);
         borrowers::check_in_the_way(&step);
+        thrift::check_reclaim(&step);
         ladder::check(&step);
         queue::check(&step);
 

@@ -52,6 +52,8 @@ pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
     if let Some(job) = &plan.job {
         if mirror.ranks_that_fit(job, standby_at_most(mirror, job, standby)) > 0 {
             assert!(plan.refusal.is_none() && moves.is_empty(), "the job fits as things are");
+        } else {
+            super::thrift::check_defragmentation(mirror, job, plan);
         }
         if let Some(last) = plan.actions.last() {
             assert_eq!((last.kind, &last.job), (ActionKind::Start, &job.name));

@@ -80,7 +80,7 @@ fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
 /// Of a rack's idle nodes, protected work takes the most trusted, and borrowers the least.
 fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], rack: usize) {
     let worth = |node: usize| {
-        let doubt = if mirror.is_offender(node) { 2 } else { mirror.is_on_probation(node).into() };
+        let doubt = mirror.doubt(node);
         if want.kind == Kind::Borrower { doubt } else { -doubt }
     };
     let is_taken = |node: &usize| nodes.iter().any(|taken| taken.0 as usize == *node);

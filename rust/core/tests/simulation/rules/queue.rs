@@ -34,16 +34,13 @@ pub fn check(step: &Step) {
         return;
     }
     assert!(mirror.policy.backfill, "without backfill, a job overtook the head of the queue");
-    if !step.follows_clearing() && !is_behind_stalled(mirror, head) {
-        let standby = match mirror.policy.standby {
-            Standby::Count(slices) => slices.min(mirror.whole_racks()),
-            Standby::Auto => mirror.whole_racks(),
-        };
-        assert_eq!(
-            mirror.ranks_that_fit(&mirror.jobs[head].job, standby),
-            0,
-            "the head of the queue fits"
-        );
+    // An "auto" standby differs from job to job, so the head may fit only because another started.
+    if let Standby::Count(slices) = mirror.policy.standby
+        && !step.follows_clearing()
+        && !is_behind_stalled(mirror, head)
+    {
+        let fit = mirror.ranks_that_fit(&mirror.jobs[head].job, slices.min(mirror.whole_racks()));
+        assert_eq!(fit, 0, "the head of the queue fits");
     }
 }
 

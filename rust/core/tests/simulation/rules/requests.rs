@@ -2,7 +2,7 @@
 
 use rackslice_core::{Action, Cause, Decision, Job, Reason, Size, Standby};
 
-use super::quality;
+use super::{quality, thrift};
 use crate::call::Call;
 use crate::model::{Kind, Mirror, Seat};
 
@@ -34,6 +34,7 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
         assert!(rest[0].transfers().len() as u32 >= fit, "rule 1: {fit} ranks fit");
         if earlier.iter().any(|action| action.cause == Cause::Preemption) {
             assert_eq!(fit, 0, "it preempted, and would have fitted");
+            thrift::check_preemption(mirror, job, earlier);
         } else {
             quality::check(mirror, job, &rest[0], at_most);
         }
