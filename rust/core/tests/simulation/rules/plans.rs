@@ -2,6 +2,7 @@
 
 use rackslice_core::{ActionKind, Cause, Decision, DefragPlan, Explanation, Job, Name, Scheduler};
 
+use super::queue::next_in_line;
 use super::requests::standby_at_most;
 use crate::model::Mirror;
 
@@ -35,9 +36,10 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
     assert!(!explanation.to_string().is_empty());
 }
 
-/// After a cycle that had nothing to do, `explain` has a reason for each job that waits.
+/// After a cycle that had nothing to do, `explain` has a reason why the next jobs wait. Further back
+/// it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
 pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
-    for record in mirror.jobs.iter().filter(|record| record.is_queued()) {
+    for record in next_in_line(mirror).filter(|record| record.borrows() || !mirror.policy.defrag) {
         let explanation = scheduler.explain(&record.job).unwrap();
         assert!(explanation.refusal.is_some(), "{} waits, and {explanation}", record.job.name);
     }

@@ -81,15 +81,21 @@ pub fn check_nothing_was_due(mirror: &mut Mirror, call: &Call, standby: u32) {
     }
 }
 
-fn check_none_fits(mirror: &Mirror, standby: u32) {
+/// The queued jobs from which no room is kept back.
+pub fn next_in_line(mirror: &Mirror) -> impl Iterator<Item = &Record> {
     let heads = [head(mirror, false), head(mirror, true)];
-    for (at, record) in mirror.jobs.iter().enumerate().filter(|(_, record)| record.is_queued()) {
-        let may_start = heads.contains(&Some(at)) || record.borrows() && mirror.policy.backfill;
-        if may_start && !is_behind_stalled(mirror, at) {
-            let fit =
-                mirror.ranks_that_fit(&record.job, standby_at_most(mirror, &record.job, standby));
-            assert_eq!(fit, 0, "{} waits, and fits", record.job.name);
-        }
+    let is_next = move |(at, record): &(usize, &Record)| {
+        record.is_queued()
+            && (heads.contains(&Some(*at)) || record.borrows() && mirror.policy.backfill)
+            && !is_behind_stalled(mirror, *at)
+    };
+    mirror.jobs.iter().enumerate().filter(is_next).map(|(_, record)| record)
+}
+
+fn check_none_fits(mirror: &Mirror, standby: u32) {
+    for Record { job, .. } in next_in_line(mirror) {
+        let fit = mirror.ranks_that_fit(job, standby_at_most(mirror, job, standby));
+        assert_eq!(fit, 0, "{} waits, and fits", job.name);
     }
 }
 
