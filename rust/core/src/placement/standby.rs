@@ -55,15 +55,18 @@ fn allot(request: &Request, rooms: &[Rooms], budget: u32) -> Option<Vec<u8>> {
     if fits(&plain) || request.tail == 0 || budget == 0 {
         return Some(plain).filter(fits);
     }
-    // The full slices leave no gap for the tail, so try breaking each kind of rack for its sake.
+    // The full slices leave no gap for the tail, so try each kind of rack for it: broken, or kept.
     let mut kinds: Vec<_> =
         (0..rooms.len()).filter(|at| rooms[*at].breaking > rooms[*at].keeping).collect();
     kinds.sort_by_key(|at| rooms[*at]);
     kinds.dedup_by_key(|at| rooms[*at]);
     kinds.into_iter().find_map(|at| {
-        let mut rooms = rooms.to_vec();
-        rooms[at].keeping = rooms[at].breaking;
-        Some(spend(&rooms, budget - 1)).filter(fits)
+        let Rooms { breaking, keeping } = rooms[at];
+        [(breaking, budget - 1), (keeping, budget)].into_iter().find_map(|(room, budget)| {
+            let mut rooms = rooms.to_vec();
+            rooms[at] = Rooms { breaking: room, keeping: room };
+            Some(spend(&rooms, budget)).filter(fits)
+        })
     })
 }
 
