@@ -49,13 +49,27 @@ fn check_span(mirror: &Mirror, want: &Want, racks: &[usize]) {
     }
 }
 
-/// The tightest rack and, of those that it fills, the one with the most healthy spares.
+/// Repeat offenders are avoided first. Then comes the tightest rack and, of those that the slice
+/// fills, the one with the most healthy spares.
 fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
     let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
-    if want.kind == Kind::Borrower || has_offenders {
+    if want.kind == Kind::Borrower {
         return;
     }
     let room = |rack| mirror.room(rack, want.kind);
+    if has_offenders {
+        let is_sound = |node: &usize| {
+            mirror.health[*node].is_usable()
+                && mirror.census.nodes[*node].protected == 0
+                && !mirror.is_offender(*node)
+        };
+        let is_clean = |rack: usize| {
+            let sound = mirror.nodes_in(rack).filter(is_sound).count() as i32;
+            room(rack) >= want.size && sound - mirror.census.racks[rack].claims >= room(rack) as i32
+        };
+        let could_avoid = want.racks.iter().any(|rack| is_clean(*rack));
+        return assert!(!could_avoid || is_clean(chosen), "a rack's room had no repeat offender");
+    }
     let spares = |rack: usize| {
         let rack = &mirror.census.racks[rack];
         (rack.available - rack.claims - want.size as i32).min(SPARES_COMPARED)
@@ -96,6 +110,16 @@ fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], r
 fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: rackslice_core::NodeId) {
     let (want, chosen) = (mirror.want(job, 1, &[], 0), node.0 as usize);
     let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
+    if want.kind == Kind::Borrower && mirror.census.nodes[chosen].protected != 0 {
+        let is_apart = |rack: usize, node: usize| {
+            mirror.census.nodes[node].protected == 0 && mirror.has_gpus(rack, node, want.kind, gpus)
+        };
+        let has_apart = |rack: &usize| mirror.nodes_in(*rack).any(|node| is_apart(*rack, node));
+        assert!(
+            !want.racks.iter().any(has_apart),
+            "a borrower could keep clear of protected tasks"
+        );
+    }
     if !has_offenders && !mirror.has_gpus(mirror.rack_of(node).unwrap(), chosen, want.kind, gpus) {
         let could_join = want.racks.iter().any(|rack| mirror.has_part_used(*rack, want.kind, gpus));
         assert!(!could_join, "rule 4: a task opened a node, and one in use had room");
