@@ -20,19 +20,20 @@ pub struct PyDecision {
 /// Rank `ranks[i]` of `job` goes from node `old[i]` to node `new[i]`.
 #[pyclass(frozen, module = "rackslice", name = "Action")]
 pub struct PyAction {
-    inner: Action,
-    names: NodeNames,
+    decision: Py<PyDecision>,
+    index: usize,
 }
 
-pub fn action_tuple<'py>(
-    py: Python<'py>,
-    names: &NodeNames,
-    actions: &[Action],
-) -> PyResult<Tuple<'py>> {
+pub fn action_tuple<'py>(decision: &Bound<'py, PyDecision>) -> PyResult<Tuple<'py>> {
+    let indexes = 0..decision.get().inner.actions().len();
     PyTuple::new(
-        py,
-        actions.iter().map(|action| PyAction { inner: action.clone(), names: names.clone_ref(py) }),
+        decision.py(),
+        indexes.map(|index| PyAction { decision: decision.clone().unbind(), index }),
     )
+}
+
+fn decision_fields<'py>(decision: &Bound<'py, PyDecision>) -> PyResult<Tuple<'py>> {
+    (action_tuple(decision)?, decision.get().refusal(decision.py())?).into_pyobject(decision.py())
 }
 
 #[pymethods]
@@ -42,8 +43,8 @@ impl PyDecision {
     }
 
     #[getter]
-    fn actions<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        action_tuple(py, &self.names, self.inner.actions())
+    fn actions<'py>(this: &Bound<'py, Self>) -> PyResult<Tuple<'py>> {
+        action_tuple(this)
     }
 
     #[getter]
@@ -51,12 +52,12 @@ impl PyDecision {
         values::refusal(py, self.inner.refusal())
     }
 
-    fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {
-        self.fields(py)?.eq(other.fields(py)?)
+    fn __eq__(this: &Bound<Self>, other: &Bound<Self>) -> PyResult<bool> {
+        decision_fields(this)?.eq(decision_fields(other)?)
     }
 
-    fn __hash__(&self, py: Python) -> PyResult<isize> {
-        self.fields(py)?.hash()
+    fn __hash__(this: &Bound<Self>) -> PyResult<isize> {
+        decision_fields(this)?.hash()
     }
 
     fn __repr__(&self) -> String {
@@ -68,7 +69,7 @@ impl PyDecision {
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, Tuple<'py>)> {
-        Ok((this.get_type().getattr("_restore")?, this.get().fields(this.py())?))
+        Ok((this.get_type().getattr("_restore")?, decision_fields(this)?))
     }
 
     #[staticmethod]
@@ -87,52 +88,46 @@ impl PyDecision {
     }
 }
 
-impl PyDecision {
-    fn fields<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        (self.actions(py)?, self.refusal(py)?).into_pyobject(py)
-    }
-}
-
 #[pymethods]
 impl PyAction {
     #[getter]
     fn kind<'py>(&self, py: Python<'py>) -> PyResult<&'py Py<PyAny>> {
-        self.inner.kind.to_python(py)
+        self.inner().kind.to_python(py)
     }
 
     #[getter]
     fn cause<'py>(&self, py: Python<'py>) -> PyResult<&'py Py<PyAny>> {
-        self.inner.cause.to_python(py)
+        self.inner().cause.to_python(py)
     }
 
     #[getter]
     fn job(&self) -> &str {
-        &self.inner.job
+        &self.inner().job
     }
 
     #[getter]
     fn ranks<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        tuples::ranks(py, &self.inner)
+        tuples::ranks(py, self.inner())
     }
 
     #[getter]
     fn old<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        self.names.side(py, &self.inner, false)
+        self.decision.get().names.side(py, self.inner(), false)
     }
 
     #[getter(new)]
     fn new_nodes<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        self.names.side(py, &self.inner, true)
+        self.decision.get().names.side(py, self.inner(), true)
     }
 
     #[getter]
     fn old_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        tuples::gpus(py, self.inner.old_gpus)
+        tuples::gpus(py, self.inner().old_gpus)
     }
 
     #[getter]
     fn new_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        tuples::gpus(py, self.inner.new_gpus)
+        tuples::gpus(py, self.inner().new_gpus)
     }
 
     fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {
@@ -162,14 +157,23 @@ impl PyAction {
     #[staticmethod]
     fn _restore(fields: &Tuple) -> PyResult<Self> {
         let mut nodes = Names::default();
-        Ok(Self { inner: action_from(fields, &mut nodes)?, names: only(nodes) })
+        let inner = Decision::new(vec![action_from(fields, &mut nodes)?], None);
+        Ok(Self {
+            decision: Py::new(fields.py(), PyDecision { inner, names: only(nodes) })?,
+            index: 0,
+        })
     }
 }
 
 impl PyAction {
+    #[inline]
+    fn inner(&self) -> &Action {
+        &self.decision.get().inner.actions()[self.index]
+    }
+
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
         let (ranks, old, new) = (self.ranks(py)?, self.old(py)?, self.new_nodes(py)?);
-        let Action { old_gpus, new_gpus, .. } = self.inner;
+        let Action { old_gpus, new_gpus, .. } = *self.inner();
         (self.kind(py)?, self.cause(py)?, self.job(), ranks, old, new, old_gpus, new_gpus)
             .into_pyobject(py)
     }

@@ -250,7 +250,7 @@ impl PyScheduler {
         let max_nodes =
             max_nodes.map(|value| integer("max_nodes", value, 0..=u32::MAX)).transpose()?;
         let (plan, names) = self.ask(py, |core| core.plan_defrag(job, max_nodes))?;
-        values::plan(py, &names, plan)
+        values::plan(py, names, plan)
     }
 
     /// Make a plan's moves and start its job, all or nothing. A stale plan is refused.

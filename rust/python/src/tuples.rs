@@ -56,12 +56,6 @@ pub struct NodeNames {
 }
 
 impl NodeNames {
-    #[inline]
-    pub fn clone_ref(&self, py: Python) -> Self {
-        let topology = self.topology.as_ref().map(|topology| topology.clone_ref(py));
-        Self { topology, others: self.others.clone() }
-    }
-
     /// An action's new nodes, or its old ones.
     pub fn side<'py>(
         &self,

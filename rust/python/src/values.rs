@@ -5,11 +5,12 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use rackslice_core::{
-    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason, Refusal,
+    ActionKind, Cause, Decision, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason,
+    Refusal,
 };
 
 use crate::arguments::{Any, instance, optional, wrong_type, wrong_value};
-use crate::decision::action_tuple;
+use crate::decision::{PyDecision, action_tuple};
 use crate::job::PyJob;
 use crate::tuples::{self, NodeNames};
 
@@ -94,9 +95,10 @@ pub fn explanation<'py>(
     )
 }
 
-pub fn plan<'py>(py: Python<'py>, names: &NodeNames, plan: DefragPlan) -> PyResult<Any<'py>> {
+pub fn plan<'py>(py: Python<'py>, names: NodeNames, plan: DefragPlan) -> PyResult<Any<'py>> {
+    let decision = PyDecision { inner: Decision::new(plan.actions, None), names };
     let (job, actions) =
-        (plan.job.map(|inner| PyJob { inner }), action_tuple(py, names, &plan.actions)?);
+        (plan.job.map(|inner| PyJob { inner }), action_tuple(&Bound::new(py, decision)?)?);
     let ticket = (plan.max_nodes, plan.revision, plan.checksum);
     build(
         py,

@@ -28,6 +28,17 @@ impl Fleet {
             let change = Change::Run { rank: 0, first: self.rack(rack).first, nodes, taken };
             return self.report(slot, kind, cause, change);
         }
+        if let [Slice::Gpus { seat, gpus }] = self.jobs[slot].slices[..] {
+            let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
+            let (old_gpus, new_gpus) = if taken { (0, gpus) } else { (gpus, 0) };
+            let changes = SmallVec::from_buf([Change::One(Transfer { rank: 0, old, new })]);
+            return self.actions.push(Action {
+                changes,
+                old_gpus,
+                new_gpus,
+                ..self.action(slot, kind, cause)
+            });
+        }
         self.report_each_slice(slot, taken, kind, cause);
     }
 
@@ -41,7 +52,7 @@ impl Fleet {
         self.actions.push(action);
     }
 
-    /// Adds to an action that a slice, whose first rank is `rank`, is taken or left.
+    /// Adds to an action that a slice of whole nodes, whose first rank is `rank`, is taken or left.
     #[inline]
     pub fn describe(&self, action: &mut Action, rank: u32, slice: &Slice, taken: bool) {
         if let Slice::Packed { rack, nodes } = *slice {
@@ -52,7 +63,6 @@ impl Fleet {
             let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
             action.changes.push(Change::One(Transfer { rank, old, new }));
         }
-        *(if taken { &mut action.new_gpus } else { &mut action.old_gpus }) = slice.gpus();
     }
 
     /// Adds to an action how a slice's ranks go from `old` to `new`, which may differ in length.

@@ -141,8 +141,8 @@ impl<'a> Cycle<'a> {
         self.wait_for_stalled();
         let mut waiting = self.waiters.clone();
         let most_waiting = waiting.len() + MAX_WAITERS;
-        let mut has_head = false;
-        while let Some(Reverse(turn)) = turns.pop() {
+        let (mut has_head, mut next) = (false, None);
+        while let Some(turn) = earliest(&mut turns, next.take()) {
             let slot = turn.slot;
             if self.fleet.jobs[slot].is_running() {
                 self.withhold_ahead_of(turn);
@@ -158,7 +158,7 @@ impl<'a> Cycle<'a> {
                 }
             }
             match if lacks_room { Outcome::Blocked } else { self.admit(slot, !has_head) } {
-                Outcome::Started => turns.extend(self.dequeue(turn).map(Reverse)),
+                Outcome::Started => next = self.dequeue(turn),
                 Outcome::Cleared => {
                     self.dequeue(turn);
                     self.reopen();
@@ -277,12 +277,12 @@ impl<'a> Cycle<'a> {
 
     /// Borrowers take what is left. They hold nothing back for one another.
     fn serve_borrowers(&mut self) {
-        let mut turns = self.candidates(true);
-        while let Some(Reverse(turn)) = turns.pop() {
+        let (mut turns, mut next) = (self.candidates(true), None);
+        while let Some(turn) = earliest(&mut turns, next.take()) {
             if self.fleet.jobs[turn.slot].is_running() {
                 self.regrow(turn.slot);
             } else if self.fleet.start(turn.slot, Cause::Admission) {
-                turns.extend(self.dequeue(turn).map(Reverse));
+                next = self.dequeue(turn);
             } else if !self.fleet.policy.backfill {
                 break;
             }
@@ -359,4 +359,14 @@ impl<'a> Cycle<'a> {
 /// Whether a job that started now would have ended by then.
 fn ends_by(fleet: &Fleet, slot: Slot, time: f64) -> bool {
     fleet.jobs[slot].job.duration_s.is_some_and(|duration_s| fleet.now + duration_s <= time)
+}
+
+/// Takes the earliest of the heap and `next`. A line that stays ahead never touches the heap.
+#[inline]
+fn earliest(turns: &mut BinaryHeap<Reverse<Turn>>, next: Option<Turn>) -> Option<Turn> {
+    let Some(next) = next else { return turns.pop().map(|Reverse(turn)| turn) };
+    match turns.peek_mut() {
+        Some(mut first) if first.0 < next => Some(std::mem::replace(&mut first.0, next)),
+        _ => Some(next),
+    }
 }

@@ -66,10 +66,10 @@ impl Lines {
     pub fn remove(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
         let shape = Shape::of(job);
         let line = self.0.get_mut(&shape).expect("a queued job has a line");
-        if line.turns.first() == Some(&turn) {
-            line.turns.pop_first();
-        } else {
+        // It is nearly always the first, which is quickest to take.
+        if let Some(first) = line.turns.pop_first().filter(|first| *first != turn) {
             line.turns.remove(&turn);
+            line.turns.insert(first);
         }
         if let Some(key) = duration_key(job, turn) {
             line.by_duration.remove(&key);
