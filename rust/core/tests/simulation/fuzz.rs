@@ -107,7 +107,7 @@ fn varint(mut number: u64) -> Vec<u8> {
     bytes
 }
 
-/// The state may be one that no calls lead to, so errors are fine. Panics and failed audits are not.
+/// No calls need lead to this state, so errors are fine. Panics and failed audits are not.
 fn survive(mut scheduler: Scheduler, draw: &mut Drawer, is_traced: bool) {
     let mut mirror = Mirror::new(scheduler.topology().clone(), scheduler.policy().clone());
     for count in 0..CALLS_SURVIVED {

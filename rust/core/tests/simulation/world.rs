@@ -1,4 +1,4 @@
-//! One seed's run: a scheduler, its mirror, and from time to time a twin restored from its snapshot.
+//! One seed's run: a scheduler, its mirror, and at times a twin restored from its snapshot.
 
 use fastrand::Rng;
 use rackslice_core::{DefragPlan, Reason, Scheduler, Size};
@@ -101,7 +101,7 @@ impl World {
         self.dice.u32(..count) == 0
     }
 
-    /// For a check that costs as much as the whole state: rarer in a large fleet, and late in a run.
+    /// For a check that reads the whole state: rarer in a large fleet, and late in a run.
     fn is_sampled(&mut self, one_in: u32) -> bool {
         let by_size = 1 + self.mirror.topology.node_count() / 128;
         self.one_in(one_in * by_size * if self.tally.operations < 1000 { 1 } else { 4 })

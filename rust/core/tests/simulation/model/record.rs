@@ -88,7 +88,7 @@ impl Record {
         self.slices().nth(index).expect("the job has no such slice")
     }
 
-    /// Its ranks without one slice, if it is elastic enough. A short last slice goes with any other.
+    /// Its ranks without one slice, if it is elastic enough. A short last slice goes too.
     pub fn ranks_without(&self, index: usize) -> Option<usize> {
         let full = self.seats.len() / self.slice_size();
         let ranks = (full - usize::from(index < full)) * self.slice_size();

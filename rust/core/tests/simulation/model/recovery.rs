@@ -2,7 +2,7 @@
 
 use rackslice_core::Size;
 
-use super::{Kind, Mirror, Record, Seat};
+use super::{Mirror, Record, Seat};
 
 impl Mirror {
     pub fn is_lost(&self, record: &Record, seat: Seat) -> bool {
@@ -30,13 +30,17 @@ impl Mirror {
         seats.filter(|seat| self.is_draining(record, *seat)).collect()
     }
 
+    /// Whether it is a task, and a node in use in the rack has its GPUs.
+    fn can_join(&self, record: &Record, rack: usize) -> bool {
+        matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, record.kind, gpus))
+    }
+
     /// Whether each seat's own rack has a node for it, idle or lent.
     pub fn can_swap(&self, record: &Record, leavers: &[Seat]) -> bool {
         leavers.iter().all(|seat| {
             let Some(rack) = seat.home else { return false };
             let needed = leavers.iter().filter(|other| other.home == seat.home).count();
-            self.census.racks[rack].available >= needed as i32
-                || matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, Kind::Single, gpus))
+            self.census.racks[rack].available >= needed as i32 || self.can_join(record, rack)
         })
     }
 
@@ -44,8 +48,7 @@ impl Mirror {
     pub fn destinations(&self, record: &Record, index: usize) -> Vec<usize> {
         let (anchors, nodes) = (self.anchors(record, Some(index)), record.slice(index).len());
         let has_room = |rack: usize| {
-            self.room(rack, record.kind) >= nodes as u32
-                || matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, record.kind, gpus))
+            self.room(rack, record.kind) >= nodes as u32 || self.can_join(record, rack)
         };
         self.racks()
             .filter(|rack| has_room(*rack) && self.permits(&record.job, &anchors, *rack))

@@ -80,7 +80,7 @@ pub fn seats_after(step: &Step) -> Vec<Seat> {
     seats
 }
 
-/// The top ranks go. If the slice that was lost lies below them, it takes over the top slice's nodes.
+/// The top ranks go. If the lost slice lies below them, it takes over the top slice's nodes.
 fn shrunk(step: &Step, after: &[Seat]) -> Vec<Seat> {
     let Step { mirror, record, transfers, .. } = *step;
     let (index, size) = (step.index(), record.slice_size());

@@ -1,4 +1,4 @@
-//! Recovery takes the first rung that works, in order of priority, and stalled jobs come first (rule 7).
+//! Recovery takes the first rung that works, by priority, and stalled jobs come first (rule 7).
 
 use rackslice_core::{ActionKind, Cause};
 

@@ -36,8 +36,8 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
     assert!(!explanation.to_string().is_empty());
 }
 
-/// After a cycle that had nothing to do, `explain` has a reason why the next jobs wait. Further back
-/// it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
+/// After a cycle that had nothing to do, `explain` has a reason why the next jobs wait. Further
+/// back it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
 pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
     for record in next_in_line(mirror).filter(|record| record.borrows() || !mirror.policy.defrag) {
         let explanation = scheduler.explain(&record.job).unwrap();
