@@ -15,7 +15,7 @@ pub struct Choices {
 impl Choices {
     /// An order in which each move finds its room free. Two jobs cannot simply trade places.
     pub fn order_moves(&self, model: &Model, is_gang: bool) -> Option<Vec<(usize, usize)>> {
-        let Model { pieces, sites, .. } = &*model;
+        let Model { pieces, sites, .. } = model;
         let arriving = |piece: usize| Load::of(pieces[piece].size.into(), pieces[piece].is_gang);
         let mut waiting = self.landed.clone();
         let mut order = Vec::with_capacity(waiting.len());
