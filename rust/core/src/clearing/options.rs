@@ -56,10 +56,32 @@ impl Model<'_> {
         work: &mut u64,
         found: &mut dyn FnMut(&Self, &[usize]),
     ) {
-        let mut tries = 0;
+        let (mut tries, mut is_found) = (0, false);
         let first = self.sites[need.site].pieces.start;
-        self.extend(need, limit, first, &mut Subset::new(), &mut tries, found);
+        self.extend(need, limit, first, &mut Subset::new(), &mut tries, &mut |model, subset| {
+            is_found = true;
+            found(model, subset);
+        });
         *work += u64::from(tries) * 4;
+        if self.evicts && !is_found && tries >= MAX_TRIES {
+            self.plain_option(need, limit, found);
+        }
+    }
+
+    /// The cheapest pieces in turn, until they are enough. Some may be needless, but whether a job
+    /// can preempt must not depend on how many subsets were tried.
+    fn plain_option(&mut self, need: Need, limit: u64, found: &mut dyn FnMut(&Self, &[usize])) {
+        let mut subset = Subset::new();
+        for piece in self.sites[need.site].pieces.clone() {
+            if self.pieces[piece].lifts == 0 && self.room(need.site, need.is_gang) < need.nodes {
+                self.lift(piece);
+                subset.push(piece);
+            }
+        }
+        if self.room(need.site, need.is_gang) >= need.nodes && self.cost < limit {
+            found(self, &subset);
+        }
+        subset.iter().rev().for_each(|piece| self.unlift(*piece));
     }
 
     fn extend(
