@@ -94,6 +94,7 @@ class Cluster:
         self.plane, self.api, self.kubelet, self.kubeconfig = plane, plane.api, kubelet, kubeconfig
         self.namespace = f"t{next(_serial)}"
         self.controllers = []
+        self.excused_logs = ""
         self.nodes = []
         labels = {"rackslice.io/protected": "true"}
         body = {"metadata": {"name": self.namespace, "labels": labels}}

@@ -34,4 +34,5 @@ def cluster(installed):
         cluster.kubelet.overbooked.clear()
     assert not overbooked, "a node was given twice"
     assert "Traceback" not in logs
-    assert "forbidden" not in logs, "the shipped RBAC lacks a permission"
+    denials = logs.count("forbidden") - cluster.excused_logs.count("forbidden")
+    assert not denials, "the shipped RBAC lacks a permission"

@@ -78,6 +78,8 @@ def test_the_api_server_restarts_in_the_middle_of_a_swap(cluster):
     finally:
         jobs.send_signal(signal.SIGCONT)
     pods = assert_swapped(cluster, pods, 0)
+    # An API server that is starting denies every call until it has read the roles.
+    cluster.excused_logs = controller.text
 
     cluster.fail(pods[1][1])
     assert_settled(cluster, assert_swapped(cluster, pods, 1))
