@@ -25,13 +25,13 @@ GROWTH_LIMIT = 1.5
 """How much dearer a call may be on the large fleet. A scan of the racks would cost far more."""
 
 BUDGETS = {
-    "pair": 7_900,
-    "place-16": 28_000,
-    "place-256": 280_000,
-    "swap": 31_000,
-    "refuse": 9_500,
-    "task": 3_700,
-    "idle-cycle": 2_000,
+    "pair": 6_500,
+    "place-16": 14_200,
+    "place-256": 97_000,
+    "swap": 10_500,
+    "refuse": 4_200,
+    "task": 3_400,
+    "idle-cycle": 1_550,
 }
 """Instructions a call on x86-64, about a quarter above the count. Lower them after a gain."""
 
