@@ -88,3 +88,34 @@ def test_a_job_recreated_under_its_name_is_a_new_job(cluster):
     cluster.start()
     pods = cluster.wait_running("train", 8)
     assert list(cluster.scheduler().nodes_of(cluster.key("train"))) == nodes_of(pods)
+
+
+def test_a_job_that_is_partly_done_is_placed_again_after_an_eviction(cluster):
+    cluster.add_racks(1)
+    cluster.start()
+    cluster.create(objects.job("sweep", 4, queue="borrowers"))
+    cluster.wait_running("sweep", 4)
+    (first,) = cluster.pods("sweep-0")
+    cluster.kubelet.end(first, "Succeeded")
+    until(lambda: cluster.list("Workload")[0]["status"].get("reclaimablePods"), "Kueue to see it")
+
+    # Kueue now reserves quota for three pods, though the Job still has four indexes.
+    lost = cluster.running("sweep")[2][1]
+    cluster.fail(lost)
+    until(lambda: cluster.events("sweep", "Placed")[1:], "a second placement")
+    assert sorted(cluster.wait_running("sweep", 3, off=[lost])) == [1, 2, 3]
+
+
+def test_what_runs_when_its_queue_joins_the_pool_runs_on(cluster):
+    cluster.add_racks(1)
+    cluster.add_queue("old", gpus=72, check=False)
+    cluster.create(objects.job("legacy", 2, queue="old", labels={"rackslice.io/pool": None}))
+    legacy = cluster.wait_running("legacy", 2)
+    cluster.start()
+    cluster.add_queue("old", gpus=72)
+    until(lambda: cluster.list("Workload")[0]["status"].get("admissionChecks"), "the new check")
+
+    cluster.create(objects.job("train", 4, queue="old"))
+    cluster.wait_running("train", 4, off=nodes_of(legacy))
+    assert not cluster.events("legacy", "InvalidWorkload")
+    assert cluster.running("legacy") == legacy

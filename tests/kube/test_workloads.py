@@ -12,6 +12,10 @@ from tests.kube.control_plane import until
 pytestmark = pytest.mark.kubernetes
 
 BLOCK = "fabric.topograph.run/tier-0"
+PARTIAL = {
+    "kueue.x-k8s.io/job-min-parallelism": "2",
+    "kueue.x-k8s.io/job-completions-equal-parallelism": "true",
+}
 
 
 def racks_of(pods):
@@ -114,6 +118,7 @@ def test_a_hand_written_gate_and_the_pod_s_own_constraints_are_honoured(cluster)
 def test_bad_workloads_get_an_event_and_disturb_no_other(cluster):
     cluster.add_racks(2)
     cluster.add_queue("unchecked", gpus=1000, check=False)
+    cluster.add_queue("scarce", gpus=8)
     cluster.start()
     cluster.create(objects.job("good", 16))
     good = cluster.wait_running("good", 16)
@@ -127,6 +132,7 @@ def test_bad_workloads_get_an_event_and_disturb_no_other(cluster):
         "whole node": objects.job("f", 4, pod=objects.template(2)),
         "does not list": objects.job("g", 4, queue="unchecked"),
         "lack the scheduling gate": objects.job("h", 4, labels={"rackslice.io/pool": None}),
+        "quota for 2 of its 4": objects.job("i", 4, queue="scarce", annotations=PARTIAL),
     }
     cluster.create(*bad.values())
     for cause, job in bad.items():

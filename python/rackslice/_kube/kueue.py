@@ -121,20 +121,23 @@ def _ticket(raw: Json, settings: Settings) -> Ticket | None:
         (each for each in checks if each["name"] == names.object_name(settings.pool)), None
     )
     templates = {each["name"]: each["template"].get("spec", {}) for each in spec["podSets"]}
-    if check is None:
-        # Before admission, Kueue may simply not have copied the queue's checks yet.
-        gated = any(has_gate(template, settings.pool) for template in templates.values())
-        if not gated or "Admitted" not in _true_conditions(raw):
+    if "Admitted" in _true_conditions(raw):
+        # Kueue adds a queue's new check to what already runs, which is someone else's work.
+        if not any(has_gate(template, settings.pool) for template in templates.values()):
             return None
-    elif check["state"] in ("Retry", "Rejected"):
+    elif check is None:
+        return None  # Kueue may simply not have copied the queue's checks yet.
+    if check and check["state"] in ("Retry", "Rejected"):
         return None
 
     assigned = {each["name"]: each for each in status["admission"]["podSetAssignments"]}
     pod_sets = []
     for each in spec["podSets"]:
-        template = templates[each["name"]]
-        # Partial admission lowers the one count, and an elastic Job's shrinking the other.
-        count = min(each["count"], assigned.get(each["name"], each).get("count", each["count"]))
+        template, count = templates[each["name"]], each["count"]
+        # Only partial admission makes a workload smaller. Kueue also assigns fewer to one that
+        # returns with some pods finished, but those keep their ranks.
+        if "minCount" in each:
+            count = min(count, assigned.get(each["name"], each).get("count", count))
         if count and (gpus := gpus_of(template, settings.health.gpu_resource)):
             gated = has_gate(template, settings.pool)
             pod_sets.append(PodSet(count, gpus, gated, template.get("nodeSelector", {})))
