@@ -141,7 +141,27 @@ def test_a_crashing_job_is_requeued_when_its_swap_budget_is_spent(cluster):
     assert not cluster.scheduler().jobs
 
 
-def test_where_detaching_is_forbidden_the_pod_is_deleted_all_the_same(cluster):
+def test_while_the_account_may_not_detach_a_pod_the_swap_waits(cluster):
+    pods = start_training(cluster, racks=1, size=16)
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/rackslice-default"
+    rules = cluster.api.call("GET", role)["rules"]
+    fewer = [{**rule, "verbs": sorted(set(rule["verbs"]) - {"patch"}) or ["get"]} for rule in rules]
+    account = "--as=system:serviceaccount:rackslice-system:rackslice-default"
+    cluster.api.call("PATCH", role, {"rules": fewer})
+    try:
+        probe = "auth", "can-i", "patch", "pods", account
+        until(lambda: cluster.plane.kubectl(*probe, check=False).startswith("no"), "the denial")
+        cluster.fail(pods[0][1])
+        assert "cannot patch" in cluster.wait_event("train", "WriteFailed")
+        assert cluster.running("train") == pods
+    finally:
+        cluster.api.call("PATCH", role, {"rules": rules})
+    assert_swapped(cluster, pods, 0)
+    cluster.excused_logs = cluster.controllers[0].text
+
+
+@pytest.mark.parametrize("reason", ["Invalid", "Forbidden"])
+def test_where_detaching_is_forbidden_the_pod_is_deleted_all_the_same(cluster, reason):
     name = "keep-job-labels"
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
@@ -150,7 +170,7 @@ def test_where_detaching_is_forbidden_the_pod_is_deleted_all_the_same(cluster):
         "matchConditions": [
             {"name": "here", "expression": f"request.namespace == '{cluster.namespace}'"}
         ],
-        "validations": [{"expression": "'job-name' in object.metadata.labels"}],
+        "validations": [{"expression": "'job-name' in object.metadata.labels", "reason": reason}],
     }
     binding = {"policyName": name, "validationActions": ["Deny"]}
     cluster.plane.apply(

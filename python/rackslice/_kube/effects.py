@@ -16,9 +16,6 @@ from rackslice._kube.survey import survey
 from rackslice._kube.workload import Workload
 from rackslice._kube.writer import Write, Writer
 
-# An admission rule forbids the patch. Anything else may pass, and is tried again.
-_REFUSALS = (400, 403, 422)
-
 
 class Effects:
     """Decides nothing, and touches only what differs."""
@@ -129,7 +126,7 @@ class Effects:
                 try:
                     self._api.call("PATCH", pod.path, pods.detach_patch(pod))
                 except ApiError as error:
-                    if error.status not in _REFUSALS:
+                    if not _is_forbidden_by_a_rule(error):
                         raise
             options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": pod.uid}}
             return self._api.call("DELETE", pod.path, options)
@@ -149,3 +146,12 @@ class Effects:
         send = partial(self._api.call, "PATCH", pod.path, patch)
         write = Write(pod.uid, pod.workload, summary, send, self._cache.pods, claim)
         self._writer.submit(write, urgent=urgent)
+
+
+def _is_forbidden_by_a_rule(error: ApiError) -> bool:
+    """Whether an admission rule refused a patch, so that to try again is pointless.
+
+    The authorizer answers 403 too, as for a moment while an API server starts, and only its words
+    differ. A delete without the patch counts as the pod's failure, and that can end its Job.
+    """
+    return error.status in (400, 403, 422) and " cannot patch resource " not in str(error)
