@@ -143,6 +143,7 @@ def test_a_workload_that_no_node_accepts_takes_no_node_out_of_service(cluster):
     assert "Insufficient cpu" in cluster.wait_event("hungry", "Unschedulable")
     cluster.wait_event("hungry", "Requeued")
     assert not cluster.state().quarantined
+    assert cluster.record("hungry").swaps, "its record would go, and with it the racks to avoid"
 
 
 def test_a_pool_that_goes_dark_all_at_once_is_left_alone(cluster):

@@ -110,7 +110,7 @@ class Admission:
         if not ledger.placed(key):
             self._trouble.forget(key)
             gone = workload.uid is not None or not workload.plain
-            if (gone and not same) or not (record.recent_swaps(ledger.now) or record.avoided_racks):
+            if (gone and not same) or not record.recent_swaps(ledger.now):
                 del ledger.records[key]
                 ledger.unsaved = True
         return True

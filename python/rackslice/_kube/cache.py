@@ -70,6 +70,10 @@ class Cache:
     def current(self) -> bool:
         return all(table.current for table in self.tables)
 
+    def forget_past_changes(self) -> None:
+        """For a follower, which deals with none. A new leader looks at every record anyway."""
+        self.changed_workloads.intersection_update(self._tickets)
+
     def workload(self, key: str) -> Workload:
         owner = self._owners.get(key)
         tickets = list(self._tickets.get(key, {}).values())

@@ -127,6 +127,8 @@ class Process:
             if self._lease.won.is_set() and not self._lease.held():
                 raise DeposedError("lost the lease; stopping, so that another process can lead")
             leads = self._lease.won.is_set() or self._settings.dry_run
+            if self._controller is None:
+                self._cache.forget_past_changes()
             if not leads or not self._cache.current:
                 continue
             try:

@@ -30,13 +30,14 @@ class Trouble:
             message = f"kube-scheduler will not bind rank {rank} to {pod.node}: {pod.unschedulable}"
             # Unless most of its pods are bound, the fault may be the workload's own, and that
             # must not take nodes from everyone else.
-            if len(refused) >= len(found.settled) or ledger.budget_spent(key):
+            hopeless = len(refused) >= len(found.settled) or ledger.budget_spent(key)
+            ledger.count_swap(key)
+            if hopeless:
                 record = ledger.records[key]
                 racks = {ledger.scheduler.node(str(pod.node)).rack for pod in refused.values()}
                 record.avoided_racks = sorted(racks.union(record.avoided_racks))
                 ledger.evict([key], "Unschedulable", message)
                 return
-            ledger.count_swap(key)
             ledger.tell(key, "Unschedulable", message, warning=True)
         for rank in overdue:
             node = str(nodes[rank])
