@@ -144,3 +144,39 @@ def test_health(conditions, taint, gpus, failure):
     }
     spec = {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else None}
     assert node_failure({"spec": spec, "status": status}, gpus_per_node=4) == failure
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize("head", [{"apiVersion": "v1"}, {}])
+def test_nodes_are_judged_alike_whether_or_not_they_are_cut_down_early(write, dump, head):
+    def with_state(name, allocatable="4", capacity="4", taint=None, ready="True"):
+        status = {
+            "capacity": {"nvidia.com/gpu": capacity},
+            "allocatable": {"nvidia.com/gpu": allocatable} if allocatable else {},
+            "conditions": [{"type": "Ready", "status": ready}],
+        }
+        spec = {"taints": [{"key": taint, "effect": "NoSchedule"}]} if taint else {}
+        return node(name, {CLIQUE: "c", "metadata": "a label"}) | {"spec": spec, "status": status}
+
+    nodes = [
+        with_state("well"),
+        with_state("dra", allocatable=None),
+        with_state("short", allocatable="3"),
+        with_state("small", allocatable="2", capacity="2"),
+        with_state("silent", ready="Unknown"),
+        with_state("full", taint="node.kubernetes.io/disk-pressure"),
+        with_state("leaving", taint="ToBeDeletedByClusterAutoscaler"),
+    ]
+    health = read_fleet(write(dump(head | {"items": nodes, "metadata": {}}))).health
+    assert (health.failed, health.draining) == ({"short", "small", "silent"}, {"full", "leaving"})
+    assert len(health.listed) == len(nodes)
+
+
+def test_a_tables_records_may_have_metadata(write):
+    hosts = [{"node": "n", "rack": "r", "metadata": {"name": "x"}}]
+    assert racks_of(write(json.dumps({"hosts": hosts}))) == {"r": ["n"]}
+
+
+def test_a_node_without_a_name(write):
+    nameless = {"metadata": {"labels": {CLIQUE: "c"}}}
+    assert_refused(read_fleet, write(listed(node("n", {CLIQUE: "c"}), nameless)), "node 2 of")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,8 @@ _CONTENT_LINE = re.compile(r"^[^\S\n]*+([^\s#].*)", re.MULTILINE)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _SCALARS = (str, int, float)
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+Hook = Callable[[dict[str, Any]], Any]
 
 
 class Located(dict[str, Any]):
@@ -54,11 +56,14 @@ def without_title(source: Source) -> Source:
     return replace(source, text=text, notes=(*source.notes, *note))
 
 
-def load_documents(source: Source) -> list[Any]:
-    """Every document of a JSON or YAML text. YAML's scalars stay text, apart from null."""
+def load_documents(source: Source, hook: Hook | None = None) -> list[Any]:
+    """Every document of a JSON or YAML text. YAML's scalars stay text, apart from null.
+
+    `hook` replaces each mapping as soon as it is complete, so that what it drops never piles up.
+    """
     if not is_json(source):
-        return _load_yaml(source)
-    decoder = json.JSONDecoder()
+        return _load_yaml(source, hook)
+    decoder = json.JSONDecoder(object_hook=hook)
     documents: list[Any] = []
     position = 0
     try:
@@ -110,9 +115,10 @@ def _has_marker(source: Source) -> bool:
     return re.search(r"(?m)^(?:apiVersion:|- topology:|%YAML)", source.text[:100_000]) is not None
 
 
-def _load_yaml(source: Source) -> list[Any]:
+def _load_yaml(source: Source, hook: Hook | None) -> list[Any]:
     try:
-        return _Builder(source).build(yaml.parse(source.text.replace("\xa0", " "), _Parser))
+        parser = _Parser(source.text.replace("\xa0", " "))
+        return _Builder(source, hook).build(iter(parser.get_event, None))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise source.error(line, f"not valid YAML: {error.problem}") from None
@@ -138,8 +144,9 @@ class _Builder:
     let a repeated key drop data, and copy merged mappings without limit.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, hook: Hook | None) -> None:
         self._source = source
+        self._hook = hook
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
         self._aliased = 0
@@ -186,7 +193,7 @@ class _Builder:
             raise self._source.error(line, cause)
         return value
 
-    def _mapping(self, closed: _Open) -> Located:
+    def _mapping(self, closed: _Open) -> Any:
         mapping = Located()
         mapping.line = closed.line
         for key, value in zip(closed.items[::2], closed.items[1::2], strict=True):
@@ -199,4 +206,5 @@ class _Builder:
             for defaults in mappings_in(merged if isinstance(merged, list) else [merged]):
                 for key, value in defaults.items():
                     mapping.setdefault(key, value)
-        return mapping
+        # An alias may yet merge an anchored mapping, and so needs all of it.
+        return self._hook(mapping) if self._hook and not closed.anchor else mapping

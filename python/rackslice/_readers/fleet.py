@@ -9,15 +9,9 @@ from typing import Any
 from rackslice._core import Topology
 from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._readers import limits
-from rackslice._readers.documents import is_json, is_yaml, load_documents, mapping_at, without_title
+from rackslice._readers.documents import is_json, is_yaml, mapping_at, without_title
 from rackslice._readers.health import Health
-from rackslice._readers.kubernetes_file import (
-    health_of_nodes,
-    levels_from_kueue,
-    nodes_in,
-    objects_in,
-    parse_node_list,
-)
+from rackslice._readers.kubernetes_file import Objects, levels_from_kueue, parse_node_list
 from rackslice._readers.layout import Layout
 from rackslice._readers.records import records_in
 from rackslice._readers.sinfo import health_from_json, parse_sinfo
@@ -104,14 +98,18 @@ def read_fleet(path: StrPath, **choices: Any) -> Fleet:
 
 def parse_fleet(source: Source, choices: Choices, *, with_health: bool = True) -> Fleet:
     """As `read_fleet`, from text."""
-    source = without_title(source)
+    # The layout is freed before the collector resumes, which would otherwise walk all of it.
     with paused_collector():
-        layout, health = _detect(source, _with_levels(choices), with_health)
-        topology = layout.topology(
-            gpus_per_node=choices.gpus_per_node,
-            rack_size=choices.rack_size,
-            keep_first=choices.keep_first,
-        )
+        return _fleet(without_title(source), choices, with_health)
+
+
+def _fleet(source: Source, choices: Choices, with_health: bool) -> Fleet:
+    layout, health = _detect(source, _with_levels(choices), with_health)
+    topology = layout.topology(
+        gpus_per_node=choices.gpus_per_node,
+        rack_size=choices.rack_size,
+        keep_first=choices.keep_first,
+    )
     notes = dict.fromkeys((*source.notes, *layout.notes, *health.notes))
     return Fleet(source.name, topology, health, tuple(notes))
 
@@ -127,9 +125,8 @@ def parse_health(source: Source) -> Health:
     with paused_collector():
         if not (is_json(source) or is_yaml(source)):
             return parse_sinfo(source)
-        documents = load_documents(source)
-        nodes = nodes_in(objects_in(documents))
-        return health_of_nodes(nodes) if nodes else health_from_json(source, documents)
+        objects = Objects(source, with_health=True)
+        return objects.health() if objects.nodes else health_from_json(source, objects.documents)
 
 
 def _with_levels(choices: Choices) -> Choices:
@@ -140,10 +137,8 @@ def _with_levels(choices: Choices) -> Choices:
             raise InvalidValueError(
                 f"give {option('levels')} or {option('kueue_topology')}, not both"
             )
-        source = read_source(choices.kueue_topology)
-        levels = levels_from_kueue(
-            source, objects_in(load_documents(source)), choices.topology_name
-        )
+        objects = Objects(without_title(read_source(choices.kueue_topology)))
+        levels = levels_from_kueue(objects, choices.topology_name)
         return replace(choices, levels=levels, topology_name=None)
     if isinstance(levels, str):
         levels = [level.strip() for level in levels.split(",")]
@@ -158,17 +153,17 @@ def _detect(source: Source, choices: Choices, with_health: bool) -> tuple[Layout
     levels, name, keep_first = choices.levels or (), choices.topology_name, choices.keep_first
     records = None
     if is_json(source) or is_yaml(source):
-        documents = load_documents(source)
+        objects = Objects(source, with_health=with_health)
+        documents = objects.documents
         items = [item for top in documents for item in (top if isinstance(top, list) else [top])]
         first = mapping_at(next(iter(items), None))
         if is_slurm_yaml(first):
             _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
             return parse_slurm_yaml(source, items, name, keep_first), Health()
-        if (objects := objects_in(documents)) or "apiVersion" in first:
+        if objects.nodes or objects.others or "apiVersion" in first:
             _refuse_unused(source, choices, "a node list", "node_column")
-            layout = parse_node_list(source, objects, levels, name)
-            gpus = choices.gpus_per_node or layout.gpus_per_node
-            return layout, health_of_nodes(nodes_in(objects), gpus) if with_health else Health()
+            layout = parse_node_list(objects, levels, name)
+            return layout, objects.health(choices.gpus_per_node or layout.gpus_per_node)
         if "meta" in first and first.keys() & {"nodes", "sinfo"}:
             raise source.error(None, "no racks: this lists Slurm's nodes; give it with --health")
         records = records_in(source, documents)

@@ -1,14 +1,15 @@
 """Racks from the labels of Kubernetes node objects, detected or named by a Kueue Topology."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 from rackslice._errors import InvalidValueError
 from rackslice._readers import limits
 from rackslice._readers.documents import line_of, mapping_at, mappings_in, text_of
-from rackslice._readers.kubernetes_health import DEFAULT_RULES, Node, gpu_count
+from rackslice._readers.kubernetes_health import Node, gpu_count
 from rackslice._readers.layout import Layout, Rack
 from rackslice._readers.source import Source, counted, quote
 
@@ -59,30 +60,59 @@ RACK_LABELS = tuple(scheme.rack for scheme in _SCHEMES)
 _API = Source("the cluster's nodes", "")
 
 
+@dataclass(slots=True)
+class Member:
+    """What a topology needs of a node's object."""
+
+    name: str
+    labels: Mapping[str, Any]
+    gpus: int | None
+    line: int | None
+
+
+def member_of(node: Node) -> Member:
+    """Runs for every node of a file, so it tries the usual shape before the careful accessors."""
+    try:
+        metadata = node["metadata"]
+        name, labels = metadata["name"], metadata["labels"]
+    except (KeyError, TypeError):
+        name = labels = None
+    if type(name) is not str or not isinstance(labels, dict):
+        name, labels = name_of(node), mapping_at(node, "metadata", "labels")
+    line = None if type(node) is dict else line_of(node)
+    return Member(name, labels, gpu_count(node, "capacity"), line)
+
+
 def name_of(node: Node) -> str:
     return text_of(mapping_at(node, "metadata").get("name"))
 
 
-def labels_of(node: Node) -> Mapping[str, Any]:
-    return mapping_at(node, "metadata", "labels")
-
-
 def detect_levels(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """As `levels_of_members`, from the API's objects."""
+    return levels_of_members(list(map(member_of, nodes)))
+
+
+def layout_of_nodes(nodes: Iterable[Node], levels: Sequence[str]) -> Layout:
+    """As `layout_of_members`, from the API's objects."""
+    return layout_of_members(list(map(member_of, nodes)), levels, _API)
+
+
+def levels_of_members(nodes: Sequence[Member]) -> tuple[str, ...]:
     """The label keys of the levels, coarse to fine; empty if no node has a known rack label.
 
     The rack's label is the known one that most nodes carry. A network level is kept only if no
     rack lies across two of its domains.
     """
-    labelled = [labels_of(node) for node in nodes]
-    uses = Counter(chain.from_iterable(labelled))
+    uses = Counter(chain.from_iterable([node.labels for node in nodes]))
     scheme = max(_SCHEMES, key=lambda scheme: uses[scheme.rack])
     if not uses[scheme.rack]:
         return ()
     # The clique label comes with no network, so that is taken from whoever labelled the most.
     network = max((scheme, *_SCHEMES), key=lambda other: sum(uses[key] for key in other.above))
     above = [key for key in reversed(network.above) if uses[key]]
-    if not (scheme.nested and network is scheme):
-        above = [key for key in above if not _splits(labelled, scheme.rack, key)]
+    if above and not (scheme.nested and network is scheme):
+        racks = _values(nodes, scheme.rack)
+        above = [key for key in above if not _splits(racks, _values(nodes, key))]
     return (*above, scheme.rack)
 
 
@@ -100,54 +130,42 @@ def kueue_levels(topology: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(keys[: last + 1][-limits.MAX_LEVELS :])
 
 
-def layout_of_nodes(
-    nodes: Iterable[Node],
-    levels: Sequence[str],
-    source: Source = _API,
-    gpu_resource: str = DEFAULT_RULES.gpu_resource,
-) -> Layout:
+def layout_of_members(nodes: Sequence[Member], levels: Sequence[str], source: Source) -> Layout:
     """Group nodes by these labels. Those without the last are left out, and counted in a note."""
-    members: dict[tuple[str, ...], list[str]] = {}
-    lines: dict[tuple[str, ...], int | None] = {}
-    outside: list[str] = []
-    gpus: Counter[int | None] = Counter()
-    for number, node in enumerate(nodes, 1):
-        metadata = mapping_at(node, "metadata")
-        name, labels = text_of(metadata.get("name")), mapping_at(metadata, "labels")
-        if not name:
-            raise source.error(line_of(node), f"node {number} of the list has no metadata.name")
-        path = tuple([text_of(labels.get(key)) for key in levels])
-        if not path[-1]:
-            outside.append(name)
-            continue
-        if path not in members:
-            members[path], lines[path] = [], line_of(node)
-        members[path].append(name)
-        gpus[gpu_count(node, "capacity", gpu_resource)] += 1
+    groups: dict[tuple[str, ...], list[Member]] = defaultdict(list)
+    paths = zip(*(_values(nodes, key) for key in levels), strict=True)
+    for path, node in zip(paths, nodes, strict=True):
+        if not node.name:
+            cause = f"node {nodes.index(node) + 1} of the list has no metadata.name"
+            raise source.error(node.line, cause)
+        groups[path].append(node)
+    outside = [groups.pop(path) for path in list(groups) if not path[-1]]
 
-    layout = Layout(source, [])
     racks: dict[tuple[str, ...], Rack] = {}
-    for path, whole in _completed(members).items():
-        racks.setdefault(whole, Rack(whole, [], source, lines[path])).nodes.extend(members[path])
-    layout.racks.extend(racks.values())
+    for path, whole in _completed(groups).items():
+        rack = racks.setdefault(whole, Rack(whole, [], source, groups[path][0].line))
+        rack.nodes.extend([node.name for node in groups[path]])
+    layout = Layout(source, list(racks.values()))
     if outside:
         layout.notes.append(
-            f"skipped {counted(len(outside), 'node')} without the label {levels[-1]}, "
-            f"such as {quote(outside[0])}"
+            f"skipped {counted(sum(map(len, outside)), 'node')} without the label {levels[-1]}, "
+            f"such as {quote(outside[0][0].name)}"
         )
-    if partly := sum(len(names) for path, names in members.items() if not all(path)):
+    if partly := sum(len(group) for path, group in groups.items() if not all(path)):
         layout.notes.append(f"a label above the rack is missing on {counted(partly, 'node')}")
-    _set_gpus(layout, gpus)
+    _set_gpus(layout, Counter([node.gpus for group in groups.values() for node in group]))
     return layout
 
 
-def _splits(labelled: list[Mapping[str, Any]], rack_key: str, key: str) -> bool:
-    domains: dict[str, str] = {}
-    for labels in labelled:
-        rack, domain = text_of(labels.get(rack_key)), text_of(labels.get(key))
-        if rack and domain and domains.setdefault(rack, domain) != domain:
-            return True
-    return False
+def _values(nodes: Sequence[Member], key: str) -> list[str]:
+    """Each node's value of a label, or "" for none."""
+    values = [node.labels.get(key, "") for node in nodes]
+    return values if set(map(type, values)) == {str} else list(map(text_of, values))
+
+
+def _splits(racks: list[str], domains: list[str]) -> bool:
+    pairs = [pair for pair in set(zip(racks, domains, strict=True)) if all(pair)]
+    return len(dict(pairs)) < len(pairs)
 
 
 def _completed(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[str, ...]]:

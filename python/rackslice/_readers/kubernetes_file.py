@@ -1,47 +1,108 @@
 """A saved `kubectl get nodes`, as JSON or YAML, and a saved Kueue Topology."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rackslice._errors import InvalidValueError
-from rackslice._readers.documents import line_of, mapping_at
+from rackslice._readers.documents import Hook, line_of, load_documents, mapping_at
 from rackslice._readers.health import Health
 from rackslice._readers.kubernetes import (
     RACK_LABELS,
-    detect_levels,
+    Member,
     kueue_levels,
-    labels_of,
-    layout_of_nodes,
+    layout_of_members,
+    levels_of_members,
+    member_of,
     name_of,
 )
-from rackslice._readers.kubernetes_health import DEFAULT_RULES, Node, is_cordoned, node_failure
+from rackslice._readers.kubernetes_health import (
+    Node,
+    gpu_count,
+    is_draining,
+    missing_gpus,
+    reported_failure,
+)
 from rackslice._readers.layout import Layout
 from rackslice._readers.source import Source, counted, option, quote
 from rackslice._toml import suggestion
 
-Object = Mapping[str, Any]
+
+class Objects:
+    """A file's documents, and the Kubernetes objects in them and in their lists."""
+
+    def __init__(self, source: Source, *, with_health: bool = False) -> None:
+        self.source = source
+        self.nodes: list[Member] = []
+        self.others: list[Mapping[str, Any]] = []
+        self._with_health = with_health
+        self._has_conditions = False
+        self._failed: set[str] = set()
+        self._draining: set[str] = set()
+        self._allocatable: dict[str, int | None] = {}
+        """Where that differs from the node's capacity."""
+        # Most of a node's object is of no use here, and keeping it all would double the time.
+        # Any other file stays whole, since its records too may have a field named "metadata".
+        is_listing = "apiVersion" in source.text[:200]
+        member = self._judged_member if with_health else member_of
+        self.documents = load_documents(source, _node_hook(member) if is_listing else None)
+        for document in self.documents:
+            items = document.get("items", [document]) if isinstance(document, dict) else document
+            for item in items if isinstance(items, list) else [items]:
+                if type(item) is Member:
+                    self.nodes.append(item)
+                elif isinstance(item, dict) and "metadata" in item:
+                    if _is_node(item):
+                        self.nodes.append(member(item))
+                    else:
+                        self.others.append(item)
+
+    def health(self, gpus_per_node: int | None = None) -> Health:
+        """A list that was saved without any conditions shows drains, and no failures."""
+        if not self._with_health:
+            return Health()
+        listed = frozenset([node.name for node in self.nodes])
+        failed: frozenset[str] = frozenset()
+        if self._has_conditions:
+            failed = listed.intersection(self._failed).union(
+                node.name
+                for node in self.nodes
+                if missing_gpus(
+                    self._allocatable.get(node.name, node.gpus), gpus_per_node or node.gpus
+                )
+            )
+        return Health(listed, failed, listed.intersection(self._draining))
+
+    def _judged_member(self, node: Node) -> Member:
+        member = member_of(node)
+        if not self._has_conditions:
+            self._has_conditions = bool(mapping_at(node, "status").get("conditions"))
+        if reported_failure(node):
+            self._failed.add(member.name)
+        if is_draining(node):
+            self._draining.add(member.name)
+        if (usable := gpu_count(node, "allocatable")) != member.gpus:
+            self._allocatable[member.name] = usable
+        return member
 
 
-def objects_in(documents: list[Any]) -> list[Object]:
-    """The Kubernetes objects in these documents and in their lists."""
-    objects: list[Object] = []
-    for document in documents:
-        items = document.get("items", [document]) if isinstance(document, dict) else document
-        if isinstance(items, list):
-            objects += [item for item in items if isinstance(item, dict) and "metadata" in item]
-    return objects
+def _node_hook(member: Callable[[Node], Member]) -> Hook:
+    def hook(item: dict[str, Any]) -> object:
+        if "metadata" in item and isinstance(item["metadata"], dict) and _is_node(item):
+            return member(item)
+        return item
+
+    return hook
 
 
-def nodes_in(objects: list[Object]) -> list[Node]:
+def _is_node(item: Mapping[str, Any]) -> bool:
     """The API leaves `kind` out of the items of a NodeList."""
-    return [item for item in objects if item.get("kind", "Node") == "Node"]
+    return item.get("kind", "Node") == "Node" and "items" not in item
 
 
-def levels_from_kueue(
-    source: Source, objects: list[Object], topology_name: str | None
-) -> tuple[str, ...]:
+def levels_from_kueue(objects: Objects, topology_name: str | None) -> tuple[str, ...]:
     """The levels of the named Topology object, or of the only one."""
-    topologies = [item for item in objects if item.get("kind") == "Topology"]
+    source = objects.source
+    topologies = [item for item in objects.others if item.get("kind") == "Topology"]
     found = [item for item in topologies if topology_name in (None, name_of(item))]
     listing = ", ".join(quote(name_of(item)) for item in topologies[:20]) or "none"
     if not found:
@@ -56,51 +117,33 @@ def levels_from_kueue(
         raise source.error(line_of(found[0]), str(error)) from None
 
 
-def parse_node_list(
-    source: Source, objects: list[Object], levels: Sequence[str], topology_name: str | None
-) -> Layout:
+def parse_node_list(objects: Objects, levels: Sequence[str], topology_name: str | None) -> Layout:
     """Racks by `levels`, or else by a Topology in the same file, or else by known labels."""
-    nodes = nodes_in(objects)
-    topologies = sum(item.get("kind") == "Topology" for item in objects)
+    source, nodes = objects.source, objects.nodes
+    topologies = sum(item.get("kind") == "Topology" for item in objects.others)
     if not nodes:
         hint = f"; give the nodes here, and this file with {option('kueue_topology')}"
         raise source.error(None, "no racks: the file has no Node" + (hint if topologies else ""))
     if not levels and (topologies or topology_name is not None):
-        levels = levels_from_kueue(source, objects, topology_name)
+        levels = levels_from_kueue(objects, topology_name)
     for key in levels:
-        if not any(key in labels_of(node) for node in nodes):
-            present = dict.fromkeys(key for node in nodes[:1000] for key in labels_of(node))
+        if not any(key in node.labels for node in nodes):
+            present = dict.fromkeys(key for node in nodes[:1000] for key in node.labels)
             hint = f"; {suggestion(key, list(present)[:200])}" if present else ""
             raise source.error(None, f"no node has the label {quote(key)}{hint}")
-    levels = levels or detect_levels(nodes)
+    levels = levels or levels_of_members(nodes)
     if not levels:
         raise source.error(
             None,
             f"no node has a known rack label, such as {RACK_LABELS[0]}; name the labels, coarse "
             f"to fine, with {option('levels')}, or give {option('kueue_topology')}",
         )
-    layout = layout_of_nodes(nodes, levels, source)
+    layout = layout_of_members(nodes, levels, source)
     layout.lines_of = lambda name: [
-        ("/".join(str(labels_of(node).get(key, "")) for key in levels), line_of(node))
+        ("/".join(str(node.labels.get(key, "")) for key in levels), node.line)
         for node in nodes
-        if name_of(node) == name
+        if node.name == name
     ]
-    if others := len(objects) - len(nodes) - topologies:
+    if others := len(objects.others) - topologies:
         layout.notes.append(f"skipped {counted(others, 'object')} other than nodes")
     return layout
-
-
-def health_of_nodes(nodes: list[Node], gpus_per_node: int | None = None) -> Health:
-    """A list that was saved without any conditions shows cordons, and no failures."""
-    names = [name_of(node) for node in nodes]
-    named = list(zip(names, nodes, strict=True))
-    judged = any(mapping_at(node, "status").get("conditions") for node in nodes)
-    return Health(
-        listed=frozenset(names),
-        failed=frozenset(
-            name
-            for name, node in named
-            if judged and node_failure(node, DEFAULT_RULES, gpus_per_node)
-        ),
-        draining=frozenset(name for name, node in named if is_cordoned(node)),
-    )

@@ -68,8 +68,9 @@ def read_source(path: StrPath) -> Source:
     name = os.fsdecode(path)
     try:
         with open(path, "rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, name)
-            data = _read_bounded(file, name)
+            size = os.fstat(file.fileno()).st_size
+            _check_size(size, name)
+            data = _read_bounded(file, name, size)
     except OSError as error:
         raise InputFileError(f"{name}: {error.strerror or error}") from error
     except ValueError as error:
@@ -98,7 +99,7 @@ def decode(data: bytes, name: str) -> Source:
     text = text.replace("\ufeff", "").rstrip("\x1a")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if "\x1b[" in text:
+    if "\x1b" in text:
         text, codes = re.subn(r"\x1b\[[0-9;]*+[mK]", "", text)
         notes += (f"removed {counted(codes, 'terminal colour code')}",) if codes else ()
     if text[:1000].lstrip().startswith("```"):
@@ -144,14 +145,17 @@ def _check_size(size: int, name: str) -> None:
         raise InputFileError(f"{name}: more than the limit of {limits.MAX_TEXT_BYTES:,} bytes")
 
 
-def _read_bounded(file: io.BufferedIOBase, name: str) -> bytes:
-    buffer = io.BytesIO()
-    while chunk := file.read(_CHUNK_BYTES):
-        _check_size(buffer.tell() + len(chunk), name)
-        buffer.write(chunk)
-        if not chunk.strip(b"\0") and len(chunk) >= 4:
+def _read_bounded(file: io.BufferedIOBase, name: str, expected: int = 0) -> bytes:
+    """A file of known size is read in one piece, which is never copied."""
+    chunks: list[bytes] = []
+    size = 0
+    while chunk := file.read(max(expected - size, _CHUNK_BYTES)):
+        size += len(chunk)
+        _check_size(size, name)
+        if not chunk.lstrip(b"\0") and len(chunk) >= 4:
             raise InputFileError(f"{name}: NUL bytes: this is not a text file")
-    return buffer.getvalue()
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def _decompress(data: bytes, name: str) -> bytes:
