@@ -16,6 +16,7 @@ from rackslice._readers.numbers import MISSING, Floats
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
+_CHUNK_CELLS = 1000
 _EPOCH = datetime(1970, 1, 1)
 _SECOND = timedelta(seconds=1)
 _DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
@@ -59,10 +60,14 @@ def iso_moment(cell: str) -> tuple[float, bool] | None:
 
 def iso_column(cells: list[str]) -> tuple[Floats, bool] | None:
     """The quick way, for ISO times that all end in Z or all have no zone; and which it is."""
-    text = "\n".join(cells)
-    if not text.isascii() or text.count("\n") != len(cells) - 1:
-        return None
-    shapes = set(text.translate(_DIGITS_TO_ZERO).split("\n"))
+    shapes: set[str] = set()
+    # In pieces, so that the same little memory serves every time.
+    for start in range(0, len(cells), _CHUNK_CELLS):
+        chunk = cells[start : start + _CHUNK_CELLS]
+        text = "\n".join(chunk)
+        if not text.isascii() or text.count("\n") != len(chunk) - 1:
+            return None
+        shapes.update(text.translate(_DIGITS_TO_ZERO).split("\n"))
     absent = {shape for shape in shapes if shape.lower() in MISSING}
     zoned = {shape.endswith("Z") for shape in shapes - absent}
     if len(zoned) != 1 or not all(map(_ISO_SHAPE.fullmatch, shapes - absent)):

@@ -56,6 +56,7 @@ _SIZES = Schema(
     ),
     flag="",
 )
+_SORT_KEYS = ("submit", "start", "duration", "nodes", "gpus", "limit", "priority", "preemptible")
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "on", "x", "wahr", "vrai"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "off", "falsch", "faux", *MISSING), 0.0),
@@ -183,44 +184,42 @@ def _usable(table: Table, values: dict[str, Floats]) -> NDArray[np.bool_]:
     return usable
 
 
-def _id_ranks(table: Table, submit: Floats) -> Floats:
-    """The order of the ids of those jobs that share a submit time; 9 comes before 10."""
-    ranks = np.zeros(len(submit))
-    if ids := table.columns.get("id"):
-        _, group, sizes = np.unique(submit, return_inverse=True, return_counts=True)
-        tied = np.flatnonzero(sizes[group] > 1)
-        names = [ids[row] for row in tied.tolist()]
-        ordered = sorted(sorted(dict.fromkeys(names)), key=len)
-        ranks[tied] = list(map(dict(zip(ordered, range(len(ordered)), strict=True)).get, names))
-    return ranks
+def _id_ranks(table: Table, rows: NDArray[np.intp]) -> list[int]:
+    """The order of these rows' ids; 9 comes before 10."""
+    if not (ids := table.columns.get("id")):
+        return [0] * len(rows)
+    names = [ids[row] for row in rows.tolist()]
+    ordered = sorted(sorted(dict.fromkeys(names)), key=len)
+    return list(map(dict(zip(ordered, range(len(ordered)), strict=True)).__getitem__, names))
+
+
+def _in_order(table: Table, values: dict[str, Floats], rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """By submit time. Every column breaks ties, so that the order of the file cannot matter."""
+    rows = rows[np.argsort(values["submit"][rows])]
+    same = np.diff(values["submit"][rows]) == 0
+    tied = np.append(same, False) | np.append(False, same)
+    if not tied.any():
+        return rows
+    ties = rows[tied]
+    submit, *others = (np.nan_to_num(values[name][ties]) for name in _SORT_KEYS)
+    ids = np.array(_id_ranks(table, ties))
+    keys = [submit, *(key for key in (ids, *others) if key.min() < key.max())]
+    order = np.lexsort(keys[::-1])
+    rows[tied] = ties[order]
+    if repeats := int(np.all([np.diff(key[order]) == 0 for key in keys], axis=0).sum()):
+        table.notes.append(f"kept {counted(repeats, 'job')} that equal another in every field")
+    return rows
 
 
 def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_]) -> JobLog:
-    values["id"] = _id_ranks(table, values["submit"])
-    # Every column breaks ties, so that the order of the file's rows cannot matter.
-    names = (
-        "submit",
-        "id",
-        "start",
-        "duration",
-        "nodes",
-        "gpus",
-        "limit",
-        "priority",
-        "preemptible",
-    )
-    keys = np.stack([np.nan_to_num(values[name][usable]) for name in names])
-    varying = [key for key in keys[:0:-1] if key.min() < key.max()]
-    keys = keys[:, np.lexsort([*varying, keys[0]])]
-    if repeats := int((keys[:, 1:] == keys[:, :-1]).all(axis=0).sum()):
-        table.notes.append(f"kept {counted(repeats, 'job')} that equal another in every field")
-    column = dict(zip(names, keys, strict=True))
+    rows = _in_order(table, values, np.flatnonzero(usable))
+    column = {name: np.nan_to_num(values[name][rows]) for name in _SORT_KEYS if name != "start"}
     return JobLog(
         source=table.source.name,
         skipped=dict(table.skipped),
         notes=table.all_notes(),
         submit_s=column["submit"] - column["submit"][0],
-        duration_s=column["duration"].copy(),
+        duration_s=column["duration"],
         nodes=column["nodes"].clip(0).astype(np.int64),
         gpus=column["gpus"].clip(0).astype(np.int64),
         limit_s=np.where(column["limit"] > 0, column["limit"], np.nan),

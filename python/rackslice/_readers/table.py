@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import add
 from typing import TYPE_CHECKING
 
@@ -68,12 +68,11 @@ class Table:
     def skip(self, unwanted: Sequence[object], reason: str) -> None:
         """Drop the rows for which `unwanted` is true, and count them under `reason`."""
         if any(unwanted):
-            kept = [row for row, drop in enumerate(unwanted) if not drop]
-            first = next(row for row, drop in enumerate(unwanted) if drop)
-            self._count(reason, len(self.lines) - len(kept), first)
-            self.lines = [self.lines[row] for row in kept]
+            kept = [not drop for drop in unwanted]
+            self._count(reason, kept.count(False), kept.index(False))
+            self.lines = list(compress(self.lines, kept))
             for name, cells in self.columns.items():
-                self.columns[name] = [cells[row] for row in kept]
+                self.columns[name] = list(compress(cells, kept))
 
     def all_notes(self) -> tuple[str, ...]:
         """What the user should be told."""
