@@ -6,8 +6,10 @@ from rackslice._kube.cache import Cache
 from rackslice._kube.fleet import Fleet
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.pods import read_pod
+from rackslice._kube.quota import Quota
 from rackslice._kube.settings import SWAP_WINDOW_S
 from rackslice._kube.state import Record, State
+from rackslice._kube.waiting import Waiting
 from tests.kube import objects
 from tests.kube.test_reading import SETTINGS
 
@@ -17,7 +19,9 @@ def test_a_group_s_record_waits_an_hour_for_it_to_be_launched_again():
     record = Record("", swaps=[0], avoided_racks=["block-0/rack-0"])
     state = State(Scheduler(Topology.nvl72(racks=1)), (objects.RACK,), {key: record})
     cache, ledger = Cache(SETTINGS), Ledger(state, SETTINGS)
-    admission = Admission(cache, ledger, Fleet(cache, ledger, print), print)
+    quota = Quota(ledger)
+    waiting = Waiting(cache, ledger, Fleet(cache, ledger, print), quota)
+    admission = Admission(cache, ledger, quota, waiting, print)
     admission.follow(key)
     assert state.records == {key: record}
 

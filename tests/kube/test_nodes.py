@@ -46,12 +46,9 @@ def test_it_waits_for_racks_to_appear(cluster):
     cluster.wait_running("train", 16)
 
 
-def test_levels_can_come_from_a_kueue_topology(cluster):
-    levels = [{"nodeLabel": key} for key in ("hall", "cabinet", "kubernetes.io/hostname")]
-    head = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Topology"}
-    cluster.plane.apply({**head, "metadata": {"name": "site"}, "spec": {"levels": levels}})
+def test_levels_can_be_named(cluster):
     cluster.add_racks(2, size=2, labels=lambda rack: {"hall": "east", "cabinet": f"c{rack}"})
-    cluster.start("--kueue-topology=site")
+    cluster.start("--levels=hall,cabinet")
     assert list(cluster.scheduler().topology.racks) == ["east/c0", "east/c1"]
 
 

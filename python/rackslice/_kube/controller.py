@@ -13,13 +13,15 @@ from rackslice._kube.events import Events
 from rackslice._kube.fleet import Fleet, read_topology
 from rackslice._kube.ledger import Ledger, Notice
 from rackslice._kube.metrics import Metrics
+from rackslice._kube.quota import Quota
 from rackslice._kube.settings import Settings
 from rackslice._kube.state import State
 from rackslice._kube.store import Store
+from rackslice._kube.waiting import Waiting
 from rackslice._kube.watch import Post
 from rackslice._kube.writer import Write, Writer
 
-TICK_S = 1
+_TICK_S = 1
 _MEASURE_S = 5
 _RESYNC_S = 300
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
@@ -61,22 +63,22 @@ class Controller:
         self._warn = warn
         self._ledger = ledger = Ledger(state, settings)
         self._fleet = Fleet(cache, ledger, lambda message: warn("nodes", message))
-        self._admission = Admission(
-            cache, ledger, self._fleet, lambda kind, s: metrics.bound_s.labels(kind).observe(s)
-        )
+        self._quota = Quota(ledger)
+        self._waiting = Waiting(cache, ledger, self._fleet, self._quota)
+        self._admission = Admission(cache, ledger, self._quota, self._waiting, metrics.note_bound)
         self.writer = Writer(
             post, journal, cache.changed_workloads.add, self._write_failed, dry_run=settings.dry_run
         )
         self._effects = Effects(api, cache, ledger, self.writer)
         self._to_carry_out: set[str] = set()
-        self._due = dict.fromkeys((TICK_S, _MEASURE_S, _RESYNC_S), 0.0)
+        self._due = dict.fromkeys((_TICK_S, _MEASURE_S, _RESYNC_S), 0.0)
         if state.scheduler.policy != settings.policy:
             ledger.apply(state.scheduler.set_policy(settings.policy).actions)
 
     def turn(self) -> None:
         """Raises `ApiError` if the state could not be stored. Nothing has been done then."""
         ledger = self._ledger
-        tick = self._is_due(TICK_S)
+        tick = self._is_due(_TICK_S)
         self._decide(tick=tick)
         if ledger.unsaved and not ledger.settings.dry_run:
             self._store.save(ledger.state)
@@ -85,16 +87,16 @@ class Controller:
             self._effects.activate_check()
             self._effects.reactivate_parked()
         for key in self._to_carry_out:
-            self._effects.carry_out(key, self._admission.verdicts.get(key))
+            self._effects.carry_out(key, self._quota.verdicts.get(key))
         self._report()
         self._to_carry_out.clear()
 
     def _decide(self, *, tick: bool) -> None:
-        cache, ledger, admission = self._cache, self._ledger, self._admission
+        cache, ledger, waiting = self._cache, self._ledger, self._waiting
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         ledger.scheduler.advance(max(time.time(), ledger.now))
         if tick:
-            cache.changed_workloads |= admission.unsettled
+            cache.changed_workloads |= self._admission.unsettled
         if self._is_due(_RESYNC_S):
             cache.changed_workloads.update(ledger.records)
             self._events.forget_old()
@@ -108,10 +110,10 @@ class Controller:
             self._to_carry_out |= keys
             if tick and (actions := ledger.scheduler.cycle(ledger.now).actions):
                 ledger.apply(actions)
-            if admission.waiting and (tick or ledger.unsaved or admission.waiting & keys):
-                waiting = set(admission.waiting)
-                admission.place_waiting(store_full=self._store.full)
-                self._to_carry_out |= waiting - admission.waiting
+            if waiting.keys and (tick or ledger.unsaved or waiting.keys & keys):
+                before = set(waiting.keys)
+                waiting.place(store_full=self._store.full)
+                self._to_carry_out |= before - waiting.keys
             tick = False
             if not (ledger.touched_workloads or ledger.touched_nodes or cache.health_changed):
                 return
@@ -129,7 +131,7 @@ class Controller:
             self._journal.action(action)
             metrics.actions.labels(action.kind, action.cause).inc()
         for key in self._to_carry_out:
-            verdict = self._admission.verdicts.get(key)
+            verdict = self._quota.verdicts.get(key)
             if verdict and verdict.state == "Requeue":
                 ledger.tell(key, "Requeued", f"its quota goes back to Kueue: {verdict.message}")
         for notice in ledger.notices:
@@ -138,7 +140,7 @@ class Controller:
         ledger.notices.clear()
         metrics.blackout.set(self._fleet.blackout)
         metrics.state_bytes.set(self._store.size_bytes)
-        metrics.workloads.labels("waiting").set(len(self._admission.waiting))
+        metrics.workloads.labels("waiting").set(len(self._waiting.keys))
         if self._is_due(_MEASURE_S):
             metrics.measure(ledger)
 

@@ -4,7 +4,6 @@ from functools import partial
 
 from rackslice import ActionKind
 from rackslice._kube import kueue, names, pods
-from rackslice._kube.admission import Verdict
 from rackslice._kube.api import Api, ApiError, Json
 from rackslice._kube.cache import Cache
 from rackslice._kube.elastic import parallelism_for
@@ -12,6 +11,7 @@ from rackslice._kube.kueue import Ticket
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.owners import Owner, resize_patch
 from rackslice._kube.pods import Pod
+from rackslice._kube.quota import Verdict
 from rackslice._kube.survey import survey
 from rackslice._kube.workload import Workload
 from rackslice._kube.writer import Write, Writer

@@ -18,7 +18,7 @@ _NO_GPUS_PATIENCE_S = 30
 _BLACKOUT_SHARE = 0.55
 # Kubelets come back one by one, each within 10 s, and the last must not be taken for dead.
 _BLACKOUT_TAIL_S = 20
-FOREIGN_PREFIX = "other-pods/"
+_FOREIGN_PREFIX = "other-pods/"
 
 
 def read_topology(
@@ -120,8 +120,8 @@ class Fleet:
             if _shape(topology) == _shape(self._scheduler.topology):
                 return
             for node in self._names.difference(topology.nodes):
-                if ledger.placed(FOREIGN_PREFIX + node):
-                    ledger.apply(self._scheduler.release(FOREIGN_PREFIX + node).actions)
+                if ledger.placed(_FOREIGN_PREFIX + node):
+                    ledger.apply(self._scheduler.release(_FOREIGN_PREFIX + node).actions)
             ledger.apply(self._scheduler.set_topology(topology).actions)
         except RacksliceError as error:
             self._warn(f"keeping the racks as they were: {error}")
@@ -179,7 +179,7 @@ class Fleet:
         ledger, scheduler = self._ledger, self._scheduler
         # A pod that left may be what another waits for.
         ledger.touched_workloads.update(self._workloads_on(node))
-        name, whole = FOREIGN_PREFIX + node, ledger.settings.gpus_per_node
+        name, whole = _FOREIGN_PREFIX + node, ledger.settings.gpus_per_node
         occupants = self._cache.occupants(node)
         gpus = min(whole, sum(pod.gpus for pod in occupants if self._is_foreign(pod)))
         held = 0

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import yaml
+
 from rackslice._kube import names
 from rackslice._kube.gate_policy import gate_policies
 
@@ -48,6 +50,21 @@ def manifests(
     return [*objects, deployment]
 
 
+def as_yaml(objects: list[Object]) -> str:
+    """For people to read: with no aliases, and with text of several lines as it is."""
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    def text(dumper: yaml.SafeDumper, value: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in value else None
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, style)
+
+    Dumper.add_representer(str, text)
+    return yaml.dump_all(objects, Dumper=Dumper, sort_keys=False)
+
+
 def _object(api_version: str, kind: str, metadata: Object, **fields: object) -> Object:
     return {"apiVersion": api_version, "kind": kind, "metadata": dict(metadata), **fields}
 
@@ -64,7 +81,6 @@ def _cluster_rules(name: str) -> list[Object]:
         _rule("", "events", ["create"]),
         _rule("batch", "jobs", (*_READ, "patch")),
         _rule("jobset.x-k8s.io", "jobsets", _READ),
-        _rule(_KUEUE, "topologies", ["get"]),
         _rule(_KUEUE, "clusterqueues", _READ),
         _rule(_KUEUE, "workloads", (*_READ, "patch")),
         _rule(_KUEUE, "workloads/status", ["patch"]),

@@ -43,13 +43,16 @@ class Metrics:
         self.actions = counter("actions", "The scheduler's actions", "kind", "cause")
         self.events = counter("events", "Events sent to workloads", "reason")
         self.errors = counter("errors", "Failures, by what was being done", "source")
-        self.bound_s = Histogram(
+        self._bound_s = Histogram(
             "rackslice_bound_seconds",
             "From an action until every rank of its workload is bound",
             ["kind"],
             buckets=(0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 1800),
             registry=registry,
         )
+
+    def note_bound(self, kind: str, seconds: float) -> None:
+        self._bound_s.labels(kind).observe(seconds)
 
     def measure(self, ledger: Ledger) -> None:
         """Read the gauges that take a walk over the whole fleet."""

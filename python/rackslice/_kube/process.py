@@ -6,7 +6,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from rackslice import InvalidValueError
@@ -22,7 +21,6 @@ from rackslice._kube.lease import Lease
 from rackslice._kube.metrics import Metrics, serving
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
-from rackslice._readers.kubernetes import kueue_levels
 
 _IDLE_S = 0.25
 _HUNG_S = 120
@@ -33,19 +31,16 @@ _PATIENCE_S = 10
 class Process:
     """A follower keeps its cache warm, so that it can take over without listing the cluster."""
 
-    def __init__(
-        self, api: Api, settings: Settings, journal: Journal, *, identity: str, lease_s: int
-    ) -> None:
+    def __init__(self, api: Api, settings: Settings, journal: Journal, *, identity: str) -> None:
         self._api = api
         self._settings = settings
         self._journal = journal
-        self._identity = identity
         self._cache = Cache(settings)
         self._metrics = Metrics()
         self._store = Store(api, settings.namespace, settings.pool)
         name = names.object_name(settings.pool)
         # Its own copy, since the lease must be written by a process that does not lead yet.
-        self._lease = Lease(copy.copy(api), settings.namespace, name, identity, lease_s)
+        self._lease = Lease(copy.copy(api), settings.namespace, name, identity, settings.lease_s)
         self._events = Events(api, identity)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._controller: Controller | None = None
@@ -90,9 +85,6 @@ class Process:
                         f"{self._api.host} does not serve {names.KUEUE_API}; install Kueue first"
                     )
                 self._cache.nodes.check(self._api)
-                if name := self._settings.kueue_topology:
-                    topology = self._api.call("GET", f"{names.KUEUE_API}/topologies/{name}")
-                    self._settings = replace(self._settings, levels=kueue_levels(topology))
                 return
             except ApiError as error:
                 if 400 <= error.status < 429 or time.monotonic() > deadline or stop.wait(1):

@@ -17,11 +17,11 @@ class Settings:
     policy: Policy
     node_selector: str = ""
     levels: tuple[str, ...] = ()
-    kueue_topology: str | None = None
     rack_size: int | None = None
     gpus_per_node: int = 4
     health: HealthRules = DEFAULT_RULES
     swap_budget: int = 10
     quota_timeout_s: float = 30
     bind_timeout_s: float = 120
+    lease_s: int = 15
     dry_run: bool = False
