@@ -12,8 +12,9 @@ RACKS = {f"r{rack + 1}": [f"n{rack * 18 + node:03}" for node in range(1, 19)] fo
 NODES = [node for nodes in RACKS.values() for node in nodes]
 CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
 
+# Only the backfill scheduler starts a heterogeneous job.
 PROMPT_SCHEDULING = (
-    "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1\n"
+    "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2\n"
 )
 
 _SLURM_CONF = """\

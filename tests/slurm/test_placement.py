@@ -18,6 +18,8 @@ def test_a_malformed_request_stays_held_with_the_reason_until_it_is_mended(scene
         scene.submit("-N2-4"): "cannot grow",
         scene.submit("-N1", "--no-requeue"): "--requeue",
         scene.submit("-N1", "-w", "n001"): "remove --nodelist",
+        scene.submit("-N1", "-p", "train,borrow"): "only partitions of borrowers",
+        scene.submit("-N1", ":", "-N1") + "+0": "heterogeneous",
     }
     unrelated = scene.submit("-N1", comment="rackslices are not for me")
     for job, reason in reasons.items():
@@ -25,7 +27,7 @@ def test_a_malformed_request_stays_held_with_the_reason_until_it_is_mended(scene
     scene.nodes(scene.submit("-N2", "--job-name=a b; $(touch made)"))
 
     for job, reason in reasons.items():
-        assert scene.field(job, "Reason") == "JobHeldUser"
+        assert set(scene.field(job, "Reason").split()) == {"JobHeldUser"}
         assert reason in scene.run("scontrol", "show", "job", job)
     assert (scene.field(unrelated, "Reason"), scene.note(unrelated)) == ("JobHeldUser", "(null)")
     assert not (scene.cluster.folder / "made").exists()

@@ -81,8 +81,10 @@ def test_it_plans_from_the_recorded_output_of_each_version(data, tmp_path, versi
 
 
 def test_errors_before_slurm_is_reached(cli, tmp_path):
+    environment = {**os.environ, "PATH": str(tmp_path)}
+
     def error(*options):
-        return cli("slurm", "run", *options, ok=False, env={"PATH": str(tmp_path)}).stderr
+        return cli("slurm", "run", *options, ok=False, env=environment).stderr
 
     assert "sinfo is not on PATH" in error()
     assert "NAME=N" in error("--priority=high")
@@ -134,7 +136,8 @@ def test_gpus_in_each_spelling(text, count):
     [
         ({"TimeLimit": "1-02:03:04"}, Job("1", 16, duration_s=93784)),
         ({"TimeLimit": "30:00", "QOS": "high"}, Job("1", 16, duration_s=1800, priority=7)),
-        ({"Partition": "train,borrow"}, Job("1", 16, preemptible=True)),
+        ({"Partition": "borrow"}, Job("1", 16, preemptible=True)),
+        ({"Partition": "train,odd"}, Job("1", 16, racks=["r2"])),
         ({"Partition": "odd"}, Job("1", 16, racks=["r2"])),
         ({"NumNodes": "1", "tres-per-task": "gres/gpu=1", "NumTasks": "2"}, Job("1", gpus=2)),
         ({"NumNodes": "1", "tres-per-job": "gres/gpu:1", "OverSubscribe": "NO"}, Job("1", 1)),
@@ -157,6 +160,7 @@ def test_requests(fields, expected):
         ({"Comment": "rackslice movable=2"}, "true or false"),
         ({"JobArrayID": "1+0"}, "heterogeneous"),
         ({"Partition": "empty"}, "no whole rack"),
+        ({"Partition": "train,borrow"}, "only partitions of borrowers"),
     ],
 )
 def test_refusals(fields, reason):
@@ -180,6 +184,11 @@ def test_jobs_that_are_left_alone(fields):
     found = look(fields)
     assert found.claims == found.withheld == {}
     assert set(found.strangers) == {node for job in found.jobs.values() for node in job.nodes}
+
+
+@pytest.mark.parametrize("state", ["PENDING", "REQUEUED", "REQUEUE_HOLD", "EXPEDITING"])
+def test_a_job_that_waits_for_its_next_run_keeps_its_ranks(state):
+    assert len(look({**PLACED, "State": state}).claims["1"].ranks) == 16
 
 
 def test_a_node_that_only_missed_a_ping_restarts_no_job():

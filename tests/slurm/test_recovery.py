@@ -196,6 +196,19 @@ def test_of_the_jobs_that_slurm_placed_only_borrowers_give_way(scene):
     assert scene.field(fragile_guest, "State") == "CANCELLED"
 
 
+def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
+    scene.start_adapter()
+    job = scene.submit_training(16)
+    before = scene.ranks(job, size=16)
+    first, second = spares_of(before)
+    guest = scene.sbatch("-w", first, "-p", "borrow", ":", "-w", second, "-p", "borrow")
+    wait_for(lambda: scene.field(guest, "State").split() == ["RUNNING"] * 2, "both parts to run")
+
+    scene.set_nodes("DOWN", before[4])
+    assert changed(before, scene.ranks(job, 1, size=16)) == [4]
+    assert scene.field(guest, "RestartCnt").split() == ["1", "1"]
+
+
 def test_a_node_that_another_job_takes_between_two_runs_is_replaced(scene):
     scene.start_adapter()
     job = scene.submit_training(16)

@@ -27,7 +27,10 @@ _ENDED = frozenset(
     )
 )
 _PENDING = frozenset(
-    ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+    (
+        *("EXPEDITING", "PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD"),
+        *("RESV_DEL_HOLD", "SPECIAL_EXIT"),
+    )
 )
 
 
@@ -135,9 +138,9 @@ def _job(row: dict[str, str]) -> SlurmJob:
 
 
 def _number(text: str) -> int:
-    """The leading number: 16 of the range "16-32". squeue may write 2,048 as "2K"."""
-    match = re.match("([0-9]+)(K?)", text)
-    return int(match[1]) * (1024 if match[2] else 1) if match else 0
+    """The leading number: 16 of the range "16-32"."""
+    match = re.match("[0-9]+", text)
+    return int(match[0]) if match else 0
 
 
 def _seconds(text: str) -> int | None:

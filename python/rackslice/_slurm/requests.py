@@ -24,6 +24,10 @@ def request_of(job: SlurmJob, node_count: int, fleet: Fleet, settings: Settings)
         raise InvalidValueError("a heterogeneous job cannot be placed; submit its parts as jobs")
     if not job.requeueable:
         raise InvalidValueError("recovery requeues the job, so submit it with sbatch --requeue")
+    kinds = {partition in settings.borrower_partitions for partition in job.partitions}
+    if len(kinds) > 1 and job.qos not in settings.borrower_qos:
+        # A running job lists one partition, so it could start on a spare and then be protected.
+        raise InvalidValueError("name only partitions of borrowers, or none of them")
     topology = fleet.topology
     options = _options(job.comment[len("rackslice") :], topology.levels)
     shares_a_node = node_count == 1 and not job.exclusive and 0 < job.gpus < topology.gpus_per_node

@@ -58,8 +58,9 @@ def to_explain(job: SlurmJob, goal: Note, fleet: Fleet) -> list[Command]:
 
 def to_dismiss(guests: Iterable[SlurmJob]) -> list[Command]:
     """Hand borrowers that Slurm placed back to it, as its own PreemptMode=REQUEUE would."""
+    # Slurm requeues a heterogeneous job only as a whole, and refuses the id of a part.
+    running = {job.id.partition("+")[0]: job for job in guests if job.phase is Phase.RUNNING}
     return [
-        ("scontrol", "requeue", "Incomplete", job.id) if job.requeueable else ("scancel", job.id)
-        for job in {job.id: job for job in guests}.values()
-        if job.phase is Phase.RUNNING
+        ("scontrol", "requeue", "Incomplete", name) if job.requeueable else ("scancel", name)
+        for name, job in running.items()
     ]
