@@ -28,7 +28,7 @@ def test_a_slow_eviction_holds_up_only_the_swap_onto_its_node():
     queue.run(lambda step: step != EVICT, now=0)
     assert list(queue) == [EVICT, SWAP]
     queue.run(lambda step: True, now=0)
-    assert len(queue) == 0
+    assert list(queue) == []
 
 
 def test_a_failed_step_keeps_its_place_and_waits():

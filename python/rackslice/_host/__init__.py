@@ -1,1 +1,1 @@
-"""What every host of a `Scheduler` needs: ordered actions, retries, a log and a clean stop."""
+"""Parts for any host of a `Scheduler`: node health, ordered actions, retries, a log and a stop."""

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from rackslice import Action
 from rackslice._cli.output import printable
 
+_MOST_RANKS = 3
+
 
 class Journal:
     """Writes to standard output, and flushes each line, since a service's output is a pipe."""
@@ -38,13 +40,13 @@ class Journal:
         )
 
 
-def describe(action: Action, *, most_ranks: int = 3) -> str:
+def describe(action: Action) -> str:
     """An action in one short line, such as "swap 7 (failure): rank 3 n004 -> n017"."""
     changes = [
         f"rank {rank} {old or 'none'} -> {new or 'none'}"
-        for rank, old, new in zip(action.ranks[:most_ranks], action.old, action.new, strict=False)
+        for rank, old, new in zip(action.ranks[:_MOST_RANKS], action.old, action.new, strict=False)
     ]
-    if len(action.ranks) > most_ranks:
-        changes.append(f"and {len(action.ranks) - most_ranks} more")
+    if len(action.ranks) > _MOST_RANKS:
+        changes.append(f"and {len(action.ranks) - _MOST_RANKS} more")
     summary = f"{action.kind} {action.job} ({action.cause})"
     return f"{summary}: {', '.join(changes)}" if changes else summary

@@ -39,11 +39,8 @@ class ActionQueue(Generic[StepT]):
         self._entries: list[_Entry[StepT]] = []
         self.extend(steps)
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def __iter__(self) -> Iterator[StepT]:
-        """The unfinished steps, oldest first: what a host stores to outlive a restart."""
+        """The unfinished steps, oldest first."""
         return iter([entry.step for entry in self._entries])
 
     def extend(self, steps: Iterable[StepT]) -> None:
