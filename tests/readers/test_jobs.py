@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rackslice import InvalidValueError
-from rackslice._readers.jobs import read_jobs
+from rackslice._readers.jobs import read_job_sizes, read_jobs
 from tests.readers.support import FILES, assert_refused, columns_of
 
 
@@ -80,6 +80,11 @@ def test_columns_may_be_mapped(write):
 def test_jobs_submitted_together_go_by_id(write):
     log = read_jobs(write("id,submit,duration,nodes\n10,0,1,1\n9,0,1,2\n11,0,1,3\n"))
     assert log.nodes.tolist() == [2, 1, 3]
+
+
+def test_a_size_without_its_gpu_time_is_skipped_and_not_taken_for_zero(write):
+    sizes = read_job_sizes(write("gpus,jobs,gpu_seconds\n1,5,\n8,2,1600\n"))
+    assert (sizes.gpus.tolist(), sizes.skipped) == ([8], {"no GPU time": 1})
 
 
 def test_unusable_rows_are_counted(write):

@@ -41,6 +41,8 @@ def test_the_default_output():
         "n1 1 p* down* 4 Not responding\nn2 1 p* down 4 bad GPU\nn3 1 p* idle 4 none",
         "REASON USER TIMESTAMP NODELIST\nNot responding slurm 2024-03-01T09:00:00 n[1-2]",
         "REASON USER TIMESTAMP STATE NODELIST\nit is idle root(0) 2024-03-01T09:00:00 down n[1-2]",
+        "Not responding slurm 2024-03-01T09:00:00 n1\nlink is idle root 2024-03-01T09:00:00 n2",
+        "is down root(0) 2024-03-01T09:00:00 drain n3\nok root(0) 2024-03-01T09:00:00 down* n[1-2]",
         "NodeName=n1 Arch=aarch64\n   State=DOWN+NOT_RESPONDING NextState=IDLE\n\n"
         "NodeName=n2 State=DOWN Reason=State=IDLE\nNodeName=n3 State=IDLE",
         json.dumps({"sinfo": [{"node": {"state": ["DOWN"]}, "nodes": {"nodes": ["n1", "n2"]}}]}),
@@ -73,4 +75,6 @@ def test_wrong_output(write):
     summary = "PARTITION AVAIL TIMELIMIT NODES(A/I/O/T) NODELIST\np up infinite 2/6/0/8 n[1-8]"
     assert_refused(read_health, write(summary), "sinfo -N", line=1)
     assert_refused(read_health, write("NODELIST STATE\nn[1-99999999999] idle"), "limit", line=2)
+    shifted = "REASON USER STATE NODELIST COMMENT\ndying root down n1\nbad GPU root drain n2"
+    assert_refused(read_health, write(shifted), "expected a node list and a state", line=2)
     assert_refused(read_health, write('{"errors": []}'), "no nodes")

@@ -106,7 +106,8 @@ def read_job_sizes(path: StrPath) -> JobSizes:
     table = open_table(read_source(path), _SIZES)
     gpus, jobs = (read_counts(table, name, None) for name in ("gpus", "jobs"))
     seconds = read_numbers(table, "gpu_seconds", None)
-    rows = np.flatnonzero(table.usable({"no size or no jobs": ~((gpus > 0) & (jobs > 0))}, "sizes"))
+    unusable = {"no size or no jobs": ~((gpus > 0) & (jobs > 0)), "no GPU time": ~(seconds >= 0)}
+    rows = np.flatnonzero(table.usable(unusable, "sizes"))
     rows = rows[np.argsort(gpus[rows], kind="stable")]
     return JobSizes(
         source=table.source.name,
@@ -114,7 +115,7 @@ def read_job_sizes(path: StrPath) -> JobSizes:
         notes=table.all_notes(),
         gpus=gpus[rows].astype(np.int64),
         jobs=jobs[rows].astype(np.int64),
-        gpu_seconds=np.nan_to_num(seconds[rows]),
+        gpu_seconds=seconds[rows],
     )
 
 

@@ -54,6 +54,8 @@ _SUFFIXES = {
 }
 _NODE_COLUMNS = ("nodelist", "nodename", "node", "hostnames", "hostname", "host", "name")
 _STATE_COLUMNS = ("state", "statecomplete", "statelong", "statecompact", "status")
+# The end of a line of `sinfo -R`: when the reason was set, with -l a state, and the nodes.
+_AFTER_REASON = re.compile(r"\s\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\s++(?:(\S++)\s++)?(\S++)\s*+$")
 _SCONTROL_FIELD = re.compile(r"(?<!\S)(NodeName|State)=(\S*)", re.IGNORECASE)
 
 
@@ -168,7 +170,9 @@ def _aligned_rows(source: Source, header: Header, columns: dict[str, int]) -> It
             words[reason : reason + surplus + 1] = [words[reason]]
         if state is not None and words[state : state + 1] == ["n/a"]:
             continue  # A partition that has no nodes.
-        if len(words) <= max(node, columns.get("state", reason or 0)):
+        last = max(node, columns.get("state", reason or 0))
+        # Where a column is empty, a reason's words could pass for the columns after it.
+        if len(words) <= last or (surplus < 0 and reason is not None and reason < last):
             raise source.error(number, f"expected a node list and a state in {quote(text.strip())}")
         meaning = _state_for(words[reason or 0]) if state is None else words[state]
         yield _Row(words[node], meaning, number)
@@ -179,12 +183,20 @@ def _headless_rows(source: Source) -> Iterator[_Row]:
     for number, text in enumerate(source.text.split("\n"), 1):
         if not (words := text.replace("|", " ").split()):
             continue
+        found = _AFTER_REASON.search(text)
+        if found and not _is_state(found[2]):
+            yield _Row(found[2], found[1] or "down", number)
+            continue
         # From the right, since the column AVAIL says "up" or "down" too.
-        states = [w for w in words if re.fullmatch(r"[A-Za-z]\D*", w) and state_words(w) <= _KNOWN]
+        states = list(filter(_is_state, words))
         if not states or len(words) < 2:
             cause = "expected the output of sinfo with a column of nodes and one of states"
             raise source.error(number, f"{cause}, as from: sinfo -N -o '%N %T'")
         yield _Row(words[0] if words[-1] == states[-1] else words[-1], states[-1], number)
+
+
+def _is_state(word: str) -> bool:
+    return re.fullmatch(r"[A-Za-z]\D*", word) is not None and state_words(word) <= _KNOWN
 
 
 def _health(source: Source, rows: Iterable[_Row], notes: tuple[str, ...] = ()) -> Health:
