@@ -22,6 +22,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 """Each preset's differences from `Policy()`."""
 
 _VERSION = 1
+_OWN_KEYS = ("version", "preset")
 # TOML has no null.
 _NONE = "none"
 
@@ -39,26 +40,20 @@ def read_policy(source: StrPath) -> Policy:
 
 
 def policy_from_file(file: TomlFile) -> Policy:
-    """The policy that a whole file describes."""
+    """The policy that a file describes: an optional `preset`, and fields that change it."""
     file.check_version(_VERSION)
-    file.check_keys(file.table, ["version", "preset", *Policy().to_dict()])
-    return policy_from_table({k: v for k, v in file.table.items() if k != "version"}, file)
-
-
-def policy_from_table(table: Mapping[str, Any], file: TomlFile, section: str = "") -> Policy:
-    """Build a policy from a table of `file`: an optional `preset`, and fields that change it."""
-    file.check_keys(table, ["preset", *Policy().to_dict()], section)
-    preset = table.get("preset", "lending")
+    file.check_keys([*_OWN_KEYS, *Policy().to_dict()])
+    preset = file.table.get("preset", "lending")
     if not isinstance(preset, str) or preset not in PRESETS:
         cause = f"unknown preset {quote(preset)}; {suggestion(str(preset), PRESETS)}"
-        raise file.error("preset", cause, section)
-    changes = {k: None if v == _NONE else v for k, v in table.items() if k != "preset"}
+        raise file.error("preset", cause)
+    changes = {k: None if v == _NONE else v for k, v in file.table.items() if k not in _OWN_KEYS}
     try:
         return Policy(**{**PRESETS[preset], **changes})
     except RacksliceError as error:
         key = next((key for key in changes if not _is_valid(key, changes[key])), None)
         cause = str(error) if key is None or key in str(error) else f"{key}: {error}"
-        raise file.error(key, cause, section) from None
+        raise file.error(key, cause) from None
 
 
 def policy_text(policy: Policy, comment: str = "") -> str:

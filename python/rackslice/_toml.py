@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -24,17 +24,13 @@ class TomlFile:
         """An error to raise, naming the line that sets `key`."""
         return self.source.error(self._line_of(key, section) if key else None, cause)
 
-    def check_keys(
-        self, table: Mapping[str, Any], known: Collection[str], section: str = ""
-    ) -> None:
-        """Refuse an unknown key, and suggest the nearest."""
-        for key in table:
+    def check_keys(self, known: Collection[str]) -> None:
+        """Refuse an unknown key at the top level, and suggest the nearest."""
+        for key in self.table:
             if key not in known:
-                where = f" in [{section}]" if section else ""
-                cause = f"unknown key {quote(key)}{where}; {suggestion(key, known)}"
-                raise self.error(key, cause, section)
+                raise self.error(key, f"unknown key {quote(key)}; {suggestion(key, known)}")
 
-    def check_version(self, newest: int = 1) -> None:
+    def check_version(self, newest: int) -> None:
         """Refuse a `version` that this release cannot read. Without one, a file is version 1."""
         version = self.table.get("version", 1)
         if type(version) is not int or version < 1:
