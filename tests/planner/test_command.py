@@ -9,6 +9,7 @@ import pytest
 import rackslice
 from rackslice import InvalidTypeError, InvalidValueError, Policy, Topology
 from rackslice._policy_file import read_policy
+from tests.commands import error_of, run
 
 
 def test_the_table_and_the_advice(cli):
@@ -19,10 +20,10 @@ def test_the_table_and_the_advice(cli):
     assert "For slices of 16, keep 2 spares a rack and 3 standby slices." in lines
 
 
-def test_json_is_the_functions_result_and_the_policy_file_reads_back(cli, tmp_path):
+def test_json_is_the_functions_result_and_the_policy_file_reads_back(tmp_path):
     path = tmp_path / "policy.toml"
     arguments = ["--racks", 56, "--rack-size", 36, "--mtbf-h", 9700, "--repair-h", 300]
-    document = json.loads(cli("plan", *arguments, "--save-policy", path, "--json").stdout)
+    document = json.loads(run("plan", *arguments, "--save-policy", path, "--json").stdout)
     plan = rackslice.plan(56, rack_size=36, mtbf_h=9700, repair_h=300)
     assert document == plan.to_dict()
     assert list(document["usable_nodes"]) == ["8", "9", "16", "17", "18"]
@@ -30,7 +31,8 @@ def test_json_is_the_functions_result_and_the_policy_file_reads_back(cli, tmp_pa
     assert plan.policy.spares == 4
 
 
-def test_a_topology_with_its_own_fault_log(cli, tmp_path):
+def test_a_topology_with_its_own_fault_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "topology.conf").write_text(
         "BlockName=a Nodes=n[01-18]\nBlockName=b Nodes=n[19-36]\n"
     )
@@ -38,14 +40,14 @@ def test_a_topology_with_its_own_fault_log(cli, tmp_path):
     rows.append("n20,2026-04-10T00:00:00,2026-04-11T00:00:00")
     (tmp_path / "faults.csv").write_text("\n".join(["node,start,end", *rows]))
     arguments = ["plan", "--topology", "topology.conf", "--faults", "faults.csv"]
-    document = json.loads(cli(*arguments, "--json", cwd=tmp_path).stdout)
+    document = json.loads(run(*arguments, "--json").stdout)
     assert document["usable_nodes"]["16"] == pytest.approx(16 * 1.9)
     assert document["recommended"]["standby"] == 1
-    assert "if independent" in cli(*arguments, cwd=tmp_path).stdout
+    assert "if independent" in run(*arguments).stdout
 
 
-def test_racks_too_small_for_the_usual_slices(cli):
-    assert "For slices of 4, keep 2 spares" in cli("plan", "--racks", 9, "--rack-size", 6).stdout
+def test_racks_too_small_for_the_usual_slices():
+    assert "For slices of 4, keep 2 spares" in run("plan", "--racks", 9, "--rack-size", 6).stdout
 
 
 @pytest.mark.parametrize(
@@ -56,13 +58,29 @@ def test_racks_too_small_for_the_usual_slices(cli):
         ("--racks 8 --unavailable 2", "--unavailable must be at least 0 and under 1"),
         ("--racks 8 --unavailable 0.1 --mtbf-h 9", "--unavailable and --mtbf-h both"),
         ("--racks 8 --fault-nodes 9", "--fault-nodes needs --faults"),
-        ("--racks 8 --save-policy absent/policy.toml", "absent/policy.toml"),
+        ("--racks 8 --rack-mtbf-h never", "--rack-mtbf-h must be a number"),
     ],
 )
-def test_bad_input_is_one_line(cli, tmp_path, arguments, cause):
-    result = cli("plan", *arguments.split(), ok=False, cwd=tmp_path)
-    assert cause in result.stderr
-    assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
+def test_bad_input_is_one_line(arguments, cause):
+    assert cause in error_of("plan", *arguments.split())
+
+
+def test_a_file_that_cannot_be_written(tmp_path):
+    path = tmp_path / "absent" / "policy.toml"
+    line = error_of("plan", "--racks", 8, "--save-policy", path, status=1)
+    assert line == f"rackslice: {path}: No such file or directory\n"
+
+
+@pytest.mark.parametrize(
+    "rates",
+    ["--mtbf-h 900", "--repair-h 400 --rack-mtbf-h none", "--repair-h 400 --rack-mtbf-h 100"],
+)
+def test_rates_mean_what_they_mean_to_the_simulator(rates):
+    given = ["--racks", 20, *rates.split(), "--json"]
+    planned = json.loads(run("plan", *given).stdout)["unavailability"]
+    quick = "--fault-model independent --policy spares --borrowers none --slices 1 --runs 2"
+    (policy,) = json.loads(run("simulate", *given, *quick.split()).stdout)["policies"]
+    assert policy["percent"]["down"]["mean"] == pytest.approx(100 * planned, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +94,7 @@ def test_bad_input_is_one_line(cli, tmp_path, arguments, cause):
         ({"unavailability": float("nan")}, InvalidValueError, "unavailability"),
         ({"unavailability": -0.1}, InvalidValueError, "unavailability"),
         ({"unavailability": "2%"}, InvalidTypeError, "unavailability"),
-        ({"mtbf_h": 100}, InvalidValueError, "repair_h"),
+        ({"repair_h": -1}, InvalidValueError, "repair_h"),
         ({"mtbf_h": 0, "repair_h": 1}, InvalidValueError, "mtbf_h"),
         ({"mtbf_h": 10**400, "repair_h": 1}, InvalidValueError, "mtbf_h"),
         ({"mtbf_h": 9, "repair_h": 1, "rack_repair_h": 1}, InvalidValueError, "rack_mtbf_h"),

@@ -7,27 +7,21 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from rackslice._cli import cli as commands
 from rackslice._readers.hostlist import expand_hostlist
+from tests.commands import error_of, run
 from tests.readers.support import FILES
 
 FLEET = ("--topology", FILES / "block.conf")
-
-
-def run(*arguments):
-    """In this process, which is quicker where the failure's wording is not the subject."""
-    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
 
 
 def rack_of(node):
     return (int(node[1:]) - 1) // 18
 
 
-def test_the_three_outputs_agree(cli):
+def test_the_three_outputs_agree():
     request = ("place", *FLEET, "--nodes", 32, "--down", "n[001-003]", "--busy", "n020,n021")
-    nodes = expand_hostlist(cli(*request).stdout)
+    nodes = expand_hostlist(run(*request).stdout)
     assert [{rack_of(node) for node in part} for part in (nodes[:16], nodes[16:])] == [{2}, {3}]
     assert run(*request, "--hostfile").stdout.splitlines() == nodes
     answer = json.loads(run(*request, "--json").stdout)
@@ -40,7 +34,7 @@ def test_a_refusal_is_explained(cli):
     request = ("place", *FLEET, "--nodes", 64, "--down", "n[001-003]")
     result = cli(*request, ok=False)
     assert (result.returncode, result.stdout) == (3, "")
-    answer = json.loads(run(*request, "--json").stdout)
+    answer = json.loads(run(*request, "--json", status=3).stdout)
     assert (answer["placed"], answer["needed"], answer["fit"]) == (False, 4, 3)
     assert result.stderr == f"rackslice: refused: {answer['message']}\n"
     assert len(run(*request, "--min-nodes", 16, "--hostfile").stdout.split()) == 48
@@ -48,10 +42,10 @@ def test_a_refusal_is_explained(cli):
 
 def test_the_request_and_the_policy_reach_the_scheduler():
     whole = ("place", *FLEET, "--nodes", 18, "--slice-size", 18)
-    assert run(*whole).exit_code == 3
-    assert run(*whole, "--policy", "whole-racks").exit_code == 0
-    assert run(*whole, "--preemptible").exit_code == 0
-    assert run("place", *FLEET, "--nodes", 48, "--within", "block").exit_code == 3
+    run(*whole, status=3)
+    run(*whole, "--policy", "whole-racks")
+    run(*whole, "--preemptible")
+    run("place", *FLEET, "--nodes", 48, "--within", "block", status=3)
     spread = run("place", *FLEET, "--nodes", 8, "--slice-size", 2, "--spread", "--hostfile")
     assert len({rack_of(node) for node in spread.stdout.split()}) == 4
 
@@ -62,8 +56,8 @@ def test_borrowers_in_the_way_are_named():
     assert "borrowers must first leave n0" in run(*request).stderr
 
 
-def test_the_map(cli):
-    result = cli("show", *FLEET, "--health", FILES / "sinfo.txt", "--borrowed", "n054")
+def test_the_map():
+    result = run("show", *FLEET, "--health", FILES / "sinfo.txt", "--borrowed", "n054")
     assert result.stdout == (
         "block-0/r1 x................s +1\n"
         "block-0/r2 x#...............s\n"
@@ -139,13 +133,16 @@ def test_a_pipe_is_a_file(cli):
         ((*FLEET, "--down", "n[1-2]"), "--down: the topology has no node 'n1'"),
         ((*FLEET, "--down", "n[1-8000000]"), "--down: 8,000,000 names"),
         ((*FLEET, "--busy", "n[1-"), "--busy: the hostlist"),
-        ((*FLEET, "--policy", "ful"), "did you mean 'full'?"),
-        ((*FLEET, "--within", "aisle"), "aisle"),
-        ((*FLEET, "--health", FILES / "fleet.csv"), "none of its nodes"),
-        (("--racks", 10**30), "racks"),
+        ((*FLEET, "--within", "aisle"), "--within: no level is named 'aisle'; choose from block"),
+        ((*FLEET, "--min-nodes", 32), "--min-nodes is more than --nodes"),
+        (("--racks", 10**30), "--racks"),
     ],
 )
-def test_bad_input_is_one_line(cli, arguments, cause):
-    result = cli("place", "--nodes", 16, *arguments, ok=False)
-    assert cause in result.stderr
-    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+def test_bad_input_is_one_line(arguments, cause):
+    assert cause in error_of("place", "--nodes", 16, *arguments)
+
+
+def test_a_bad_file_is_one_line():
+    assert "did you mean 'full'?" in error_of("show", *FLEET, "--policy", "ful", status=1)
+    strangers = ("--health", FILES / "fleet.csv")
+    assert "none of its nodes" in error_of("show", *FLEET, *strangers, status=1)

@@ -9,6 +9,7 @@ import rackslice
 from rackslice._report import write_plan_report, write_simulation_report
 from rackslice._simulation.scenario import build_scenario
 from rackslice._simulation.sweep import run_scenario
+from tests.commands import run
 from tests.planner.traces import fault_log
 from tests.report.browser import open_report
 
@@ -30,11 +31,11 @@ def open_tab(page, section, index):
     page.locator(f"#{section} .chart[data-drawn='{index}']").wait_for()
 
 
-def test_a_simulation_shows_what_it_printed(browser, cli, tmp_path):
+def test_a_simulation_shows_what_it_printed(browser, tmp_path):
     path = tmp_path / "out.html"
     arguments = ["shared-fleet", "--racks", 12, "--days", 3, "--runs", 1]
     arguments += ["--fault-model", "independent", "--mtbf-h", 300, "--repair-h", 6]
-    policies = json.loads(cli("simulate", *arguments, "--json", "--report", path).stdout)[
+    policies = json.loads(run("simulate", *arguments, "--json", "--report", path).stdout)[
         "policies"
     ]
     with open_report(browser, path) as page:
@@ -56,9 +57,9 @@ def test_a_simulation_shows_what_it_printed(browser, cli, tmp_path):
         assert page.locator("#capacity .scatterlayer .js-line").count() == 5
 
 
-def test_a_plan_shows_its_figures_on_a_phone(browser, cli, tmp_path):
+def test_a_plan_shows_its_figures_on_a_phone(browser, tmp_path):
     path = tmp_path / "out.html"
-    cli("plan", "--racks", 128, "--unavailable", 0.02, "--report", path)
+    run("plan", "--racks", 128, "--unavailable", 0.02, "--report", path)
     with open_report(browser, path, width=390) as page:
         assert "2,037" in page.locator("#capacity tr.marked").inner_text()
         curve = traces(page, "capacity")["slices of 18"]

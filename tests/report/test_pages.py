@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.commands import error_of, run
+
 WITHOUT_PLOTLY = "import sys; sys.modules['plotly'] = None; from rackslice._cli import main; main()"
 
 
@@ -27,13 +29,12 @@ def test_planning_needs_no_extra(tmp_path):
 
 
 @pytest.mark.parametrize("path", ["absent/out.html", ".", ""])
-def test_a_bad_path_is_refused_before_the_work(cli, tmp_path, path):
-    result = cli("plan", "--racks", 4, "--report", path, ok=False, cwd=tmp_path)
-    assert "--report" in result.stderr
-    assert result.stdout == ""
+def test_a_bad_path_is_refused_before_the_work(path):
+    assert "--report" in error_of("plan", "--racks", 4, "--report", path)
 
 
 def test_the_same_plan_gives_the_same_bytes(cli, tmp_path):
-    for name in ("a.html", "b.html"):
-        cli("plan", "--racks", 128, "--report", tmp_path / name)
+    # In two processes, whose hash seeds differ.
+    cli("plan", "--racks", 128, "--report", tmp_path / "a.html")
+    run("plan", "--racks", 128, "--report", tmp_path / "b.html")
     assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from rackslice import simulate
+from tests.commands import run
 
 
 def work(policy):
@@ -16,9 +17,9 @@ def by_name(result):
 
 
 @pytest.fixture(scope="module")
-def on_trace(cli, data):
+def on_trace(data):
     trace = data / "faults" / "infinitehbd.json"
-    result = cli("simulate", "--racks", 22, "--faults", trace, "--fault-nodes", 400, "--json")
+    result = run("simulate", "--racks", 22, "--faults", trace, "--fault-nodes", 400, "--json")
     return by_name(json.loads(result.stdout))
 
 
@@ -36,8 +37,8 @@ def test_an_elastic_job_with_borrowers_wins_the_reserve_back(on_trace):
     assert work(on_trace["spares"]) - work(on_trace["lending"]) < 0.3
 
 
-def test_the_trace_needs_its_fleet_size(cli, data):
-    result = cli("simulate", "--faults", data / "faults" / "infinitehbd.json", ok=False)
+def test_the_trace_needs_its_fleet_size(data):
+    result = run("simulate", "--faults", data / "faults" / "infinitehbd.json", status=2)
     assert "231 nodes that failed: give --fault-nodes" in result.stderr
 
 
@@ -63,7 +64,7 @@ def test_pooling_gains_two_points():
         ("--borrowers", "philly.csv", (), "borrowed"),
     ],
 )
-def test_public_job_logs_run(cli, data, flag, name, more, bucket):
+def test_public_job_logs_run(data, flag, name, more, bucket):
     short = ("--racks", 34, "--days", 60, "--runs", 1, "--policy", "lending", "--json")
-    result = json.loads(cli("simulate", flag, data / "jobs" / name, *more, *short).stdout)
+    result = json.loads(run("simulate", flag, data / "jobs" / name, *more, *short).stdout)
     assert result["policies"][0]["percent"][bucket]["mean"] > 0.5

@@ -46,8 +46,10 @@ def main() -> None:
         # The reader has gone, as with `| head`. Keep the interpreter's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (RacksliceError, OSError) as error:
+    except RacksliceError as error:
         _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     else:
         sys.exit(status if isinstance(status, int) else 0)
 

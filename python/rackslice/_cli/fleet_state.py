@@ -16,6 +16,7 @@ from rackslice._core import Job, Policy, Scheduler, Topology
 from rackslice._errors import InputFileError, InvalidValueError
 from rackslice._readers.health import Health
 from rackslice._readers.hostlist import Hostlist
+from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.source import counted, quote
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _HOSTLISTS = {
 _OPTIONS = [
     click.option(
         "--racks",
-        type=click.IntRange(min=1),
+        type=click.IntRange(1, MAX_NODES // 18),
         metavar="N",
         help="A generated fleet of NVL72 racks, in place of --topology.",
     ),
@@ -58,7 +59,7 @@ slice_size_option = click.option(
 def fleet_state_options(command: Command) -> Command:
     """Passes `scheduler`. Each borrowed node is a job of its own, named after the node."""
     with_state = option_group(_OPTIONS, _read)(command)
-    return topology_options()(policy_option(with_state))
+    return topology_options(policy_option(with_state))
 
 
 def _read(arguments: dict[str, Any]) -> None:

@@ -65,7 +65,7 @@ def echo_notes(source: str, notes: Iterable[str]) -> None:
         click.echo(printable(f"rackslice: note: {source}: {note}"), err=True)
 
 
-def topology_options(*, required: bool = False) -> Decorator:
+def topology_options(command: Command) -> Command:
     """`--topology` and what settles its ambiguities. Passes `fleet`, a `Fleet` or None."""
 
     def read(arguments: dict[str, Any]) -> None:
@@ -82,39 +82,42 @@ def topology_options(*, required: bool = False) -> Decorator:
     topology = click.option(
         "--topology",
         metavar="FILE",
-        required=required,
         help="Slurm's topology, a Kubernetes node list, or a table of nodes and racks.",
     )
-    return option_group([topology, *_TOPOLOGY_OPTIONS.values()], read)
+    return option_group([topology, *_TOPOLOGY_OPTIONS.values()], read)(command)
 
 
-def log_options(*, jobs: bool = False, faults: bool = False) -> Decorator:
-    """`--jobs`, `--faults` and their notation. Passes `job_log` and `fault_log`, or None."""
+def log_options(*, jobs: bool) -> Decorator:
+    """`--faults`, perhaps `--jobs`, and their notation. Passes `faults` and `jobs` as logs or None.
+
+    An argument `borrower_log` is read as a job log too. It takes the job log's own options where
+    there is no `--jobs`.
+    """
     helps = {
         "job": "A job log: sacct output, the Standard Workload Format, or a table.",
         "fault": "A fault log: sacctmgr's events, InfiniteHBD's, or a table.",
     }
-    kinds = [kind for kind, wanted in (("job", jobs), ("fault", faults)) if wanted]
+    kinds = ["job", "fault"] if jobs else ["fault"]
 
     def read(arguments: dict[str, Any]) -> None:
         from rackslice._readers.faults import read_faults
         from rackslice._readers.jobs import read_jobs
 
+        users = {"job": ("jobs", "borrower_log"), "fault": ("faults",)}
+        given = {k: [name for name in users[k] if arguments[name] is not None] for k in kinds}
         shared = {name: arguments.pop(name) for name in ("date_order", "decimal")}
-        if all(arguments[f"{kind}s"] is None for kind in kinds):
+        if not any(given.values()):
             _refuse_strays(shared, " or ".join(f"--{kind}s" for kind in kinds))
-        for kind in kinds:
-            path = arguments.pop(f"{kind}s")
+        for kind, names in given.items():
             own = {name: arguments.pop(name) for name in (f"{kind}_column", f"{kind}_time_unit")}
-            arguments[f"{kind}_log"] = None
-            if path is None:
+            if not names:
                 _refuse_strays(own, f"--{kind}s")
-                continue
             columns, time_unit = own.values()
             reader = read_jobs if kind == "job" else read_faults
-            log = reader(path, columns=columns, time_unit=time_unit, **shared)
-            echo_notes(log.source, log.notes)
-            arguments[f"{kind}_log"] = log
+            for name in names:
+                log = reader(arguments[name], columns=columns, time_unit=time_unit, **shared)
+                echo_notes(log.source, log.notes)
+                arguments[name], columns, time_unit = log, {}, None
 
     options = [option for kind in kinds for option in _log_options(kind, helps[kind])]
     date_order = click.option(
@@ -130,7 +133,9 @@ def log_options(*, jobs: bool = False, faults: bool = False) -> Decorator:
     return option_group([*options, date_order, decimal], read)
 
 
-def option_group(options: Sequence[Decorator], read: Callable[[dict[str, Any]], None]) -> Decorator:
+def option_group(
+    options: Sequence[Decorator], read: Callable[[dict[str, Any]], None] = lambda _: None
+) -> Decorator:
     """Add these options to a command, and let `read` turn their values into its arguments."""
 
     def decorate(command: Command) -> Command:

@@ -9,6 +9,7 @@ from rackslice._cli.output import echo_json, json_option, printable
 from rackslice._core import Decision, Job, Scheduler
 from rackslice._enums import ActionKind
 from rackslice._readers.hostlist import compress_hostlist
+from rackslice._readers.source import quote
 
 REFUSED = 3
 """The exit status of a refusal, so that a script can tell it from bad input."""
@@ -39,6 +40,11 @@ def command(scheduler: Scheduler, hostfile: bool, as_json: bool, **request: Any)
     """
     if hostfile and as_json:
         raise click.UsageError("give --hostfile or --json, not both")
+    if (request["min_nodes"] or 0) > request["nodes"]:
+        raise click.UsageError("--min-nodes is more than --nodes")
+    if request["within"] not in (None, *(levels := scheduler.topology.levels)):
+        cause = f"no level is named {quote(request['within'])}; choose from {', '.join(levels)}"
+        raise click.UsageError(f"--within: {cause}")
     name = "the job"
     while name in scheduler.jobs:
         name += "'"

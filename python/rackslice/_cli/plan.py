@@ -6,15 +6,15 @@ from typing import Any
 
 import click
 
+from rackslice._cli.failures import failure_options
 from rackslice._cli.options import log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
-from rackslice._errors import InvalidValueError
+from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._planner import wording
 from rackslice._planner.plan import plan
 from rackslice._planner.result import Plan
 from rackslice._policy_file import write_policy
 from rackslice._readers.fleet import Fleet
-from rackslice._readers.logs import FaultLog
 from rackslice._report import write_plan_report
 from rackslice._report.option import report_option
 
@@ -27,10 +27,14 @@ def _claim_rack_size(arguments: dict[str, Any]) -> None:
 
 
 @click.command("plan")
-@click.option("--racks", type=int, help="How many racks; of 18 nodes, or of --rack-size.")
-@click.option("--zones", default=1, help="Equal zones of --racks, which no slice may leave.")
+@click.option(
+    "--racks", type=int, metavar="N", help="How many racks; of 18 nodes, or of --rack-size."
+)
+@click.option(
+    "--zones", default=1, metavar="N", help="Equal zones of --racks, which no slice may leave."
+)
 @option_group([], _claim_rack_size)
-@topology_options(required=False)
+@topology_options
 @click.option(
     "--unavailable",
     "unavailability",
@@ -38,18 +42,14 @@ def _claim_rack_size(arguments: dict[str, Any]) -> None:
     metavar="SHARE",
     help="The share of nodes that is down on average.  [default: 0.02]",
 )
-@click.option("--mtbf-h", type=float, help="A node's mean hours between failures.")
-@click.option("--repair-h", type=float, help="A node's mean hours to repair.")
-@click.option("--rack-mtbf-h", type=float, help="A rack's mean hours between whole outages.")
-@click.option("--rack-repair-h", type=float, help="How long those last.  [default: --repair-h]")
-@log_options(jobs=False, faults=True)
+@log_options(jobs=False)
+@failure_options(rack_mtbf_h="none")
 @click.option(
-    "--fault-nodes",
-    type=int,
-    help="How many nodes the fault log covers. Leave out if it names the topology's nodes.",
+    "--slice-size", type=int, metavar="N", help="The slice size to recommend for.  [default: 16]"
 )
-@click.option("--slice-size", type=int, help="The slice size to recommend for.  [default: 16]")
-@click.option("--spares", type=int, help="Fix the spares a rack, instead of choosing them.")
+@click.option(
+    "--spares", type=int, metavar="N", help="Fix the spares a rack, instead of choosing them."
+)
 @click.option(
     "--risk",
     default=0.01,
@@ -68,7 +68,7 @@ def command(
     racks: int | None,
     nodes_a_rack: int | None,
     fleet: Fleet | None,
-    fault_log: FaultLog | None,
+    rack_mtbf_h: float | str | None,
     save_policy: Path | None,
     report: Path | None,
     as_json: bool,
@@ -76,7 +76,7 @@ def command(
 ) -> None:
     """Size a fleet: usable nodes, spares and standby.
 
-    Give the fleet as --racks or --topology. Give its failures as --unavailable, as --mtbf-h with
+    Give the fleet as --racks or --topology. Give its failures as --unavailable, as --mtbf-h and
     --repair-h, or as a log with --faults, which allows for bursts.
 
     \b
@@ -86,9 +86,11 @@ def command(
     racks_or_topology = fleet.topology if fleet else racks
     if racks_or_topology is None or (fleet and racks is not None):
         raise click.UsageError("give the fleet as either --racks or --topology")
+    if rack_mtbf_h != "none":
+        arguments["rack_mtbf_h"] = rack_mtbf_h
     try:
-        result = plan(racks_or_topology, rack_size=nodes_a_rack, faults=fault_log, **arguments)
-    except InvalidValueError as error:
+        result = plan(racks_or_topology, rack_size=nodes_a_rack, **arguments)
+    except (InvalidTypeError, InvalidValueError) as error:
         raise click.UsageError(_with_flags(str(error))) from None
 
     if save_policy:
@@ -105,7 +107,7 @@ def command(
 
 
 def _with_flags(message: str) -> str:
-    flags = {option.name: option.opts[0] for option in command.params} | {"faults": "--faults"}
+    flags = {option.name: option.opts[0] for option in command.params}
     return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)
 
 

@@ -1,5 +1,6 @@
 """`rackslice simulate`: compare policies on the same faults and the same jobs."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -7,8 +8,11 @@ from typing import Any
 
 import click
 
-from rackslice._cli.options import Decorator, log_options, topology_options
+from rackslice._cli.failures import failure_options, number_or_word
+from rackslice._cli.options import Decorator, log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._errors import InvalidValueError
+from rackslice._planner.rates import RACK_MTBF_H
 from rackslice._report import write_simulation_report
 from rackslice._report.option import report_option
 from rackslice._simulation import tables
@@ -26,7 +30,7 @@ _SETTINGS = {
     "racks": ("fleet.racks", "--racks"),
     "fleet": ("fleet.topology", "--topology"),
     "slice_size": ("fleet.slice_size", "--slice-size"),
-    "fault_log": ("faults.trace", "--faults"),
+    "faults": ("faults.trace", "--faults"),
     "fault_nodes": ("faults.nodes", "--fault-nodes"),
     "fault_model": ("faults.model", "--fault-model"),
     "mtbf_h": ("faults.mtbf_h", "--mtbf-h"),
@@ -37,13 +41,13 @@ _SETTINGS = {
     "slices": ("training.slices", "--slices"),
     "min_slices": ("training.min_slices", "--min-slices"),
     "max_slices": ("training.max_slices", "--max-slices"),
-    "job_log": ("jobs.trace", "--jobs"),
+    "jobs": ("jobs.trace", "--jobs"),
     "job_scale": ("jobs.scale", "--job-scale"),
     "job_sizes": ("jobs.sizes", "--job-sizes"),
     "load": ("jobs.load", "--load"),
     "backlog": ("jobs.backlog", "--backlog"),
-    "demand": ("borrowers.demand", "--borrowers"),
-    "borrower_trace": ("borrowers.trace", "--borrowers"),
+    "borrowers": ("borrowers.demand", "--borrowers"),
+    "borrower_log": ("borrowers.trace", "--borrowers"),
     **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COSTS},
 }
 """Each option's key in a scenario file, and its flag."""
@@ -51,13 +55,18 @@ _SETTINGS = {
 _PROGRESS_STEPS = 1000
 
 
-def _number_or_word(text: str) -> float | str:
-    return float(text) if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) else text
+def _claim_borrower_log(arguments: dict[str, Any]) -> None:
+    value, arguments["borrower_log"] = arguments["borrowers"], None
+    if not isinstance(value, str) or value in ("none", "endless"):
+        return
+    # What does not look like a path, such as "endles" or "12.5%", gets the list of choices.
+    if os.path.exists(value) or re.search(r"/|\.[A-Za-z]", value):
+        arguments["borrowers"], arguments["borrower_log"] = None, value
 
 
 def _cost(flag: str, what: str) -> Decorator:
     default = COSTS[flag.removeprefix("--").replace("-", "_")]
-    return click.option(flag, type=float, help=f"{what}  [default: {default:g}]")
+    return click.option(flag, type=float, metavar="SECONDS", help=f"{what}  [default: {default:g}]")
 
 
 @click.command("simulate", epilog=f"Preset scenarios: {', '.join(SCENARIOS)}.")
@@ -69,34 +78,39 @@ def _cost(flag: str, what: str) -> Decorator:
     metavar="NAME|FILE",
     help=f"Compare this policy; repeat it for more. Presets: {', '.join(POLICIES)}.",
 )
-@click.option("--racks", type=int, help="A fleet of this many NVL72 racks.  [default: 56]")
-@topology_options(required=False)
-@click.option("--slice-size", type=int, help="Nodes to a slice.  [default: a rack less 2]")
-@log_options(jobs=True, faults=True)
-@click.option("--fault-nodes", type=int, help="How many servers the --faults log covers.")
+@click.option(
+    "--racks", type=int, metavar="N", help="A fleet of this many NVL72 racks.  [default: 56]"
+)
+@topology_options
+@click.option(
+    "--slice-size", type=int, metavar="N", help="Nodes to a slice.  [default: a rack less 2]"
+)
+@option_group([], _claim_borrower_log)
+@log_options(jobs=True)
+@failure_options(rack_mtbf_h=f"{RACK_MTBF_H:g}; none if independent")
 @click.option(
     "--fault-model", type=click.Choice(MODELS), help="Generate faults.  [default: fitted]"
 )
-@click.option("--mtbf-h", type=float, help="A node's mean time up.  [default: 5622]")
-@click.option("--repair-h", type=float, help="A node's mean time down.  [default: 133]")
+@click.option("--training-jobs", type=int, metavar="N", help="How many endless training jobs.")
 @click.option(
-    "--rack-mtbf-h",
-    type=_number_or_word,
-    metavar="FLOAT|none",
-    help="A whole rack's mean time up.  [default: 10000; none if independent]",
+    "--slices", type=int, metavar="N", help="Slices of each.  [default: 20 for every 22 racks]"
 )
-@click.option("--rack-repair-h", type=float, help="A whole rack's mean time down.  [default: 24]")
-@click.option("--training-jobs", type=int, help="How many endless training jobs.")
-@click.option("--slices", type=int, help="Slices of each.  [default: 20 for every 22 racks]")
-@click.option("--min-slices", type=int, help="The fewest, under an elastic policy.")
-@click.option("--max-slices", type=int, help="The most, under an elastic policy.")
+@click.option("--min-slices", type=int, metavar="N", help="The fewest, under an elastic policy.")
+@click.option("--max-slices", type=int, metavar="N", help="The most, under an elastic policy.")
 @click.option("--job-scale", type=float, help="Multiply the sizes in the --jobs log by this.")
 @click.option("--job-sizes", metavar="FILE", help="Generate jobs from a table of totals by size.")
-@click.option("--load", type=float, help="The share of the fleet that generated jobs ask for.")
-@click.option("--backlog", type=int, help="Instead, keep this many generated jobs waiting.")
+@click.option(
+    "--load",
+    type=float,
+    metavar="SHARE",
+    help="The share of the fleet that generated jobs ask for.",
+)
+@click.option(
+    "--backlog", type=int, metavar="N", help="Instead, keep this many generated jobs waiting."
+)
 @click.option(
     "--borrowers",
-    type=_number_or_word,
+    type=number_or_word,
     metavar="none|endless|SHARE|FILE",
     help="Borrowers' demand, as a share of the fleet from 0 to 1, or a job log.",
 )
@@ -107,8 +121,10 @@ def _cost(flag: str, what: str) -> Decorator:
 @_cost("--requeue-s", "More when a job goes back through the queue.")
 @_cost("--checkpoint-s", "The time between checkpoints; 0 loses no work.")
 @click.option("--days", type=float, help="How long to run.  [default: the log's span, or 365]")
-@click.option("--seed", type=int, help="The first run's seed.  [default: 0]")
-@click.option("--runs", type=int, help="How many seeds, and so layouts, to average over.")
+@click.option("--seed", type=int, metavar="N", help="The first run's seed.  [default: 0]")
+@click.option(
+    "--runs", type=int, metavar="N", help="How many seeds, and so layouts, to average over."
+)
 @report_option
 @json_option
 def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -> None:
@@ -117,7 +133,10 @@ def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -
     SCENARIO is a preset or a TOML file. Options change it.
     """
     flags = dict(_SETTINGS.values())
-    built = build_scenario(scenario, _changes(options), flags)
+    try:
+        built = build_scenario(scenario, _changes(options), flags)
+    except InvalidValueError as error:
+        raise click.UsageError(str(error)) from None
     for note in built.notes:
         click.echo(printable(f"rackslice: note: {note}"), err=True)
     result = _run(built, maps=report is not None)
@@ -134,12 +153,6 @@ def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -
 
 
 def _changes(options: dict[str, Any]) -> dict[str, Any]:
-    borrowers = options.pop("borrowers")
-    is_file = isinstance(borrowers, str) and (
-        borrowers not in ("none", "endless")
-        and (not borrowers.isalpha() or Path(borrowers).exists())
-    )
-    options["borrower_trace" if is_file else "demand"] = borrowers
     changes: dict[str, Any] = {}
     for name, value in options.items():
         if value is not None and value != ():

@@ -47,8 +47,8 @@ def plan(
     no slice may leave. Describe failures in one of three ways; by default 2% of nodes are down.
 
     - `unavailability`: the share of nodes that is down, on average.
-    - `mtbf_h` and `repair_h`: a node's mean hours between failures, and to repair.
-      `rack_mtbf_h` adds whole-rack outages, which last `rack_repair_h`, or else `repair_h`.
+    - `mtbf_h` and `repair_h`: a node's mean hours up (5,622) and down (133).
+      `rack_mtbf_h` adds whole-rack outages, which last `rack_repair_h` (24).
     - `faults`: a fault log that covers `fault_nodes` nodes, or that names the topology's nodes.
 
     The recommendation is for slices of `slice_size`: 16, or the largest power of two that a

@@ -8,7 +8,7 @@ import numpy as np
 
 from rackslice._core import Topology
 from rackslice._errors import InvalidTypeError, InvalidValueError
-from rackslice._planner import checks
+from rackslice._planner import checks, rates
 from rackslice._planner.chance import ChanceHealth, Spells
 from rackslice._planner.health import Health
 from rackslice._planner.history import History, fit_spells, summarise
@@ -52,17 +52,18 @@ def from_rates(
     rack_repair_h: float | None,
 ) -> Source:
     """Independent failures of nodes, and of whole racks. Only the mean times matter."""
-    if mtbf_h is None or repair_h is None:
-        raise InvalidValueError("rates need both `mtbf_h` and `repair_h`")
     if rack_mtbf_h is None and rack_repair_h is not None:
         raise InvalidValueError("`rack_repair_h` needs `rack_mtbf_h`")
-    mtbf_h, repair_h = checks.hours("mtbf_h", mtbf_h), checks.hours("repair_h", repair_h)
+    mtbf_h = rates.MTBF_H if mtbf_h is None else checks.hours("mtbf_h", mtbf_h)
+    repair_h = rates.REPAIR_H if repair_h is None else checks.hours("repair_h", repair_h)
     node_down = repair_h / (mtbf_h + repair_h)
     notes = [f"A node fails every {mtbf_h:,g} h and is back after {repair_h:,g} h, on average."]
     rack_down = ratio = 0.0
     if rack_mtbf_h is not None:
         every_h = checks.hours("rack_mtbf_h", rack_mtbf_h)
-        back_h = repair_h if rack_repair_h is None else checks.hours("rack_repair_h", rack_repair_h)
+        back_h = rates.RACK_REPAIR_H
+        if rack_repair_h is not None:
+            back_h = checks.hours("rack_repair_h", rack_repair_h)
         rack_down, ratio = back_h / (every_h + back_h), mtbf_h / every_h
         notes.append(f"A whole rack fails every {every_h:,g} h and is back after {back_h:,g} h.")
     notes.append("Failures are taken as independent. Real ones bunch, and need more standby.")

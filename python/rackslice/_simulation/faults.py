@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rackslice._planner.rates import MTBF_H, RACK_MTBF_H, RACK_REPAIR_H, REPAIR_H
 from rackslice._readers.faults import read_faults
 from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.logs import FaultLog
@@ -13,13 +14,6 @@ from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
 
 MODELS = ("fitted", "independent", "none")
-
-# The InfiniteHBD trace has 4.17 outages per 1,000 node-days, which last 133 h on average.
-_REPAIR_H = 133.0
-_MTBF_H = 24_000 / 4.17 - _REPAIR_H
-# From "Sparing Strategies to Minimize Reliability Impact on Large Training Jobs" (MLSys 2026).
-_RACK_MTBF_H = 10_000.0
-_RACK_REPAIR_H = 24.0
 
 _RATES = ("mtbf_h", "repair_h", "rack_mtbf_h", "rack_repair_h")
 _LONGEST_H = 1e9
@@ -52,15 +46,15 @@ def build_faults(scenario: Settings, geometry: Geometry, notes: list[str]) -> Fa
 
 def _generated(faults: Settings, independent: bool, geometry: Geometry) -> Faults:
     # Relapses alone bring a fitted node's time between failures down to a few days.
-    mtbf_h = faults.number("mtbf_h", _MTBF_H, 0.01 if independent else 100, _LONGEST_H)
-    repair_h = faults.number("repair_h", _REPAIR_H, 0, _LONGEST_H)
-    rack_repair_h = faults.number("rack_repair_h", _RACK_REPAIR_H, 0, _LONGEST_H)
+    mtbf_h = faults.number("mtbf_h", MTBF_H, 0.01 if independent else 100, _LONGEST_H)
+    repair_h = faults.number("repair_h", REPAIR_H, 0, _LONGEST_H)
+    rack_repair_h = faults.number("rack_repair_h", RACK_REPAIR_H, 0, _LONGEST_H)
     kind = "independent" if independent else "generated with bursts and repeat failures"
     description = f"Faults: {kind}; a node is up for {mtbf_h:,.0f} h and down for {repair_h:,g} h"
     per_hour = 1 / (mtbf_h + repair_h)
     rack_mtbf_h = None
     if faults.table.get("rack_mtbf_h", "none" if independent else None) != "none":
-        rack_mtbf_h = faults.number("rack_mtbf_h", _RACK_MTBF_H, 0.01, _LONGEST_H)
+        rack_mtbf_h = faults.number("rack_mtbf_h", RACK_MTBF_H, 0.01, _LONGEST_H)
         description += f", a whole rack for {rack_mtbf_h:,.0f} h and {rack_repair_h:,g} h"
         per_hour += 1 / (rack_mtbf_h + rack_repair_h)
     else:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rackslice._readers.jobs import read_job_sizes, read_jobs
 from rackslice._readers.logs import JobLog
-from rackslice._readers.source import counted
+from rackslice._readers.source import counted, quote
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
@@ -78,7 +78,10 @@ def build_borrowers(
         return [_replayed(table, log, np.arange(len(log)), geometry, True, 0, repeat=True)]
     table.refuse(("scale", *READER_KEYS), f"needs {table.name_of('trace')}")
     if isinstance(table.table.get("demand", default), str):
-        share = float(table.word("demand", default, ("none", "endless")) == "endless")
+        if (word := table.word("demand", default)) not in ("none", "endless"):
+            cause = f"must be 'none', 'endless' or a share from 0 to 1, not {quote(word)}"
+            raise table.error("demand", cause)
+        share = float(word == "endless")
     else:
         share = table.number("demand", 0, 0, 1)
     gpus = table.whole("gpus", geometry.topology.gpus_per_node, 1, geometry.gpus)
@@ -133,7 +136,6 @@ def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: lis
             for gpus, count, total in zip(
                 sizes.gpus.tolist(), sizes.jobs.tolist(), sizes.gpu_seconds.tolist(), strict=True
             )
-            if gpus and count
         ]
         what = f"with the sizes of {Path(sizes.source).name}"
     else:
