@@ -104,3 +104,8 @@ def test_compression():
     assert compress_hostlist(f"n{n}" for n in range(70_000)) == "n[0-65535,65536-69999]"
     with pytest.raises(InvalidValueError, match="cannot be written"):
         compress_hostlist(["a,b"])
+
+
+def test_a_backward_range_over_two_lines_is_one_line_of_error():
+    with pytest.raises(InvalidValueError, match="the range 018-3 in"):
+        expand_hostlist("n[018-\n3 ]")

@@ -121,7 +121,9 @@ def _parse_range(piece: str, item: str) -> _Range:
         )
     low, high = int(match[1]), int(match[2] or match[1])
     if high < low:
-        raise InvalidValueError(f"the range {piece} in the hostlist {quote(item)} runs backwards")
+        raise InvalidValueError(
+            f"the range {match[1]}-{match[2]} in the hostlist {quote(item)} runs backwards"
+        )
     return _Range(low, high, len(match[1]))
 
 
