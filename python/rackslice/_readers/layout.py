@@ -1,8 +1,8 @@
 """What every topology format is read into, and its checks on the way to a `Topology`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, NamedTuple
 
 from rackslice._core import Topology
@@ -41,7 +41,14 @@ class Layout:
         keep_first: bool = False,
     ) -> Topology:
         """Check the racks and build the topology. It may add to `notes`."""
-        racks = self._without_repeats(keep_first)
+        # The core refuses a repeated node far sooner than Python can look for one.
+        with suppress(InputFileError):
+            return self._built(self.racks, gpus_per_node, rack_size)
+        return self._built(self._without_repeats(keep_first), gpus_per_node, rack_size)
+
+    def _built(
+        self, racks: list[Rack], gpus_per_node: int | None, rack_size: int | None
+    ) -> Topology:
         if not racks:
             raise self.source.error(None, "no racks: the file lists no rack that has a node")
         depth = len(racks[0].path)
@@ -69,9 +76,6 @@ class Layout:
             raise self.source.error(None, str(error)) from None
 
     def _without_repeats(self, keep_first: bool) -> list[Rack]:
-        lists = [rack.nodes for rack in self.racks]
-        if sum(map(len, lists)) == len(set(chain.from_iterable(lists))) <= limits.MAX_NODES:
-            return self.racks
         seen: set[str] = set()
         racks, repeats = [], 0
         for rack in self.racks:
