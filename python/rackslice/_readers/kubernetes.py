@@ -1,7 +1,7 @@
 """Racks from the labels of Kubernetes node objects, detected or named by a Kueue Topology."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rackslice._errors import InvalidValueError
 from rackslice._readers import limits
 from rackslice._readers.documents import line_of, mapping_at, mappings_in, text_of
-from rackslice._readers.kubernetes_health import Node, gpu_count
+from rackslice._readers.kubernetes_health import DEFAULT_RULES, Node, gpu_count
 from rackslice._readers.layout import Layout, Rack
 from rackslice._readers.source import Source, counted, quote
 
@@ -58,6 +58,8 @@ _SCHEMES = (
 )
 RACK_LABELS = tuple(scheme.rack for scheme in _SCHEMES)
 _API = Source("the cluster's nodes", "")
+_GPU = DEFAULT_RULES.gpu_resource
+_USUAL_COUNTS = {str(count): count for count in range(limits.MAX_GPUS_PER_NODE + 1)}
 
 
 @dataclass(slots=True)
@@ -71,16 +73,19 @@ class Member:
 
 
 def member_of(node: Node) -> Member:
-    """Runs for every node of a file, so it tries the usual shape before the careful accessors."""
-    try:
-        metadata = node["metadata"]
-        name, labels = metadata["name"], metadata["labels"]
-    except (KeyError, TypeError):
-        name = labels = None
-    if type(name) is not str or not isinstance(labels, dict):
-        name, labels = name_of(node), mapping_at(node, "metadata", "labels")
-    line = None if type(node) is dict else line_of(node)
-    return Member(name, labels, gpu_count(node, "capacity"), line)
+    """Runs for every node of a file, so it tries JSON's usual shape before any accessor."""
+    if type(node) is dict:
+        try:
+            metadata = node["metadata"]
+            name, labels = metadata["name"], metadata["labels"]
+            gpus = _USUAL_COUNTS[node["status"]["capacity"][_GPU]]
+        except (KeyError, TypeError):
+            pass
+        else:
+            if type(name) is str and type(labels) is dict:
+                return Member(name, labels, gpus, None)
+    labels = mapping_at(node, "metadata", "labels")
+    return Member(name_of(node), labels, gpu_count(node, "capacity"), line_of(node))
 
 
 def name_of(node: Node) -> str:
@@ -143,8 +148,11 @@ def layout_of_members(nodes: Sequence[Member], levels: Sequence[str], source: So
 
     racks: dict[tuple[str, ...], Rack] = {}
     for path, whole in _completed(groups).items():
-        rack = racks.setdefault(whole, Rack(whole, [], source, groups[path][0].line))
-        rack.nodes.extend([node.name for node in groups[path]])
+        names = [node.name for node in groups[path]]
+        if whole in racks:
+            racks[whole].nodes.extend(names)
+        else:
+            racks[whole] = Rack(whole, names, source, groups[path][0].line)
     layout = Layout(source, list(racks.values()))
     if outside:
         layout.notes.append(
@@ -168,8 +176,10 @@ def _splits(racks: list[str], domains: list[str]) -> bool:
     return len(dict(pairs)) < len(pairs)
 
 
-def _completed(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[str, ...]]:
+def _completed(paths: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[str, ...]]:
     """Fill in missing upper labels from a node's rack mates, or else with the domain below."""
+    if all(map(all, paths)):
+        return {path: path for path in paths}
     known: dict[tuple[str, int], set[str]] = {}
     for path in paths:
         for level, domain in enumerate(path[:-1]):

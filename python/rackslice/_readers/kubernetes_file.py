@@ -51,7 +51,8 @@ class Objects:
                 if type(item) is Member:
                     self.nodes.append(item)
                 elif isinstance(item, dict) and "metadata" in item:
-                    if _is_node(item):
+                    # The API leaves `kind` out of the items of a NodeList.
+                    if item.get("kind", "Node") == "Node":
                         self.nodes.append(member(item))
                     else:
                         self.others.append(item)
@@ -87,16 +88,12 @@ class Objects:
 
 def _node_hook(member: Callable[[Node], Member]) -> Hook:
     def hook(item: dict[str, Any]) -> object:
-        if "metadata" in item and isinstance(item["metadata"], dict) and _is_node(item):
-            return member(item)
-        return item
+        if "metadata" not in item or "items" in item or item.get("kind", "Node") != "Node":
+            return item
+        # A label too may be named "metadata".
+        return member(item) if isinstance(item["metadata"], dict) else item
 
     return hook
-
-
-def _is_node(item: Mapping[str, Any]) -> bool:
-    """The API leaves `kind` out of the items of a NodeList."""
-    return item.get("kind", "Node") == "Node" and "items" not in item
 
 
 def levels_from_kueue(objects: Objects, topology_name: str | None) -> tuple[str, ...]:
