@@ -69,16 +69,6 @@ pub struct Action {
 }
 
 impl Action {
-    pub fn new(
-        kind: ActionKind,
-        cause: Cause,
-        job: Name,
-        transfers: impl IntoIterator<Item = Transfer>,
-    ) -> Self {
-        let changes = transfers.into_iter().map(Change::One).collect();
-        Self { kind, cause, job, old_gpus: 0, new_gpus: 0, slot: 0, changes }
-    }
-
     #[inline]
     pub fn transfers(&self) -> impl ExactSizeIterator<Item = Transfer> + '_ {
         let left = self.changes.iter().map(|change| change.ranks().len()).sum();
@@ -103,6 +93,7 @@ impl Action {
     }
 
     /// Its ranks, if they are consecutive. This and the next two let a reader skip `transfers`.
+    #[inline]
     pub fn rank_range(&self) -> Option<Range<u32>> {
         let mut ranges = self.changes.iter().map(Change::ranks);
         let first = ranges.next()?;
@@ -110,6 +101,7 @@ impl Action {
     }
 
     /// Whether no rank has a new node, or with `is_new` false an old one.
+    #[inline]
     pub fn has_no_nodes(&self, is_new: bool) -> bool {
         self.changes.iter().all(|change| match change {
             Change::Run { taken, .. } => *taken != is_new,
@@ -118,6 +110,7 @@ impl Action {
     }
 
     /// The ids of the new nodes, or of the old, if they are consecutive and of one slice.
+    #[inline]
     pub fn node_range(&self, is_new: bool) -> Option<Range<u32>> {
         match self.changes[..] {
             [Change::One(transfer)] => transfer.side(is_new).map(|node| node.0..node.0 + 1),
@@ -206,11 +199,7 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub fn new(actions: Vec<Action>, refusal: Option<Refusal>) -> Self {
-        Self { actions: actions.into(), refusal: refusal.map(Box::new) }
-    }
-
-    pub(crate) fn refused(refusal: Refusal) -> Self {
+    pub fn refused(refusal: Refusal) -> Self {
         Self { actions: Actions::new(), refusal: Some(Box::new(refusal)) }
     }
 

@@ -42,13 +42,38 @@ pub fn runs(mut mask: Mask) -> impl Iterator<Item = Range<u32>> {
 }
 
 /// The lowest `wanted` set bits, or all if there are fewer. Works from the nearer end.
-#[inline]
+#[inline(always)]
 pub fn lowest(mask: Mask, wanted: u8) -> Mask {
-    let extra = count(mask).saturating_sub(wanted);
-    if extra <= wanted {
-        (0..extra).fold(mask, |rest, _| rest ^ (1 << rest.ilog2()))
-    } else {
-        mask ^ (0..wanted).fold(mask, |rest, _| rest & (rest - 1))
+    let (mut rest, extra) = (mask, count(mask).saturating_sub(wanted));
+    if extra > wanted {
+        for _ in 0..wanted {
+            rest &= rest - 1;
+        }
+        return mask ^ rest;
+    }
+    // Most racks fit one word, where this takes a third of the steps.
+    if let Ok(mut word) = u64::try_from(mask) {
+        for _ in 0..extra {
+            word ^= 1 << word.ilog2();
+        }
+        return word.into();
+    }
+    (0..extra).fold(mask, |rest, _| rest ^ (1 << rest.ilog2()))
+}
+
+/// A mask kept as two words, where changing one bit touches only one of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Words([u64; 2]);
+
+impl Words {
+    #[inline]
+    pub fn flip(&mut self, bit: u8) {
+        self.0[usize::from(bit / 64 % 2)] ^= 1 << (bit % 64);
+    }
+
+    #[inline]
+    pub fn mask(self) -> Mask {
+        Mask::from(self.0[1]) << 64 | Mask::from(self.0[0])
     }
 }
 
@@ -56,23 +81,18 @@ pub fn lowest(mask: Mask, wanted: u8) -> Mask {
 /// that every operation touches at most four words.
 #[derive(Clone, Debug)]
 pub struct BitTree {
-    words: Vec<u64>,
-    /// Where each level starts in `words`, leaves first, and then where the last one ends.
-    starts: [u32; 5],
-    depth: usize,
+    root: u64,
+    /// The levels under the root, leaves first.
+    levels: Box<[Box<[u64]>]>,
     length: u32,
 }
 
 impl BitTree {
-    /// An empty set for members below `limit`, which is at most 64⁴.
+    /// An empty set for members below `limit`.
     pub fn new(limit: usize) -> Self {
-        let (mut starts, mut depth, mut width) = ([0; 5], 0, limit.max(1));
-        while depth == 0 || width > 1 {
-            width = width.div_ceil(64);
-            starts[depth + 1] = starts[depth] + width as u32;
-            depth += 1;
-        }
-        Self { words: vec![0; starts[depth] as usize], starts, depth, length: 0 }
+        let widths = std::iter::successors(Some(limit), |width| Some(width.div_ceil(64)));
+        let levels = widths.skip(1).take_while(|width| *width > 1);
+        Self { root: 0, levels: levels.map(|width| vec![0; width].into()).collect(), length: 0 }
     }
 
     pub fn len(&self) -> u32 {
@@ -83,8 +103,8 @@ impl BitTree {
     #[inline]
     pub fn insert(&mut self, mut member: u32) {
         self.length += 1;
-        for start in &self.starts[..self.depth] {
-            let word = &mut self.words[(start + member / 64) as usize];
+        for level in &mut self.levels {
+            let word = &mut level[member as usize / 64];
             let was_empty = *word == 0;
             *word |= 1 << (member % 64);
             if !was_empty {
@@ -92,57 +112,54 @@ impl BitTree {
             }
             member /= 64;
         }
+        self.root |= 1 << member;
     }
 
     /// Removes a member that is present.
     #[inline]
     pub fn remove(&mut self, mut member: u32) {
         self.length -= 1;
-        for start in &self.starts[..self.depth] {
-            let word = &mut self.words[(start + member / 64) as usize];
+        for level in &mut self.levels {
+            let word = &mut level[member as usize / 64];
             *word &= !(1 << (member % 64));
             if *word != 0 {
                 return;
             }
             member /= 64;
         }
+        self.root &= !(1 << member);
     }
 
     /// The least member of a set that is not empty.
     #[inline]
     pub fn first(&self) -> u32 {
-        self.descend(self.depth, 0)
+        self.descend(self.levels.len(), self.root.trailing_zeros())
     }
 
     /// The greatest member of a set that is not empty.
     pub fn last(&self) -> u32 {
-        let levels = self.starts[..self.depth].iter().rev();
-        levels.fold(0, |bit, start| bit * 64 + self.words[(start + bit) as usize].ilog2())
+        let levels = self.levels.iter().rev();
+        levels.fold(self.root.ilog2(), |bit, level| bit * 64 + level[bit as usize].ilog2())
     }
 
     /// The least member that is at least `from`.
     fn next(&self, mut from: u32) -> Option<u32> {
-        for level in 0..self.depth {
-            let position = self.starts[level] + from / 64;
-            if position >= self.starts[level + 1] {
-                return None;
-            }
-            let above = self.words[position as usize] >> (from % 64);
+        let levels = self.levels.iter().map(|level| &level[..]);
+        for (height, level) in levels.chain([std::slice::from_ref(&self.root)]).enumerate() {
+            let above = level.get(from as usize / 64)? >> (from % 64);
             if above != 0 {
-                return Some(self.descend(level, from + above.trailing_zeros()));
+                return Some(self.descend(height, from + above.trailing_zeros()));
             }
             from = from / 64 + 1;
         }
         None
     }
 
-    /// The least member under a set bit of `level`.
+    /// The least member under a set bit of the level at this height.
     #[inline]
-    fn descend(&self, level: usize, bit: u32) -> u32 {
-        self.starts[..level]
-            .iter()
-            .rev()
-            .fold(bit, |bit, start| bit * 64 + self.words[(start + bit) as usize].trailing_zeros())
+    fn descend(&self, height: usize, bit: u32) -> u32 {
+        let levels = self.levels[..height].iter().rev();
+        levels.fold(bit, |bit, level| bit * 64 + level[bit as usize].trailing_zeros())
     }
 
     /// The members in `range`, ascending.
@@ -175,6 +192,8 @@ mod tests {
             assert!(ones(mask).eq(positions.iter().copied()));
             assert!(runs(mask).flatten().eq(ones(mask)));
             let wanted = (scramble(&mut state) % 129) as u8;
+            let (word, few) = (mask >> 64, wanted / 2);
+            assert!(ones(lowest(word, few)).eq(ones(word).take(few.into())));
             assert!(ones(lowest(mask, wanted)).eq(positions.into_iter().take(wanted.into())));
         }
         assert_eq!([first(0), first(3), first(128)], [0, 7, Mask::MAX]);

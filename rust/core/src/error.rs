@@ -36,13 +36,21 @@ macro_rules! ensure {
     ($condition:expr, $kind:ident, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::$kind(format!($($message)+)));
+            return Err($crate::error::rarely(|| $crate::Error::$kind(format!($($message)+))));
         }
     }};
 }
 pub(crate) use ensure;
 
+/// Keeps a rare case's code out of its caller, which then stays small enough to inline.
+#[cold]
+#[inline(never)]
+pub(crate) fn rarely<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
 /// Checks a time or a duration. NaN is in no range, so it fails too.
+#[inline]
 pub(crate) fn check_seconds(name: &str, seconds: f64) -> Result<()> {
     ensure!(
         (0.0..=1e18).contains(&seconds),

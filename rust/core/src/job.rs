@@ -98,6 +98,11 @@ impl Job {
     #[inline]
     pub(crate) fn check_on(&self, topology: &Topology) -> Result<()> {
         self.check()?;
+        if self.scope.is_some() { self.check_scope(topology) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn check_scope(&self, topology: &Topology) -> Result<()> {
         let name = &self.name;
         if let Some(level) = self.within() {
             ensure!(

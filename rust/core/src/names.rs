@@ -11,6 +11,7 @@ pub type Name = compact_str::CompactString;
 
 const MAX_NAME_BYTES: usize = 1024;
 
+#[inline]
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     ensure!(!name.is_empty(), Invalid, "a {what} name is empty");
     ensure!(
@@ -74,12 +75,21 @@ impl<T: AsRef<str>> FromIterator<T> for Names {
     }
 }
 
-/// Distinct names that can be looked up. The table is never iterated, so its seed decides nothing.
+/// Distinct names that can be looked up. The tables are never iterated, so their seed decides nothing.
 #[derive(Clone, Debug)]
 pub(crate) struct Directory {
     pub names: Names,
-    table: HashTable<u32>,
+    shards: Vec<HashTable<u32>>,
     hasher: foldhash::fast::RandomState,
+}
+
+/// A table's size is a power of two, so one table may be half empty. This many names nearly fill 4,096.
+const SHARD_NAMES: usize = 3400;
+
+/// It goes by the middle bits, since a table reads both ends of the hash.
+#[inline]
+fn shard_of(hash: u64, shards: usize) -> usize {
+    ((u64::from((hash >> 20) as u32) * shards as u64) >> 32) as usize
 }
 
 impl Directory {
@@ -88,10 +98,13 @@ impl Directory {
         names.text.shrink_to_fit();
         names.ends.shrink_to_fit();
         let hasher = foldhash::fast::RandomState::default();
-        let mut table = HashTable::with_capacity(names.len());
+        let count = names.len().div_ceil(SHARD_NAMES).max(1);
+        let mut shards: Vec<_> =
+            (0..count).map(|_| HashTable::with_capacity(names.len() / count)).collect();
         for (position, name) in (0..).zip(names.iter()) {
-            let entry = table.entry(
-                hasher.hash_one(name),
+            let hash = hasher.hash_one(name);
+            let entry = shards[shard_of(hash, count)].entry(
+                hash,
                 |other| names.get(*other as usize) == name,
                 |other| hasher.hash_one(names.get(*other as usize)),
             );
@@ -102,11 +115,12 @@ impl Directory {
                 Entry::Vacant(vacant) => vacant.insert(position),
             };
         }
-        Ok(Self { names, table, hasher })
+        Ok(Self { names, shards, hasher })
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
         let matches = |position: &u32| self.names.get(*position as usize) == name;
-        self.table.find(self.hasher.hash_one(name), matches).copied()
+        let hash = self.hasher.hash_one(name);
+        self.shards[shard_of(hash, self.shards.len())].find(hash, matches).copied()
     }
 }

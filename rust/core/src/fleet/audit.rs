@@ -1,11 +1,11 @@
 //! Checks every mask and index against a fleet that is built afresh from the jobs' records.
 
-use super::{Fleet, Seat, Slice, Slot};
+use super::{Fleet, Rack, Seat, Slice, Slot};
 use crate::bits::{self, Mask};
 use crate::error::{Result, ensure};
-use crate::index::ClassIndex;
+use crate::index::{ClassIndex, Lane};
 use crate::job::Size;
-use crate::topology::NodeId;
+use crate::topology::{NodeId, RackId};
 
 impl Fleet {
     /// Checks that a slice could be `put`, once the job `except` has left: its nodes differ, and are free.
@@ -58,9 +58,25 @@ impl Fleet {
             }
         }
 
+        fresh.catch_up(Lane::Borrow);
+        let is_stale = |id: &RackId| self.rack(*id).is_stale;
+        ensure!(
+            self.stale.iter().all(is_stale)
+                && self.topology.racks().filter(is_stale).count() == self.stale.len(),
+            Audit,
+            "the list of changed racks is wrong"
+        );
+        for id in &self.stale {
+            let lagging = self.lanes[Lane::Borrow as usize].class_of(id.0);
+            fresh.lanes[Lane::Borrow as usize].set(id.0, lagging);
+        }
+
         for id in self.topology.racks() {
             let (rack, path) = (self.rack(id), self.topology.rack_path(id));
-            ensure!(rack == fresh.rack(id), Audit, "the masks of rack {path:?} are wrong");
+            // These depend on the order of events.
+            let Rack { is_stale, tenant, tabled, .. } = *rack;
+            let expected = Rack { is_stale, tenant, tabled, ..fresh.rack(id).clone() };
+            ensure!(*rack == expected, Audit, "the masks of rack {path:?} are wrong");
             let same = |node: NodeId| self.holders(node) == fresh.holders(node);
             let held = rack.protected | rack.borrowed;
             ensure!(rack.nodes(held).all(same), Audit, "the owners in rack {path:?} are wrong");

@@ -128,7 +128,7 @@ impl Fleet {
         self.count_empty_room(id, 1);
         self.reindex(id);
         if is_shared {
-            self.reindex_node(node);
+            self.reindex_node(id, node);
         }
     }
 

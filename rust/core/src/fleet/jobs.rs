@@ -8,7 +8,7 @@ use hashbrown::{HashTable, hash_table::Entry};
 use smallvec::SmallVec;
 
 use super::Slice;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, rarely};
 use crate::job::Job;
 
 /// The name table grows one shard at a time, so that no call stalls to rehash a million names.
@@ -139,7 +139,8 @@ impl Jobs {
 
     #[inline]
     pub fn slot_of(&self, name: &str) -> Result<Slot> {
-        self.find(name).ok_or_else(|| Error::Unknown(format!("no job is named {name:?}")))
+        self.find(name)
+            .ok_or_else(|| rarely(|| Error::Unknown(format!("no job is named {name:?}"))))
     }
 
     /// Adds a job that holds nothing yet, as the latest arrival.
@@ -154,7 +155,9 @@ impl Jobs {
         let Entry::Vacant(entry) =
             self.shards[shard].entry(key, matches, |(hash, _)| split(*hash).1)
         else {
-            return Err(Error::Conflict(format!("a job named {:?} exists already", job.name)));
+            return Err(rarely(|| {
+                Error::Conflict(format!("a job named {:?} exists already", job.name))
+            }));
         };
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.records.push(None);

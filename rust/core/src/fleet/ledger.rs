@@ -1,8 +1,9 @@
 //! The one way in which holdings change, and the journal that takes changes back.
 
+use super::rack::Owner;
 use super::{Fleet, Seat, Slice, Slot};
 use crate::bits::{self, Mask};
-use crate::index::Class;
+use crate::error::rarely;
 use crate::job::Job;
 use crate::topology::{NodeId, RackId};
 
@@ -46,38 +47,42 @@ impl Role {
 
 impl Fleet {
     /// Gives a job its next slice, or replaces one. The new slice's nodes must be free by then.
-    #[inline]
     pub fn put(&mut self, slot: Slot, index: u32, slice: Slice) {
-        let undo = match self.jobs[slot].slices.get_mut(index as usize) {
-            Some(place) => {
-                let old = std::mem::replace(place, Slice::Packed { rack: RackId(0), nodes: 0 });
-                self.enter::<false>(slot, index, &old);
-                self.enter::<true>(slot, index, &slice);
-                self.jobs[slot].slices[index as usize] = slice;
-                Undo::Put { slot, index, slice: old }
-            }
-            None => {
-                self.enter::<true>(slot, index, &slice);
-                self.jobs[slot].slices.push(slice);
-                Undo::Pop { slot }
-            }
+        let Some(place) = self.jobs[slot].slices.get_mut(index as usize) else {
+            return self.push(slot, slice);
         };
+        let old = std::mem::replace(place, Slice::Listed(Box::default()));
+        let role = Role::of(&self.jobs[slot].job);
+        self.enter::<false>(role, slot, index, &old);
+        self.enter::<true>(role, slot, index, &slice);
+        self.jobs[slot].slices[index as usize] = slice;
         if self.open_trials > 0 {
-            self.journal.push(undo);
+            self.journal.push(Undo::Put { slot, index, slice: old });
         }
     }
 
-    /// Takes a job's top slice from it.
-    #[inline]
-    pub fn pop(&mut self, slot: Slot) -> Option<Slice> {
-        let slices = &mut self.jobs[slot].slices;
-        let slice = slices.pop()?;
-        let index = slices.len() as u32;
-        self.enter::<false>(slot, index, &slice);
+    /// Gives a job its next slice.
+    #[inline(always)]
+    pub fn push(&mut self, slot: Slot, slice: Slice) {
+        let record = &self.jobs[slot];
+        self.enter::<true>(Role::of(&record.job), slot, record.slices.len() as u32, &slice);
+        self.jobs[slot].slices.push(slice);
         if self.open_trials > 0 {
-            self.journal.push(Undo::Put { slot, index, slice: slice.clone() });
+            rarely(|| self.journal.push(Undo::Pop { slot }));
         }
-        Some(slice)
+    }
+
+    /// Takes a job's top slice from it, and returns how many are left.
+    #[inline(always)]
+    pub fn pop(&mut self, slot: Slot) -> u32 {
+        let record = &mut self.jobs[slot];
+        let slice = record.slices.pop().expect("the job has a slice");
+        let (role, index) = (Role::of(&record.job), record.slices.len() as u32);
+        self.enter::<false>(role, slot, index, &slice);
+        if self.open_trials > 0 {
+            self.journal.push(Undo::Put { slot, index, slice });
+        }
+        index
     }
 
     /// Gives the rank on `old` the idle node `new` of the same rack, and returns its place in the
@@ -87,16 +92,22 @@ impl Fleet {
         let (id, (slot, index)) = (self.topology.rack_of(old), self.owner(old));
         let record = &mut self.jobs[slot];
         let (role, slice) = (Role::of(&record.job), &mut record.slices[index as usize]);
-        if let Slice::Packed { nodes, .. } = *slice {
-            let mut seats = Vec::with_capacity(nodes.count_ones() as usize);
-            let first = self.racks[id.0 as usize].first;
-            bits::runs(nodes)
-                .for_each(|run| seats.extend(run.map(|bit| Seat::Held(NodeId(first + bit)))));
-            *slice = Slice::Listed(seats.into());
-        }
-        let Slice::Listed(seats) = slice else { unreachable!("the node is held whole") };
-        let position = seats.iter().position(|seat| *seat == Seat::Held(old));
-        let position = position.expect("the owner has the node");
+        let rack = &self.racks[id.0 as usize];
+        let position = match slice {
+            Slice::Packed { nodes, .. } => {
+                let position = bits::count(*nodes & (rack.bit(old) - 1)).into();
+                let mut seats = Vec::with_capacity(bits::count(*nodes).into());
+                for run in bits::runs(*nodes) {
+                    seats.extend(run.map(|bit| Seat::Held(NodeId(rack.first + bit))));
+                }
+                *slice = Slice::Listed(seats.into());
+                Some(position)
+            }
+            _ => slice.listed().iter().position(|seat| *seat == Seat::Held(old)),
+        };
+        let (Slice::Listed(seats), Some(position)) = (slice, position) else {
+            unreachable!("the owner holds the node whole")
+        };
         seats[position] = Seat::Held(new);
         self.enter_nodes::<false>(role, [slot, index], id, self.rack(id).bit(old));
         self.enter_nodes::<true>(role, [slot, index], id, self.rack(id).bit(new));
@@ -115,7 +126,7 @@ impl Fleet {
             for undo in self.journal.split_off(journal_length).into_iter().rev() {
                 match undo {
                     Undo::Put { slot, index, slice } => self.put(slot, index, slice),
-                    Undo::Pop { slot } => drop(self.pop(slot)),
+                    Undo::Pop { slot } => _ = self.pop(slot),
                 }
             }
             self.actions.truncate(actions_length);
@@ -139,8 +150,7 @@ impl Fleet {
 
     /// Adds a slice to the masks and indexes, or with `IN` false takes it out.
     #[inline(always)]
-    fn enter<const IN: bool>(&mut self, slot: Slot, index: u32, slice: &Slice) {
-        let role = Role::of(&self.jobs[slot].job);
+    fn enter<const IN: bool>(&mut self, role: Role, slot: Slot, index: u32, slice: &Slice) {
         match *slice {
             Slice::Packed { rack, nodes } => {
                 self.enter_nodes::<IN>(role, [slot, index], rack, nodes);
@@ -159,21 +169,21 @@ impl Fleet {
     }
 
     #[inline(always)]
-    fn enter_nodes<const IN: bool>(
-        &mut self,
-        role: Role,
-        owner: [u32; 2],
-        id: RackId,
-        nodes: Mask,
-    ) {
+    fn enter_nodes<const IN: bool>(&mut self, role: Role, owner: Owner, id: RackId, nodes: Mask) {
         let rack = &mut self.racks[id.0 as usize];
-        if IN {
-            assert!((rack.protected | rack.borrowed) & nodes == 0, "a node was given twice");
+        let held = rack.protected | rack.borrowed;
+        if !IN {
+            rack.tabled &= !nodes;
+        } else if held & !(rack.shared | rack.tabled) == 0 {
+            rack.tenant = owner;
+        } else if rack.tenant != owner {
+            rack.tabled |= nodes;
             for run in bits::runs(nodes) {
                 self.owners[(rack.first + run.start) as usize..(rack.first + run.end) as usize]
                     .fill(owner);
             }
         }
+        assert!(!IN || held & nodes == 0, "a node was given twice");
         if role.borrows {
             rack.borrowed ^= nodes;
             return;
@@ -186,9 +196,9 @@ impl Fleet {
             rack.movable ^= nodes;
         }
         if role.is_rigid {
-            rack.rigid ^= nodes;
-            let total = &mut self.totals.rigid_nodes;
-            *total = if IN { *total + nodes.count_ones() } else { *total - nodes.count_ones() };
+            let (count, total) = (bits::count(nodes), &mut self.totals.rigid_nodes);
+            rack.rigid = if IN { rack.rigid + count } else { rack.rigid - count };
+            *total = if IN { *total + u32::from(count) } else { *total - u32::from(count) };
         }
     }
 
@@ -276,25 +286,12 @@ impl Fleet {
             }
             self.reindex(id);
         }
-        self.reindex_node(node);
+        self.reindex_node(id, node);
     }
 
     #[inline]
     pub fn gpus_of(&self, node: NodeId) -> NodeGpus {
         let [protected, borrowed, pinned] = self.node_gpus[node.0 as usize];
         NodeGpus { protected, borrowed, pinned }
-    }
-
-    pub(super) fn reindex_node(&mut self, node: NodeId) {
-        let NodeGpus { protected, borrowed, .. } = self.gpus_of(node);
-        let rack = self.rack(self.topology.rack_of(node));
-        let is_open = rack.usable & rack.shared & rack.bit(node) != 0;
-        let unprotected = self.topology.gpus_per_node() - protected.count_ones() as u8;
-        let free = unprotected - borrowed.count_ones() as u8;
-        let class =
-            |is_listed: bool, room, grade| Class::new(if is_listed { room } else { 0 }, grade);
-        let for_protected = class(is_open && protected != 0 && !rack.withheld, unprotected, free);
-        self.part_protected.set(node.0, for_protected);
-        self.part_borrowed.set(node.0, class(is_open, free, u8::from(protected != 0)));
     }
 }

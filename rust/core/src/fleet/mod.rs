@@ -5,6 +5,7 @@
 
 mod audit;
 mod health;
+mod indexing;
 mod jobs;
 mod ledger;
 mod rack;
@@ -28,8 +29,6 @@ use crate::job::Job;
 use crate::policy::Policy;
 use crate::risk::StandbyModel;
 use crate::topology::{MAX_RACK_SIZE, RackId, Topology};
-
-pub const LANES: [Lane; 3] = [Lane::Gang, Lane::Single, Lane::Borrow];
 
 /// Sums over the racks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,14 +57,16 @@ pub struct Fleet {
     pub is_blind: bool,
 
     racks: Vec<Rack>,
-    /// By node held whole: the slot and the slice. Left stale when the node is vacated.
-    owners: Vec<[u32; 2]>,
+    /// By node that its rack has `tabled`.
+    owners: Vec<rack::Owner>,
     /// By node held GPU by GPU: its `NodeGpus`, and the slot on each GPU.
     node_gpus: Vec<[u16; 3]>,
     gpu_owners: Vec<Slot>,
 
     /// Racks by room, for each [`Lane`].
     pub lanes: [ClassIndex; 3],
+    /// The racks that have changed since the borrowers' lane last caught up.
+    stale: Vec<RackId>,
     pub clearable: ClassIndex,
     /// Partly used nodes by free GPUs: for protected tasks, graded by how many of those are not
     /// lent; and for borrowers, graded by whether a protected task is there.
@@ -106,6 +107,7 @@ impl Fleet {
             node_gpus: vec![[0; 3]; node_count as usize],
             gpu_owners: vec![0; node_count as usize * usize::from(gpus)],
             lanes: std::array::from_fn(|_| rack_index()),
+            stale: Vec::new(),
             clearable: rack_index(),
             part_protected: ClassIndex::new(node_count, gpus),
             part_borrowed: ClassIndex::new(node_count, gpus),
@@ -123,6 +125,7 @@ impl Fleet {
             fleet.count_empty_room(rack, 1);
             fleet.reindex(rack);
         }
+        fleet.catch_up(Lane::Borrow);
         fleet
     }
 
@@ -144,6 +147,7 @@ impl Fleet {
 
     #[inline]
     pub fn index(&self, lane: Lane) -> &ClassIndex {
+        debug_assert!(lane != Lane::Borrow || self.stale.is_empty(), "the lane must catch up");
         &self.lanes[lane as usize]
     }
 
@@ -163,36 +167,8 @@ impl Fleet {
             self.racks[rack.0 as usize].withheld = withheld;
             self.reindex(rack);
             for node in self.rack(rack).nodes(self.rack(rack).shared) {
-                self.reindex_node(node);
+                self.reindex_node(rack, node);
             }
-        }
-    }
-
-    fn count_empty_room(&mut self, rack: RackId, change: i32) {
-        for lane in LANES {
-            let room = usize::from(self.empty_room(lane, rack));
-            let racks = &mut self.totals.by_empty_room[lane as usize][room];
-            *racks = racks.wrapping_add_signed(change);
-        }
-    }
-
-    /// Brings every index up to date with a rack's masks.
-    fn reindex(&mut self, id: RackId) {
-        let rack = &mut self.racks[id.0 as usize];
-        let grades = rack.grades(&self.rules);
-        let Totals { whole, exposed, .. } = &mut self.totals;
-        *whole = *whole + u32::from(grades.is_whole) - u32::from(rack.is_whole);
-        *exposed = *exposed + u32::from(grades.is_exposed) - u32::from(rack.is_exposed);
-        (rack.is_whole, rack.is_exposed) = (grades.is_whole, grades.is_exposed);
-        let mut changed = false;
-        for (index, class) in self.lanes.iter_mut().zip(grades.lanes) {
-            changed |= index.set(id.0, class);
-        }
-        if changed {
-            self.fits.note(id);
-        }
-        if grades.clearable != crate::index::Class::NONE || self.clearable.has_members() {
-            self.clearable.set(id.0, grades.clearable);
         }
     }
 }

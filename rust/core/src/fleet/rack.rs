@@ -1,6 +1,7 @@
 //! One rack's occupancy, as masks, and the classes that follow from it.
 
 use crate::bits::{self, Mask};
+use crate::error::rarely;
 use crate::index::{Class, Lane, grade};
 use crate::policy::Policy;
 use crate::risk::{Load, Reserve};
@@ -61,28 +62,38 @@ pub struct Rack {
     /// Whether it is counted as holding a standby slice, and as being out of spares.
     pub is_whole: bool,
     pub is_exposed: bool,
+    /// Whether the borrowers' index has yet to hear of a change.
+    pub is_stale: bool,
+    /// How many of the gangs' nodes also need standby.
+    pub rigid: u8,
+    /// The owner of the nodes that are held whole and not `tabled`. Most racks have only this one,
+    /// and so never touch the table by node.
+    pub tenant: Owner,
     /// Neither failed nor draining.
     pub usable: Mask,
     /// At least one GPU is held by a protected or unmanaged job; by a borrower.
     pub protected: Mask,
     pub borrowed: Mask,
-    /// The parts of `protected` that need spares, that also need standby, and that may be moved.
+    /// The parts of `protected` that need spares, and that may be moved.
     pub gang: Mask,
-    pub rigid: Mask,
     pub movable: Mask,
     pub offenders: Mask,
     pub probation: Mask,
     /// Held GPU by GPU.
     pub shared: Mask,
+    /// Held whole, by an owner that is in the table by node.
+    pub tabled: Mask,
     pub failed: Mask,
     pub draining: Mask,
 }
 
-/// A rack's entries in the indexes.
+/// The slot of a job, and the index of its slice.
+pub type Owner = [u32; 2];
+
+/// A rack's entries in the indexes of protected work.
 pub struct Grades {
-    pub lanes: [Class; 3],
-    /// The room that it would have without its movable work, graded by how much of that there is.
-    pub clearable: Class,
+    pub gang: Class,
+    pub single: Class,
     pub is_whole: bool,
     pub is_exposed: bool,
 }
@@ -132,7 +143,7 @@ impl Rack {
     }
 
     /// Chooses among `nodes`: the least trusted for a borrower, the most trusted for other work.
-    #[inline]
+    #[inline(always)]
     pub fn pick(&self, nodes: Mask, wanted: u8, for_borrower: bool) -> Mask {
         let suspect = nodes & (self.probation | self.offenders);
         if suspect == 0 {
@@ -142,62 +153,68 @@ impl Rack {
         if for_borrower {
             tiers.reverse();
         }
-        tiers
-            .iter()
-            .fold(0, |chosen, tier| chosen | bits::lowest(*tier, wanted - bits::count(chosen)))
+        let add = |chosen, tier: &Mask| chosen | bits::lowest(*tier, wanted - bits::count(chosen));
+        rarely(move || tiers.iter().fold(0, add))
     }
 
+    /// How many more nodes borrowers may take.
     #[inline]
+    fn lendable(&self, rules: &Rules, load: Load) -> u8 {
+        let idle = bits::count(self.idle());
+        if rules.lend { idle } else { self.unlent_room(rules, load).clamp(0, idle.into()) as u8 }
+    }
+
+    #[inline(always)]
     pub fn grades(&self, rules: &Rules) -> Grades {
         let load = self.load();
         let gang_room = rules.reserve.room(self.size, load, true);
         let is_whole = gang_room >= rules.standby_size;
-        let idle = bits::count(self.idle());
-        let (lendable, unopposed) = if rules.lend {
-            (idle, idle)
-        } else {
-            let room = self.unlent_room(rules, load).clamp(0, idle.into()) as u8;
-            (room, if self.borrowed == 0 { idle } else { room })
-        };
-
-        let protected = |room: u8, mixed: bool| {
-            if room == 0 || self.withheld {
-                return Class::NONE;
-            }
-            let offenders = bits::count(self.available() & self.offenders);
-            let spares = load.available - i32::from(offenders) - i32::from(room);
-            let grade = spares.clamp(0, grade::SPARES.into()) as u8
-                | flag(unopposed < room, grade::CROWDED)
-                | flag(is_whole, grade::WHOLE)
-                | flag(mixed, grade::MIXED)
-                | flag(spares < 0, grade::TAINTED);
-            Class::new(room, grade)
-        };
         let (gang, single) = if rules.reserve.is_pooled() {
             let single_room = rules.reserve.room(self.size, load, false);
-            (protected(gang_room, load.single > 0), protected(single_room, load.gang > 0))
+            let [gang, single] = [(gang_room, load.single), (single_room, load.gang)]
+                .map(|(room, others)| self.class(rules, load, room, is_whole, others > 0));
+            (gang, single)
         } else {
-            (protected(gang_room, false), Class::NONE)
+            (self.class(rules, load, gang_room, is_whole, false), Class::NONE)
         };
+        Grades { gang, single, is_whole, is_exposed: self.rigid != 0 && load.available <= 0 }
+    }
 
-        // Idle nodes beyond the protected room are taken back only by a failure.
-        let exposure = 2 - lendable.saturating_sub(gang_room).min(2);
-        let guarded = load.gang > 0 && lendable == idle;
-        let large = guarded && 2 * load.gang > i32::from(self.size);
-        let borrow = exposure | flag(guarded, grade::GUARDED) | flag(large, grade::GUARDED_LARGE);
-
-        let clearable = if self.movable == 0 {
-            Class::NONE
-        } else {
-            let room = rules.reserve.room(self.size, load - self.load_on(self.movable), false);
-            Class::new(room, bits::count(self.movable).min(127))
-        };
-        Grades {
-            lanes: [gang, single, Class::new(lendable, borrow)],
-            clearable,
-            is_whole,
-            is_exposed: self.rigid != 0 && load.available <= 0,
+    /// Its class for protected work that has this much room in it.
+    #[inline(always)]
+    fn class(&self, rules: &Rules, load: Load, room: u8, is_whole: bool, is_mixed: bool) -> Class {
+        if room == 0 || self.withheld {
+            return Class::NONE;
         }
+        let offenders = bits::count(self.available() & self.offenders);
+        let spares = load.available - i32::from(offenders) - i32::from(room);
+        let grade = spares.clamp(0, grade::SPARES.into()) as u8
+            | flag(self.borrowed != 0 && self.lendable(rules, load) < room, grade::CROWDED)
+            | flag(is_whole, grade::WHOLE)
+            | flag(is_mixed, grade::MIXED)
+            | flag(spares < 0, grade::TAINTED);
+        Class::new(room, grade)
+    }
+
+    pub fn class_for_borrowers(&self, rules: &Rules) -> Class {
+        let load = self.load();
+        let lendable = self.lendable(rules, load);
+        // Idle nodes beyond the protected room are taken back only by a failure.
+        let exposure =
+            2 - lendable.saturating_sub(rules.reserve.room(self.size, load, true)).min(2);
+        let guarded = load.gang > 0 && lendable == bits::count(self.idle());
+        let large = guarded && 2 * load.gang > i32::from(self.size);
+        let guards = flag(guarded, grade::GUARDED) | flag(large, grade::GUARDED_LARGE);
+        Class::new(lendable, exposure | guards)
+    }
+
+    /// The room that it would have without its movable work, graded by how much of that there is.
+    pub fn class_if_cleared(&self, rules: &Rules) -> Class {
+        if self.movable == 0 {
+            return Class::NONE;
+        }
+        let room = rules.reserve.room(self.size, self.load() - self.load_on(self.movable), false);
+        Class::new(room, bits::count(self.movable).min(127))
     }
 }
 

@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use super::{Fleet, Slice, Slot};
 use crate::action::{Action, ActionKind, Cause, Change, Transfer};
-use crate::topology::NodeId;
+use crate::bits::Mask;
+use crate::topology::{NodeId, RackId};
 
 impl Fleet {
     /// An action on a job, with no ranks yet.
@@ -21,12 +22,26 @@ impl Fleet {
         self.actions.push(Action { changes, ..self.action(slot, kind, cause) });
     }
 
+    /// Reports that a job's only slice, on these nodes of a rack, is taken or left.
+    #[inline(always)]
+    pub fn report_run(
+        &mut self,
+        slot: Slot,
+        rack: RackId,
+        nodes: Mask,
+        taken: bool,
+        kind: ActionKind,
+        cause: Cause,
+    ) {
+        let change = Change::Run { rank: 0, first: self.rack(rack).first, nodes, taken };
+        self.report(slot, kind, cause, change);
+    }
+
     /// Reports that all of the job's slices are taken, or left.
     #[inline(always)]
     pub fn report_slices(&mut self, slot: Slot, taken: bool, kind: ActionKind, cause: Cause) {
         if let [Slice::Packed { rack, nodes }] = self.jobs[slot].slices[..] {
-            let change = Change::Run { rank: 0, first: self.rack(rack).first, nodes, taken };
-            return self.report(slot, kind, cause, change);
+            return self.report_run(slot, rack, nodes, taken, kind, cause);
         }
         if let [Slice::Gpus { seat, gpus }] = self.jobs[slot].slices[..] {
             let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
@@ -99,11 +114,11 @@ impl Fleet {
         }
     }
 
-    /// Takes all of a job's nodes. Its record stays, for the scheduler to requeue or forget.
+    /// Takes all of a running job's nodes. Its record stays, for the scheduler to requeue or forget.
     #[inline(always)]
     pub fn vacate(&mut self, slot: Slot, kind: ActionKind, cause: Cause) {
         self.report_slices(slot, false, kind, cause);
-        while self.pop(slot).is_some() {}
+        while self.pop(slot) > 0 {}
     }
 
     /// The node that the host's mirror has for each rank.

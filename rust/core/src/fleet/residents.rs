@@ -17,8 +17,11 @@ pub struct Resident {
 
 impl Fleet {
     /// The job and slice on a node that is held whole.
+    #[inline]
     pub fn owner(&self, node: NodeId) -> (Slot, u32) {
-        self.owners[node.0 as usize].into()
+        let rack = self.rack(self.topology.rack_of(node));
+        let is_tabled = rack.tabled & rack.bit(node) != 0;
+        if is_tabled { self.owners[node.0 as usize] } else { rack.tenant }.into()
     }
 
     /// The tasks on these GPUs of a shared node, each once, in the order of their GPUs.

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::bits::{self, BitTree, Mask};
+use crate::bits::{self, BitTree, Words};
+use crate::error::rarely;
 
 const GRADES: usize = 128;
 
@@ -41,9 +42,9 @@ pub struct ClassIndex {
     /// By class, made on first use.
     members: Vec<Option<Box<BitTree>>>,
     /// By grade: bit `room - 1` is set if that class has members.
-    rooms: Box<[Mask; GRADES]>,
+    rooms: Box<[Words; GRADES]>,
     /// The grades that have members.
-    grades: Mask,
+    grades: Words,
 }
 
 impl ClassIndex {
@@ -51,8 +52,8 @@ impl ClassIndex {
         Self {
             classes: vec![0; members as usize],
             members: vec![None; (usize::from(most_room) + 1) * GRADES],
-            rooms: Box::new([0; GRADES]),
-            grades: 0,
+            rooms: Box::new([Words::default(); GRADES]),
+            grades: Words::default(),
         }
     }
 
@@ -76,28 +77,34 @@ impl ClassIndex {
         if let Some(set) = &mut self.members[usize::from(old.0)] {
             set.remove(member);
             if set.len() == 0 {
-                let rooms = &mut self.rooms[usize::from(old.grade())];
-                *rooms &= !(1 << (old.room() - 1));
-                if *rooms == 0 {
-                    self.grades &= !(1 << old.grade());
-                }
+                self.flip(old);
             }
         }
         if new != Class::NONE {
             let limit = self.classes.len();
             let set = self.members[usize::from(new.0)]
-                .get_or_insert_with(|| Box::new(BitTree::new(limit)));
+                .get_or_insert_with(|| rarely(|| Box::new(BitTree::new(limit))));
             set.insert(member);
             if set.len() == 1 {
-                self.rooms[usize::from(new.grade())] |= 1 << (new.room() - 1);
-                self.grades |= 1 << new.grade();
+                self.flip(new);
             }
+        }
+    }
+
+    /// Notes that a class has gained its first member, or lost its last.
+    #[inline(always)]
+    fn flip(&mut self, class: Class) {
+        let rooms = &mut self.rooms[usize::from(class.grade())];
+        let was_empty = rooms.mask() == 0;
+        rooms.flip(class.room() - 1);
+        if was_empty || rooms.mask() == 0 {
+            self.grades.flip(class.grade());
         }
     }
 
     #[inline]
     pub fn has_members(&self) -> bool {
-        self.grades != 0
+        self.grades.mask() != 0
     }
 
     /// The sum of the members' rooms. O(classes).
@@ -121,7 +128,7 @@ impl ClassIndex {
 
     /// Whether any member's grade has this bit.
     pub fn has_flag(&self, flag: u8) -> bool {
-        bits::ones(self.grades).any(|grade| grade as u8 & flag != 0)
+        bits::ones(self.grades.mask()).any(|grade| grade as u8 & flag != 0)
     }
 
     /// A class's members in `range`, ascending.
@@ -137,34 +144,29 @@ impl ClassIndex {
     /// The classes with members and at least this room, which is from 1 to 128.
     #[inline]
     pub fn classes(&self, least_room: u8) -> impl Iterator<Item = Class> + '_ {
-        bits::ones(self.grades).flat_map(move |grade| {
-            bits::ones(self.rooms[grade as usize] >> (least_room - 1))
+        bits::ones(self.grades.mask()).flat_map(move |grade| {
+            bits::ones(self.rooms[grade as usize].mask() >> (least_room - 1))
                 .map(move |extra| Class::new(least_room + extra as u8, grade as u8))
         })
     }
 
     /// The class of least `rank` among those with this much room. Within a grade only the two
     /// tightest and the loosest are ranked, so a rank must favour one of these.
-    #[inline]
+    #[inline(always)]
     pub fn best(&self, least_room: u8, rank: impl Fn(Class) -> u32) -> Option<Class> {
-        let mut best = (u32::MAX, Class::NONE);
-        for grade in bits::ones(self.grades) {
-            let rooms = self.rooms[grade as usize] >> (least_room - 1);
-            if rooms == 0 {
-                continue;
-            }
-            let mut consider = |extra: u32| {
+        let mut best = u64::MAX;
+        for grade in bits::ones(self.grades.mask()) {
+            let mut rooms = self.rooms[grade as usize].mask() >> (least_room - 1);
+            let mut ranked = 0;
+            while rooms != 0 {
+                let extra = if ranked < 2 { rooms.trailing_zeros() } else { rooms.ilog2() };
                 let class = Class::new(least_room + extra as u8, grade as u8);
-                best = best.min((rank(class), class));
-            };
-            consider(rooms.trailing_zeros());
-            let looser = rooms & (rooms - 1);
-            if looser != 0 {
-                consider(looser.trailing_zeros());
-                consider(looser.ilog2());
+                best = best.min(u64::from(rank(class)) << 16 | u64::from(class.0));
+                rooms = if ranked < 2 { rooms & (rooms - 1) } else { 0 };
+                ranked += 1;
             }
         }
-        (best.1 != Class::NONE).then_some(best.1)
+        (best != u64::MAX).then_some(Class(best as u16))
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {

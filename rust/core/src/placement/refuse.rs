@@ -61,6 +61,7 @@ impl Fleet {
     }
 
     fn refuse(&mut self, slot: Slot, request: &Request, ranks: u32) -> Refusal {
+        self.catch_up(request.lane);
         let (racks_unhealthy, racks_in_use, nodes_free) = self.census(request);
         let relaxed = Request { standby: 0, ..request.clone() };
         let reason = if !self.could_ever_fit(slot) {

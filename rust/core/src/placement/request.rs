@@ -31,6 +31,7 @@ pub struct Request {
 
 impl Request {
     /// One slice that may go anywhere.
+    #[inline(always)]
     pub fn anywhere(lane: Lane, slice_size: u8) -> Self {
         Self {
             lane,
@@ -134,7 +135,7 @@ impl Request {
     }
 
     /// How good a rack of this class is for a slice of `size`. Less is better.
-    #[inline]
+    #[inline(always)]
     pub fn rank(&self, class: Class, size: u8) -> u32 {
         let room = u32::from(class.room());
         let flag = |bit| u32::from(class.is(bit));
@@ -168,22 +169,23 @@ impl Fleet {
         (request.is_gang, request.spread) = (job.is_gang(), job.spread);
         request.is_blind = self.is_blind;
         if job.scope.is_some() {
-            self.resolve_scope(job, &mut request);
+            (request.within, request.racks) = self.resolve_scope(job);
         }
         request
     }
 
     #[cold]
-    fn resolve_scope(&self, job: &Job, request: &mut Request) {
+    fn resolve_scope(&self, job: &Job) -> (Option<usize>, Option<Vec<RackId>>) {
         // A name that a change of topology took away no longer matches anything.
-        request.within = job.within().and_then(|level| self.topology.find_level(level));
-        request.racks = job.racks().map(|paths| {
+        let within = job.within().and_then(|level| self.topology.find_level(level));
+        let racks = job.racks().map(|paths| {
             let mut racks: Vec<_> =
                 paths.iter().filter_map(|path| self.topology.find_rack(path)).collect();
             racks.sort_unstable();
             racks.dedup();
             racks
         });
+        (within, racks)
     }
 
     /// The request for `ranks` new ranks of a job, which must leave the standby alone.

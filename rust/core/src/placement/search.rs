@@ -11,27 +11,35 @@ use crate::topology::RackId;
 
 impl Fleet {
     /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
-    #[inline(always)]
+    #[inline]
     pub fn find(&mut self, request: &Request) -> Option<Placement> {
-        if request.slice_size > self.rules.largest_rack {
-            return None;
+        self.catch_up(request.lane);
+        match self.plain_rack(request) {
+            Some(rack) => Some(Placement::from_buf_and_len([rack; 4], 1)),
+            None => self.search(request),
         }
-        if request.count() == 1 && request.racks.is_none() && request.anchors.is_empty() {
-            let (index, size) = (self.index(request.lane), request.slice_size);
-            let class = index.best(size, |class| request.rank(class, size))?;
-            let breaks_standby = request.standby == self.totals.whole && request.standby > 0;
-            let doubtful =
-                grade::TAINTED | grade::CROWDED | if breaks_standby { grade::WHOLE } else { 0 };
-            let is_tied = request.is_blind && index.has_flag(grade::CROWDED);
-            if request.lane == Lane::Borrow || !class.is(doubtful) && !is_tied {
-                let rack =
-                    if request.takes_last(class) { index.last(class) } else { index.first(class) };
-                return Some(Placement::from_buf_and_len([RackId(rack); 4], 1));
-            }
-        }
-        self.search(request)
     }
 
+    /// The best rack for a lone slice that may go anywhere, if the index alone can tell.
+    #[inline(always)]
+    pub(super) fn plain_rack(&self, request: &Request) -> Option<RackId> {
+        let (index, size) = (self.index(request.lane), request.slice_size);
+        let is_lone = request.count() == 1 && request.racks.is_none() && request.anchors.is_empty();
+        if !is_lone || size > self.rules.largest_rack {
+            return None;
+        }
+        let class = index.best(size, |class| request.rank(class, size))?;
+        let breaks_standby = request.standby == self.totals.whole && request.standby > 0;
+        let doubtful =
+            grade::TAINTED | grade::CROWDED | if breaks_standby { grade::WHOLE } else { 0 };
+        let is_tied = request.is_blind && index.has_flag(grade::CROWDED);
+        if request.lane != Lane::Borrow && (class.is(doubtful) || is_tied) {
+            return None;
+        }
+        Some(RackId(if request.takes_last(class) { index.last(class) } else { index.first(class) }))
+    }
+
+    #[inline(never)]
     fn search(&mut self, request: &Request) -> Option<Placement> {
         // The fleet's totals refuse most requests that cannot fit, whatever else they ask.
         if self.most_in_fleet(request) < request.slices {

@@ -14,6 +14,32 @@ impl Fleet {
     /// Starts a job that holds nothing, on room that is free or lent. All or nothing.
     #[inline]
     pub fn start(&mut self, slot: Slot, cause: Cause) -> bool {
+        self.start_plain(slot, cause).is_some() || self.start_any(slot, cause)
+    }
+
+    /// The commonest start, one slice on a rack with no borrower. Its request never leaves the
+    /// registers, which halves its cost.
+    #[inline(always)]
+    fn start_plain(&mut self, slot: Slot, cause: Cause) -> Option<()> {
+        let job = &self.jobs[slot].job;
+        let Size::Nodes(ranks) = job.size else { return None };
+        if ranks > job.slice_size || job.scope.is_some() || job.borrows() {
+            return None;
+        }
+        let request = Request {
+            standby: self.standby_for(slot, ranks).min(self.totals.whole),
+            is_blind: self.is_blind,
+            ..Request::anywhere(self.lane_of(job), u8::try_from(ranks).ok()?)
+        };
+        let rack = self.plain_rack(&request).filter(|rack| self.rack(*rack).borrowed == 0)?;
+        let nodes = self.take_idle(request.lane, rack, request.slice_size);
+        self.push(slot, Slice::Packed { rack, nodes });
+        self.report_run(slot, rack, nodes, true, ActionKind::Start, cause);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn start_any(&mut self, slot: Slot, cause: Cause) -> bool {
         let request = self.new_request(slot, self.jobs[slot].job.ranks());
         self.start_as(slot, request, cause)
     }
@@ -24,7 +50,7 @@ impl Fleet {
         if let Size::Gpus(gpus) = self.jobs[slot].job.size {
             let Some(node) = self.node_for_task(&request, gpus) else { return false };
             let slice = self.take_gpus(node, gpus);
-            self.put(slot, 0, slice);
+            self.push(slot, slice);
         } else {
             let Some(placement) =
                 self.find(&request).or_else(|| self.find_fewer(slot, &mut request))
@@ -65,7 +91,6 @@ impl Fleet {
     /// Appends the request's slices to a job.
     #[inline(always)]
     pub(super) fn seat(&mut self, slot: Slot, request: &Request, placement: &[RackId]) {
-        let first = self.jobs[slot].slices.len();
         if placement.len() > 1 {
             self.jobs[slot].slices.reserve(placement.len());
         }
@@ -76,7 +101,7 @@ impl Fleet {
                 self.clear_for(request, rack, (at..at + here).map(|at| request.size_of(at)).sum());
             }
             let nodes = self.take_idle(request.lane, rack, request.size_of(at));
-            self.put(slot, (first + at) as u32, Slice::Packed { rack, nodes });
+            self.push(slot, Slice::Packed { rack, nodes });
         }
     }
 

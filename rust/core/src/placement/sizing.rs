@@ -13,6 +13,7 @@ impl Fleet {
         let old_top = record.slices[top].clone();
         let filled = ranks.next_multiple_of(slice_size).min(target);
         let request = self.new_request(slot, target - ranks);
+        self.catch_up(request.lane);
         // Regrowth is tried whenever anything has changed, so the usual no must be quick.
         if filled == ranks && request.tail == 0 && self.most_in_fleet(&request) == 0 {
             return false;

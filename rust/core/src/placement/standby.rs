@@ -156,6 +156,7 @@ impl Fleet {
 
     /// The most full slices of the request's kind that fit.
     pub fn most(&mut self, request: &Request) -> u32 {
+        self.catch_up(request.lane);
         let (most, budget) = (self.most_in_fleet(request), self.standby_budget(request));
         if most == 0 {
             return 0;

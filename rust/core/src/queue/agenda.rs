@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::lines::Lines;
 use super::{Reservation, Retry};
-use crate::action::{ActionKind, Cause};
+use crate::action::{Action, ActionKind, Cause};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, NEVER, Slot, Turn};
-use crate::job::Size;
+use crate::job::{Job, Size};
 use crate::topology::NodeId;
 
 /// A job that flaps waits up to 2⁴ times as long before it grows again.
@@ -72,8 +72,7 @@ impl Agenda {
     /// Lists a job as its record says: queued, or running.
     pub fn enter(&mut self, fleet: &Fleet, slot: Slot) {
         if fleet.jobs[slot].is_running() {
-            self.ending.extend(ending_key(fleet, slot));
-            self.note_size(fleet, slot);
+            self.list(fleet, slot);
         } else {
             self.lines.insert(&fleet.jobs[slot].job, fleet.jobs.turn(slot));
         }
@@ -88,17 +87,27 @@ impl Agenda {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stop(&mut self, fleet: &Fleet, slot: Slot) {
-        if let Some(key) = ending_key(fleet, slot) {
-            self.ending.remove(&key);
-        }
-        if fleet.jobs[slot].job.min_nodes.is_some() {
-            self.shrunk.remove(&fleet.jobs.turn(slot));
+        if is_listed(&fleet.jobs[slot].job) {
+            self.unlist(fleet, slot);
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn list(&mut self, fleet: &Fleet, slot: Slot) {
+        self.ending.extend(ending_key(fleet, slot));
+        self.note_size(fleet, slot);
+    }
+
+    #[inline(never)]
+    fn unlist(&mut self, fleet: &Fleet, slot: Slot) {
+        if let Some(key) = ending_key(fleet, slot) {
+            self.ending.remove(&key);
+        }
+        self.shrunk.remove(&fleet.jobs.turn(slot));
+    }
+
     fn note_size(&mut self, fleet: &Fleet, slot: Slot) {
         let record = &fleet.jobs[slot];
         if record.job.min_nodes.is_none() {
@@ -138,29 +147,27 @@ impl Agenda {
         std::mem::take(&mut fleet.actions)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn book(&mut self, fleet: &mut Fleet) {
         while let Some(action) = fleet.actions.get(self.booked) {
             let (slot, kind, cause) = (action.slot, action.kind, action.cause);
             self.booked += 1;
-            if !self.reservations.is_empty()
-                && kind != ActionKind::Start
-                && !fleet.jobs[slot].job.borrows()
-            {
-                action
-                    .transfers()
-                    .filter_map(|transfer| transfer.old)
-                    .for_each(|node| self.note_change(fleet, node));
+            if !self.reservations.is_empty() && kind != ActionKind::Start {
+                self.note_vacated(fleet, action);
             }
             match kind {
                 ActionKind::Start => {
-                    fleet.jobs[slot].life.started_at = fleet.now;
-                    if let Some(key) = ending_key(fleet, slot) {
-                        self.ending.insert(key);
+                    let record = &mut fleet.jobs[slot];
+                    record.life.started_at = fleet.now;
+                    if is_listed(&record.job) {
+                        self.list(fleet, slot);
                     }
-                    self.note_size(fleet, slot);
                 }
-                ActionKind::Stop | ActionKind::Evict => self.book_exit(fleet, slot, kind),
+                ActionKind::Stop => {
+                    self.stop(fleet, slot);
+                    fleet.jobs.remove(slot);
+                }
+                ActionKind::Evict => self.book_eviction(fleet, slot),
                 ActionKind::Grow | ActionKind::Shrink => self.book_resize(fleet, slot, kind, cause),
                 _ if cause == Cause::Defrag => {
                     fleet.jobs[slot].life.moved_at = fleet.now;
@@ -171,11 +178,19 @@ impl Agenda {
         }
     }
 
-    #[inline]
-    fn book_exit(&mut self, fleet: &mut Fleet, slot: Slot, kind: ActionKind) {
+    #[inline(never)]
+    fn note_vacated(&mut self, fleet: &Fleet, action: &Action) {
+        if !fleet.jobs[action.slot].job.borrows() {
+            let nodes = action.transfers().filter_map(|transfer| transfer.old);
+            nodes.for_each(|node| self.note_change(fleet, node));
+        }
+    }
+
+    #[inline(never)]
+    fn book_eviction(&mut self, fleet: &mut Fleet, slot: Slot) {
         self.stop(fleet, slot);
         let life = &mut fleet.jobs[slot].life;
-        if kind == ActionKind::Evict && life.submitted {
+        if life.submitted {
             life.evictions = life.evictions.saturating_add(1);
             self.enter(fleet, slot);
         } else {
@@ -217,7 +232,12 @@ impl Agenda {
     }
 }
 
+/// Whether the job, while it runs, may be in `ending` or `shrunk`.
 #[inline]
+fn is_listed(job: &Job) -> bool {
+    job.duration_s.is_some() || job.min_nodes.is_some()
+}
+
 fn ending_key(fleet: &Fleet, slot: Slot) -> Option<(u64, Turn)> {
     let record = &fleet.jobs[slot];
     let end = record.ends_at()?;

@@ -41,9 +41,9 @@ impl Scheduler {
         if before.is_empty() {
             fleet.jobs[slot].life.started_at = fleet.now;
         }
-        while fleet.pop(slot).is_some() {}
+        while !before.is_empty() && fleet.pop(slot) > 0 {}
         fleet.jobs[slot].job = job.clone();
-        (0..).zip(slices).for_each(|(index, slice)| fleet.put(slot, index, slice));
+        slices.into_iter().for_each(|slice| fleet.push(slot, slice));
         agenda.enter(fleet, slot);
         let held: Vec<_> = nodes.iter().flatten().copied().collect();
         fleet.lose(&held);

@@ -202,12 +202,10 @@ impl Scheduler {
         self.agenda.leave(&self.fleet, slot);
         let job = &self.fleet.jobs[slot].job;
         let changes_kind = job.is_gang() != Job { size, ..job.clone() }.is_gang();
-        let slices: Vec<_> =
-            std::iter::from_fn(|| changes_kind.then(|| self.fleet.pop(slot))?).collect();
+        let slices = if changes_kind { self.fleet.jobs[slot].slices.to_vec() } else { Vec::new() };
+        slices.iter().for_each(|_| _ = self.fleet.pop(slot));
         self.fleet.jobs[slot].job.size = size;
-        (0..)
-            .zip(slices.into_iter().rev())
-            .for_each(|(index, slice)| self.fleet.put(slot, index, slice));
+        slices.into_iter().for_each(|slice| self.fleet.push(slot, slice));
         self.agenda.enter(&self.fleet, slot);
     }
 
