@@ -1,8 +1,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, final
 
-from rackslice._enums import ActionKind, Cause
-from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus, Refusal
+from rackslice._enums import ActionKind, Cause, Reason
+from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus
 from rackslice._views import Occupancy
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Decision",
     "Job",
     "Policy",
+    "Refusal",
     "Scheduler",
     "Topology",
     "_Simulator",
@@ -205,6 +206,19 @@ class Action:
         """The GPU indexes on `old[0]`; empty for a job of whole nodes."""
     @property
     def new_gpus(self) -> tuple[int, ...]: ...
+
+@final
+class Refusal:
+    """Why a request was refused. It prints as a sentence."""
+
+    @property
+    def reason(self) -> Reason: ...
+    @property
+    def needed(self) -> int:
+        """How many slices the request needs."""
+    @property
+    def fit(self) -> int:
+        """How many of them fit."""
 
 @final
 class Decision:

@@ -7,8 +7,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from rackslice._core import Action, Job
-    from rackslice._enums import JobState, Reason
+    from rackslice._core import Action, Job, Refusal
+    from rackslice._enums import JobState
 
 
 class FrozenDict(dict[str, tuple[str, ...]]):
@@ -44,20 +44,6 @@ class _Value:
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(fields)})"
-
-
-class Refusal(_Value):
-    """Why a request was refused. It prints as a sentence."""
-
-    reason: Reason
-    needed: int
-    """How many slices the request needs."""
-    fit: int
-    """How many of them fit."""
-    _sentence: str
-
-    def __str__(self) -> str:
-        return self._sentence
 
 
 class Explanation(_Value):

@@ -4,7 +4,7 @@
 //! code runs in between and the GIL is kept, so threads cannot deadlock.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -81,10 +81,7 @@ impl PyScheduler {
         py: Python,
         act: impl FnOnce(&mut Scheduler) -> Result<Decision>,
     ) -> PyResult<PyDecision> {
-        let mut decision = PyDecision {
-            inner: Decision::default(),
-            names: NodeNames { topology: None, others: None },
-        };
+        let mut decision = PyDecision::new(Decision::default(), NodeNames::default());
         self.lock(|state| {
             decision.inner = act(&mut state.core)?;
             decision.names.topology = Some(state.topology.clone_ref(py));
@@ -229,7 +226,7 @@ impl PyScheduler {
             Ok((outcome, std::mem::replace(&mut state.topology, topology.clone().unbind())))
         })?;
         let topology = Some(topology.as_unbound().clone_ref(py));
-        Ok(PyDecision { inner, names: NodeNames { topology, others: Some(Arc::new(vanished)) } })
+        Ok(PyDecision::new(inner, NodeNames { topology, others: Some(Box::new(vanished)) }))
     }
 
     /// Change the rules. Running jobs keep their nodes.

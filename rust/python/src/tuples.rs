@@ -1,7 +1,6 @@
 //! Tuples of ranks and node names. Where it can be, one is cut from a longer that is kept.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -12,10 +11,12 @@ use crate::topology::PyTopology;
 
 pub type Tuple<'py> = Bound<'py, PyTuple>;
 
-/// The lengths of the tuples that are kept. The longer is made only for a job that needs it.
+/// Tuples that start at 0 and are no longer than this are made once, and shared.
+const SHARED: usize = 256;
+/// The others are cut from one of these lengths. The longer is made only for a job that needs it.
 const KEPT: [u32; 2] = [1 << 10, 1 << 16];
 
-type Kept = [PyOnceLock<Py<PyTuple>>; 2];
+type Kept = [PyOnceLock<Py<PyTuple>>; SHARED + KEPT.len()];
 
 #[inline]
 pub fn part<'py>(tuple: &Tuple<'py>, range: Range<u32>) -> Tuple<'py> {
@@ -30,15 +31,21 @@ fn cut<'py, T: IntoPyObject<'py>>(
     range: Range<u32>,
     item: fn(u32) -> T,
 ) -> PyResult<Tuple<'py>> {
-    let Some(tier) = KEPT.iter().position(|length| range.end <= *length) else {
-        return PyTuple::new(py, range.map(item));
+    let first = |place: usize, length: u32| {
+        let build = || PyTuple::new(py, (0..length).map(item)).map(Bound::unbind);
+        kept[place].get_or_try_init(py, build).map(|tuple| tuple.bind(py))
     };
-    let build = || PyTuple::new(py, (0..KEPT[tier]).map(item)).map(Bound::unbind);
-    Ok(part(kept[tier].get_or_try_init(py, build)?.bind(py), range))
+    if range.start == 0 && (1..=SHARED).contains(&range.len()) {
+        return first(range.len() - 1, range.end).cloned();
+    }
+    match KEPT.iter().position(|length| range.end <= *length) {
+        Some(tier) => Ok(part(first(SHARED + tier, KEPT[tier])?, range)),
+        None => PyTuple::new(py, range.map(item)),
+    }
 }
 
 pub fn ranks<'py>(py: Python<'py>, action: &Action) -> PyResult<Tuple<'py>> {
-    static RANKS: Kept = [PyOnceLock::new(), PyOnceLock::new()];
+    static RANKS: Kept = [const { PyOnceLock::new() }; _];
     match action.rank_range() {
         Some(range) => cut(py, &RANKS, range, |rank| rank),
         None => PyTuple::new(py, action.transfers().map(|transfer| transfer.rank)),
@@ -50,9 +57,10 @@ pub fn gpus(py: Python<'_>, gpus: u16) -> PyResult<Tuple<'_>> {
 }
 
 /// What a result's node ids refer to: a topology, and then some nodes that are not in it.
+#[derive(Default)]
 pub struct NodeNames {
     pub topology: Option<Py<PyTopology>>,
-    pub others: Option<Arc<Names>>,
+    pub others: Option<Box<Names>>,
 }
 
 impl NodeNames {
@@ -63,7 +71,7 @@ impl NodeNames {
         action: &Action,
         is_new: bool,
     ) -> PyResult<Tuple<'py>> {
-        static NONES: Kept = [PyOnceLock::new(), PyOnceLock::new()];
+        static NONES: Kept = [const { PyOnceLock::new() }; _];
         if let (Some(topology), None, Some(range)) =
             (&self.topology, &self.others, action.node_range(is_new))
         {
@@ -81,10 +89,8 @@ impl NodeNames {
         py: Python<'py>,
         nodes: impl ExactSizeIterator<Item = Option<NodeId>>,
     ) -> PyResult<Tuple<'py>> {
-        let known = match &self.topology {
-            Some(topology) => topology.get().names(py)?.clone(),
-            None => PyTuple::empty(py),
-        };
+        let topology = self.topology.as_ref().expect("ids come with their topology");
+        let known = topology.get().names(py)?;
         let count = known.len();
         let name = |node: Option<NodeId>| match (node.map(|node| node.0 as usize), &self.others) {
             (None, _) => py.None().into_bound(py),

@@ -5,13 +5,13 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use rackslice_core::{
-    ActionKind, Cause, Decision, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason,
-    Refusal,
+    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason,
 };
 
+use crate::action;
 use crate::arguments::{Any, instance, optional, wrong_type, wrong_value};
-use crate::decision::{PyDecision, action_tuple};
 use crate::job::PyJob;
+use crate::refusal::PyRefusal;
 use crate::tuples::{self, NodeNames};
 
 /// An enum whose Python twin lists the same members in the same order.
@@ -64,23 +64,6 @@ fn build<'py>(py: Python<'py>, name: &str, fields: impl PyCallArgs<'py>) -> PyRe
     class(py, name)?.call1(fields)
 }
 
-pub fn refusal<'py>(py: Python<'py>, refusal: Option<&Refusal>) -> PyResult<Any<'py>> {
-    let Some(refusal) = refusal else { return Ok(py.None().into_bound(py)) };
-    build(
-        py,
-        "Refusal",
-        (refusal.reason.to_python(py)?, refusal.needed, refusal.fit, refusal.to_string()),
-    )
-}
-
-pub fn refusal_from(value: &Any) -> PyResult<Option<Refusal>> {
-    optional(value, |value| {
-        let reason = Reason::from_python(&value.getattr("reason")?)?;
-        let (needed, fit) = (value.getattr("needed")?.extract()?, value.getattr("fit")?.extract()?);
-        Ok(Refusal::new(reason, needed, fit, value.str()?.to_string()))
-    })
-}
-
 pub fn explanation<'py>(
     py: Python<'py>,
     names: &NodeNames,
@@ -91,19 +74,18 @@ pub fn explanation<'py>(
     build(
         py,
         "Explanation",
-        (nodes, evicted, refusal(py, found.refusal.as_ref())?, found.to_string()),
+        (nodes, evicted, found.refusal.clone().map(PyRefusal), found.to_string()),
     )
 }
 
 pub fn plan<'py>(py: Python<'py>, names: NodeNames, plan: DefragPlan) -> PyResult<Any<'py>> {
-    let decision = PyDecision { inner: Decision::new(plan.actions, None), names };
-    let (job, actions) =
-        (plan.job.map(|inner| PyJob { inner }), action_tuple(&Bound::new(py, decision)?)?);
+    let actions = action::tuple(py, &plan.actions, &names)?;
+    let job = plan.job.map(|inner| PyJob { inner });
     let ticket = (plan.max_nodes, plan.revision, plan.checksum);
     build(
         py,
         "DefragPlan",
-        (job, actions, plan.restarted_nodes, refusal(py, plan.refusal.as_ref())?, ticket),
+        (job, actions, plan.restarted_nodes, plan.refusal.map(PyRefusal), ticket),
     )
 }
 
@@ -116,7 +98,9 @@ pub fn plan_from(value: &Any) -> PyResult<DefragPlan> {
         Ok(instance::<PyJob>("job", job)?.get().inner.clone())
     })?;
     let (max_nodes, revision, checksum) = value.getattr("_ticket")?.extract()?;
-    let refusal = refusal_from(&value.getattr("refusal")?)?;
+    let refusal = optional(&value.getattr("refusal")?, |refusal| {
+        Ok(instance::<PyRefusal>("refusal", refusal)?.get().0.clone())
+    })?;
     Ok(DefragPlan { job, refusal, max_nodes, revision, checksum, ..DefragPlan::default() })
 }
 

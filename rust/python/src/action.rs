@@ -1,0 +1,108 @@
+//! `Action`. Its fields are Python objects in slots, which the interpreter reads without a call.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use rackslice_core::Action;
+
+use crate::arguments::Any;
+use crate::tuples::{self, NodeNames, Tuple};
+use crate::values::Word;
+
+/// Rank `ranks[i]` of `job` goes from node `old[i]` to node `new[i]`.
+#[pyclass(frozen, module = "rackslice", name = "Action")]
+pub struct PyAction {
+    #[pyo3(get)]
+    kind: Py<PyAny>,
+    #[pyo3(get)]
+    cause: Py<PyAny>,
+    #[pyo3(get)]
+    job: Py<PyString>,
+    #[pyo3(get)]
+    ranks: Py<PyTuple>,
+    #[pyo3(get)]
+    old: Py<PyTuple>,
+    #[pyo3(get)]
+    new: Py<PyTuple>,
+    /// The old GPUs and the new, as masks.
+    gpus: [u16; 2],
+}
+
+pub fn tuple<'py>(py: Python<'py>, actions: &[Action], names: &NodeNames) -> PyResult<Tuple<'py>> {
+    let convert = |action: &Action| {
+        let converted = PyAction {
+            kind: action.kind.to_python(py)?.clone_ref(py),
+            cause: action.cause.to_python(py)?.clone_ref(py),
+            job: PyString::new(py, &action.job).unbind(),
+            ranks: tuples::ranks(py, action)?.unbind(),
+            old: names.side(py, action, false)?.unbind(),
+            new: names.side(py, action, true)?.unbind(),
+            gpus: [action.old_gpus, action.new_gpus],
+        };
+        Bound::new(py, converted)
+    };
+    match actions {
+        [action] => (convert(action)?,).into_pyobject(py),
+        _ => PyTuple::new(py, actions.iter().map(convert).collect::<PyResult<Vec<_>>>()?),
+    }
+}
+
+impl PyAction {
+    pub fn title(&self, py: Python) -> PyResult<String> {
+        Ok(format!("{} of {:?}", self.kind, self.job.to_str(py)?))
+    }
+
+    fn fields<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
+        let Self { kind, cause, job, ranks, old, new, gpus } = self;
+        (kind, cause, job, ranks, old, new, <(u16, u16)>::from(*gpus)).into_pyobject(py)
+    }
+}
+
+#[pymethods]
+impl PyAction {
+    #[getter]
+    fn old_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
+        tuples::gpus(py, self.gpus[0])
+    }
+
+    #[getter]
+    fn new_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
+        tuples::gpus(py, self.gpus[1])
+    }
+
+    fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {
+        self.fields(py)?.eq(other.fields(py)?)
+    }
+
+    fn __hash__(&self, py: Python) -> PyResult<isize> {
+        self.fields(py)?.hash()
+    }
+
+    fn __repr__(&self, py: Python) -> PyResult<String> {
+        const SHOWN: usize = 4;
+        let brief = |all: &Py<PyTuple>| -> PyResult<String> {
+            let text = all.bind(py).get_slice(0, SHOWN).repr()?.to_string();
+            let is_cut = all.bind(py).len() > SHOWN;
+            Ok(if is_cut { format!("{}, ...)", &text[..text.len() - 1]) } else { text })
+        };
+        let (title, cause) = (self.title(py)?, &self.cause);
+        let (ranks, old, new) = (brief(&self.ranks)?, brief(&self.old)?, brief(&self.new)?);
+        Ok(format!("<Action {title} for {cause}: ranks {ranks} from {old} to {new}>"))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, Tuple<'py>)> {
+        Ok((this.get_type().getattr("_restore")?, this.get().fields(this.py())?))
+    }
+
+    #[staticmethod]
+    fn _restore(
+        kind: Py<PyAny>,
+        cause: Py<PyAny>,
+        job: Py<PyString>,
+        ranks: Py<PyTuple>,
+        old: Py<PyTuple>,
+        new: Py<PyTuple>,
+        gpus: [u16; 2],
+    ) -> Self {
+        Self { kind, cause, job, ranks, old, new, gpus }
+    }
+}
