@@ -8,6 +8,7 @@ mod job;
 mod policy;
 mod refusal;
 mod scheduler;
+mod shared;
 mod simulator;
 mod topology;
 mod tuples;

@@ -1,16 +1,8 @@
-//! `Scheduler`: the core's, behind a lock.
-//!
-//! Arguments are read before the lock is taken and results are built after it is dropped. No Python
-//! code runs in between and the GIL is kept, so threads cannot deadlock.
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+//! `Scheduler`: each method reads its arguments, calls the core, and converts the result.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use rackslice_core::{
-    Decision, Error, Job, MAX_GPUS_PER_NODE, MAX_NODES, NodeId, Result, Scheduler,
-};
+use rackslice_core::{Job, MAX_GPUS_PER_NODE, MAX_NODES, Result, Scheduler};
 
 use crate::arguments::{
     Any, Given, instance, integer, items, node_count, number, optional, text, wrong_type,
@@ -19,19 +11,15 @@ use crate::decision::PyDecision;
 use crate::errors::raise;
 use crate::job::PyJob;
 use crate::policy::PyPolicy;
+use crate::shared::{Shared, State};
 use crate::topology::PyTopology;
 use crate::tuples::{NodeNames, Tuple};
 use crate::values;
 
-struct State {
-    core: Scheduler,
-    topology: Py<PyTopology>,
-}
-
 /// One pool of like hardware, as a deterministic state machine. Threads may share it.
 #[pyclass(frozen, weakref, module = "rackslice", name = "Scheduler")]
 pub struct PyScheduler {
-    state: Mutex<State>,
+    shared: Shared,
 }
 
 #[inline]
@@ -42,77 +30,7 @@ fn job_of<'a>(value: &'a Any) -> PyResult<&'a Job> {
 impl PyScheduler {
     fn of(core: Scheduler, topology: Bound<PyTopology>) -> PyResult<Self> {
         topology.get().names(topology.py())?;
-        Ok(Self { state: Mutex::new(State { core, topology: topology.unbind() }) })
-    }
-
-    /// A panic would be a bug, and would reach the host as a `BaseException`. It becomes an ordinary
-    /// error instead, and poisons the lock so that a state of unknown shape decides nothing more.
-    #[inline]
-    fn lock<T>(&self, act: impl FnOnce(&mut State) -> Result<T>) -> PyResult<T> {
-        match catch_unwind(AssertUnwindSafe(|| {
-            self.state.lock().ok().map(|mut state| act(&mut state))
-        })) {
-            Ok(Some(outcome)) => outcome.map_err(raise),
-            _ => Err(raise(Error::Audit(
-                "this scheduler met a bug in rackslice; restore it from a snapshot".into(),
-            ))),
-        }
-    }
-
-    /// Runs `act`, and also returns the names that its node ids refer to.
-    #[inline]
-    fn ask<T>(
-        &self,
-        py: Python,
-        act: impl FnOnce(&mut Scheduler) -> Result<T>,
-    ) -> PyResult<(T, NodeNames)> {
-        self.lock(|state| {
-            Ok((
-                act(&mut state.core)?,
-                NodeNames { topology: Some(state.topology.clone_ref(py)), others: None },
-            ))
-        })
-    }
-
-    /// The decision is written once, where it is returned from: it is too large to pass about.
-    #[inline]
-    fn decide(
-        &self,
-        py: Python,
-        act: impl FnOnce(&mut Scheduler) -> Result<Decision>,
-    ) -> PyResult<PyDecision> {
-        let mut decision = PyDecision::new(Decision::default(), NodeNames::default());
-        self.lock(|state| {
-            decision.inner = act(&mut state.core)?;
-            decision.names.topology = Some(state.topology.clone_ref(py));
-            Ok(())
-        })?;
-        Ok(decision)
-    }
-
-    fn decide_on_nodes(
-        &self,
-        nodes: &Tuple,
-        act: fn(&mut Scheduler, &[NodeId]) -> Result<Decision>,
-    ) -> PyResult<PyDecision> {
-        if nodes.len() == 1 {
-            let node = nodes.get_borrowed_item(0)?;
-            let name = text("each node", &node)?;
-            return self.decide(nodes.py(), |core| {
-                let node = core.topology().node_id(name)?;
-                act(core, &[node])
-            });
-        }
-        let names = nodes.iter().collect::<Vec<_>>();
-        let names =
-            names.iter().map(|name| text("each node", name)).collect::<PyResult<Vec<_>>>()?;
-        self.decide(nodes.py(), |core| {
-            let ids = names
-                .iter()
-                .map(|name| core.topology().node_id(name))
-                .collect::<Result<Vec<_>>>()?;
-            act(core, &ids)
-        })
+        Ok(Self { shared: Shared::new(core, topology.unbind()) })
     }
 }
 
@@ -131,19 +49,19 @@ impl PyScheduler {
     /// Start a job now, all or nothing, ahead of any queue.
     fn place(&self, job: &Any) -> PyResult<PyDecision> {
         let (py, job) = (job.py(), job_of(job)?);
-        self.decide(py, |core| core.place(job))
+        self.shared.decide(py, |core| core.place(job))
     }
 
     /// Stop a job, or take it out of the queue.
     fn release(&self, name: &Any) -> PyResult<PyDecision> {
         let (py, name) = (name.py(), text("name", name)?);
-        self.decide(py, |core| core.release(name))
+        self.shared.decide(py, |core| core.release(name))
     }
 
     /// Give a job exactly this many nodes, all or nothing.
     fn resize(&self, py: Python, name: &Any, nodes: &Any) -> PyResult<PyDecision> {
         let (name, nodes) = (text("name", name)?, node_count("nodes", nodes)?);
-        self.decide(py, |core| core.resize(name, nodes))
+        self.shared.decide(py, |core| core.resize(name, nodes))
     }
 
     /// Record what is really running, in rank order, in place of any earlier record of the job.
@@ -161,7 +79,7 @@ impl PyScheduler {
         let gpu = |gpu: Any| integer("each of gpus", &gpu, 0..=MAX_GPUS_PER_NODE - 1);
         let gpus: Option<Vec<_>> =
             gpus.map(|gpus| items("gpus", gpus, MAX_GPUS_PER_NODE.into(), gpu)).transpose()?;
-        self.decide(py, |core| {
+        self.shared.decide(py, |core| {
             let id = |name: &Option<String>| {
                 name.as_ref().map(|name| core.topology().node_id(name)).transpose()
             };
@@ -172,56 +90,56 @@ impl PyScheduler {
     /// Queue a job for `cycle`. One that could never fit is refused.
     fn submit(&self, job: &Any) -> PyResult<PyDecision> {
         let (py, job) = (job.py(), job_of(job)?);
-        self.decide(py, |core| core.submit(job))
+        self.shared.decide(py, |core| core.submit(job))
     }
 
     /// Tell the time, in seconds.
     fn advance(&self, now: &Any) -> PyResult<()> {
         let now = number("now", now)?;
-        self.lock(|state| state.core.advance(now))
+        self.shared.lock(|state| state.core.advance(now))
     }
 
     /// Tell the time and do what is due: admissions, regrowth, drains and time-outs.
     fn cycle(&self, now: &Any) -> PyResult<PyDecision> {
         let (py, now) = (now.py(), number("now", now)?);
-        self.decide(py, |core| core.cycle(now))
+        self.shared.decide(py, |core| core.cycle(now))
     }
 
     /// Mark nodes failed, together, and recover their jobs.
     #[pyo3(signature = (*nodes))]
     fn fail(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.decide_on_nodes(nodes, Scheduler::fail)
+        self.shared.decide_on_nodes(nodes, Scheduler::fail)
     }
 
     /// Mark nodes healthy. Stalled jobs have first claim on them.
     #[pyo3(signature = (*nodes))]
     fn repair(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.decide_on_nodes(nodes, Scheduler::repair)
+        self.shared.decide_on_nodes(nodes, Scheduler::repair)
     }
 
     /// Give nodes no new work. Their ranks leave at a checkpoint, or at the policy's deadline.
     #[pyo3(signature = (*nodes))]
     fn drain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.decide_on_nodes(nodes, Scheduler::drain)
+        self.shared.decide_on_nodes(nodes, Scheduler::drain)
     }
 
     /// End a drain.
     #[pyo3(signature = (*nodes))]
     fn undrain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.decide_on_nodes(nodes, Scheduler::undrain)
+        self.shared.decide_on_nodes(nodes, Scheduler::undrain)
     }
 
     /// The job has just saved its state: make the swaps, moves and regrowth planned for it.
     fn checkpointed(&self, name: &Any) -> PyResult<PyDecision> {
         let (py, name) = (name.py(), text("name", name)?);
-        self.decide(py, |core| core.checkpointed(name))
+        self.shared.decide(py, |core| core.checkpointed(name))
     }
 
     /// Change the fleet. A node that vanished or changed rack counts as failed for its job.
     fn set_topology(&self, py: Python, topology: &Any) -> PyResult<PyDecision> {
         let topology = instance::<PyTopology>("topology", topology)?;
         topology.get().names(py)?;
-        let ((inner, vanished), _replaced) = self.lock(|state| {
+        let ((inner, vanished), _replaced) = self.shared.lock(|state| {
             let outcome = state.core.set_topology(topology.get().inner.clone())?;
             Ok((outcome, std::mem::replace(&mut state.topology, topology.clone().unbind())))
         })?;
@@ -232,7 +150,7 @@ impl PyScheduler {
     /// Change the rules. Running jobs keep their nodes.
     fn set_policy(&self, py: Python, policy: &Any) -> PyResult<PyDecision> {
         let policy = instance::<PyPolicy>("policy", policy)?.get().inner.clone();
-        self.decide(py, |core| core.set_policy(policy))
+        self.shared.decide(py, |core| core.set_policy(policy))
     }
 
     /// Plan the moves that admit `job` or, with no job, that free the most racks.
@@ -246,41 +164,41 @@ impl PyScheduler {
         let job = job.map(job_of).transpose()?;
         let max_nodes =
             max_nodes.map(|value| integer("max_nodes", value, 0..=u32::MAX)).transpose()?;
-        let (plan, names) = self.ask(py, |core| core.plan_defrag(job, max_nodes))?;
+        let (plan, names) = self.shared.ask(py, |core| core.plan_defrag(job, max_nodes))?;
         values::plan(py, names, plan)
     }
 
     /// Make a plan's moves and start its job, all or nothing. A stale plan is refused.
     fn apply(&self, plan: &Any) -> PyResult<PyDecision> {
         let (py, plan) = (plan.py(), values::plan_from(plan)?);
-        self.decide(py, |core| core.apply(&plan))
+        self.shared.decide(py, |core| core.apply(&plan))
     }
 
     /// The job's nodes in rank order, with `None` for a rank that waits for one.
     fn nodes_of<'py>(&self, name: &Any<'py>) -> PyResult<Tuple<'py>> {
         let (py, name) = (name.py(), text("name", name)?);
-        let (nodes, names) = self.ask(py, |core| core.nodes_of(name))?;
-        names.tuple(py, nodes.into_iter())
+        let (nodes, names) = self.shared.ask(py, |core| core.nodes_of(name))?;
+        names.tuple(py, &nodes)
     }
 
     /// The healthy nodes of a protected job's racks that no protected job holds, lent or idle.
     fn spares_of<'py>(&self, name: &Any<'py>) -> PyResult<Tuple<'py>> {
         let (py, name) = (name.py(), text("name", name)?);
-        let (nodes, names) = self.ask(py, |core| core.spares_of(name))?;
-        names.tuple(py, nodes.into_iter().map(Some))
+        let (nodes, names) = self.shared.ask(py, |core| core.spares_of(name))?;
+        names.tuple(py, &nodes.into_iter().map(Some).collect::<Vec<_>>())
     }
 
     /// A job's status.
     fn job<'py>(&self, name: &Any<'py>) -> PyResult<Any<'py>> {
         let (py, name) = (name.py(), text("name", name)?);
-        let (status, names) = self.ask(py, |core| core.job(name))?;
+        let (status, names) = self.shared.ask(py, |core| core.job(name))?;
         values::job_status(py, &names, status)
     }
 
     /// A node's status.
     fn node<'py>(&self, name: &Any<'py>) -> PyResult<Any<'py>> {
         let (py, name) = (name.py(), text("name", name)?);
-        let (status, topology, node) = self.lock(|State { core, .. }| {
+        let (status, topology, node) = self.shared.lock(|State { core, .. }| {
             let node = core.topology().node_id(name)?;
             Ok((core.node(node), core.topology().clone(), node))
         })?;
@@ -297,12 +215,12 @@ impl PyScheduler {
     #[pyo3(signature = (slice_size=Given::default()), text_signature = "($self, slice_size=16)")]
     fn capacity(&self, slice_size: Given) -> PyResult<u32> {
         let slice_size = slice_size.or(16, |value| node_count("slice_size", value))?;
-        self.lock(|state| state.core.capacity(slice_size))
+        self.shared.lock(|state| state.core.capacity(slice_size))
     }
 
     /// The fleet as NumPy arrays, by node and by rack.
     fn occupancy<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        let columns = self.lock(|state| Ok(occupancy_columns(&state.core)))?;
+        let columns = self.shared.lock(|state| Ok(values::occupancy_columns(&state.core)))?;
         py.import("rackslice._views")?.call_method1("occupancy_from", (columns,))
     }
 
@@ -310,17 +228,17 @@ impl PyScheduler {
     fn explain<'py>(&self, job: &Any<'py>) -> PyResult<Any<'py>> {
         let (explanation, names) = if job.is_instance_of::<PyString>() {
             let name = text("job", job)?;
-            self.ask(job.py(), |core| core.explain_known(name))?
+            self.shared.ask(job.py(), |core| core.explain_known(name))?
         } else {
             let request = job_of(job)?;
-            self.ask(job.py(), |core| core.explain(request))?
+            self.shared.ask(job.py(), |core| core.explain(request))?
         };
         values::explanation(job.py(), &names, &explanation)
     }
 
     /// The whole state, as versioned and checksummed bytes.
     fn snapshot(&self) -> PyResult<Vec<u8>> {
-        self.lock(|state| Ok(state.core.snapshot()))
+        self.shared.lock(|state| Ok(state.core.snapshot()))
     }
 
     /// The scheduler that a snapshot holds. It makes the decisions that the original would.
@@ -337,7 +255,7 @@ impl PyScheduler {
 
     /// Check every index against the occupancy; raises `AuditError`.
     fn audit(&self) -> PyResult<()> {
-        self.lock(|state| state.core.audit())
+        self.shared.lock(|state| state.core.audit())
     }
 
     #[getter]
@@ -348,34 +266,35 @@ impl PyScheduler {
 
     #[getter]
     fn topology(&self, py: Python) -> PyResult<Py<PyTopology>> {
-        self.lock(|state| Ok(state.topology.clone_ref(py)))
+        self.shared.lock(|state| Ok(state.topology.clone_ref(py)))
     }
 
     #[getter]
     fn policy(&self) -> PyResult<PyPolicy> {
-        self.lock(|state| Ok(PyPolicy { inner: state.core.policy().clone() }))
+        self.shared.lock(|state| Ok(PyPolicy { inner: state.core.policy().clone() }))
     }
 
     #[getter]
     fn now(&self) -> PyResult<f64> {
-        self.lock(|state| Ok(state.core.now()))
+        self.shared.lock(|state| Ok(state.core.now()))
     }
 
     fn _has_job(&self, name: &Any) -> PyResult<bool> {
-        text("name", name).map_or(Ok(false), |name| self.lock(|state| Ok(state.core.has_job(name))))
+        text("name", name)
+            .map_or(Ok(false), |name| self.shared.lock(|state| Ok(state.core.has_job(name))))
     }
 
     fn _job_names<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyString>>> {
-        let names = self.lock(|state| Ok(state.core.job_names()))?;
+        let names = self.shared.lock(|state| Ok(state.core.job_names()))?;
         Ok(names.iter().map(|name| PyString::new(py, name)).collect())
     }
 
     fn _job_count(&self) -> PyResult<usize> {
-        self.lock(|state| Ok(state.core.job_count()))
+        self.shared.lock(|state| Ok(state.core.job_count()))
     }
 
     fn __repr__(&self) -> PyResult<String> {
-        self.lock(|State { core, .. }| {
+        self.shared.lock(|State { core, .. }| {
             Ok(format!(
                 "<Scheduler of {} racks with {} jobs>",
                 core.topology().rack_count(),
@@ -387,24 +306,4 @@ impl PyScheduler {
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, (Vec<u8>,))> {
         Ok((this.get_type().getattr("restore")?, (this.get().snapshot()?,)))
     }
-}
-
-/// The bytes of `Occupancy`'s arrays, in the order of its fields.
-fn occupancy_columns(core: &Scheduler) -> [Vec<u8>; 7] {
-    let mut columns: [Vec<u8>; 7] = Default::default();
-    let [rack_of, failed, draining, protected, borrowed, reserve, room] = &mut columns;
-    for id in core.topology().racks() {
-        let rack = core.rack(id);
-        reserve.push(rack.reserve);
-        room.push(rack.room);
-        for (bit, node) in core.topology().nodes_in(id).enumerate() {
-            let [gpus_protected, gpus_borrowed] = core.gpus_held(NodeId(node));
-            rack_of.extend(id.0.to_ne_bytes());
-            failed.push((rack.failed >> bit & 1) as u8);
-            draining.push((rack.draining >> bit & 1) as u8);
-            protected.push(gpus_protected);
-            borrowed.push(gpus_borrowed);
-        }
-    }
-    columns
 }

@@ -81,24 +81,22 @@ impl NodeNames {
         if action.has_no_nodes(is_new) {
             return cut(py, &NONES, 0..action.transfers().len() as u32, |_| None::<u32>);
         }
-        self.tuple(py, action.nodes(is_new).into_iter())
+        self.tuple(py, &action.nodes(is_new))
     }
 
-    pub fn tuple<'py>(
-        &self,
-        py: Python<'py>,
-        nodes: impl ExactSizeIterator<Item = Option<NodeId>>,
-    ) -> PyResult<Tuple<'py>> {
+    pub fn tuple<'py>(&self, py: Python<'py>, nodes: &[Option<NodeId>]) -> PyResult<Tuple<'py>> {
         let topology = self.topology.as_ref().expect("ids come with their topology");
         let known = topology.get().names(py)?;
-        let count = known.len();
-        let name = |node: Option<NodeId>| match (node.map(|node| node.0 as usize), &self.others) {
-            (None, _) => py.None().into_bound(py),
-            (Some(id), Some(others)) if id >= count => {
-                PyString::new(py, others.get(id - count)).into_any()
-            }
-            (Some(id), _) => known.get_item(id).expect("every id has a name"),
+        let other = |id: usize| {
+            let others = self.others.as_ref().expect("every id has a name");
+            PyString::new(py, others.get(id - known.len())).into_any()
         };
-        PyTuple::new(py, nodes.map(name))
+        let count = known.len();
+        let name = |node: &Option<NodeId>| match node.map(|node| node.0 as usize) {
+            Some(id) if id < count => known.get_item(id).expect("the id is in range"),
+            Some(id) => other(id),
+            None => py.None().into_bound(py),
+        };
+        PyTuple::new(py, nodes.iter().map(name))
     }
 }

@@ -5,7 +5,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use rackslice_core::{
-    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, Reason,
+    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeId, NodeStatus, Reason,
+    Scheduler,
 };
 
 use crate::action;
@@ -69,7 +70,7 @@ pub fn explanation<'py>(
     names: &NodeNames,
     found: &Explanation,
 ) -> PyResult<Any<'py>> {
-    let nodes = names.tuple(py, found.nodes.iter().copied())?;
+    let nodes = names.tuple(py, &found.nodes)?;
     let evicted = PyTuple::new(py, found.evicted.iter().map(|name| name.as_str()))?;
     build(
         py,
@@ -109,8 +110,7 @@ pub fn job_status<'py>(
     names: &NodeNames,
     status: JobStatus,
 ) -> PyResult<Any<'py>> {
-    let (nodes, gpus) =
-        (names.tuple(py, status.nodes.into_iter())?, tuples::gpus(py, status.gpus)?);
+    let (nodes, gpus) = (names.tuple(py, &status.nodes)?, tuples::gpus(py, status.gpus)?);
     build(
         py,
         "JobStatus",
@@ -133,4 +133,24 @@ pub fn node_status<'py>(
         "NodeStatus",
         (name, rack, failed, draining, jobs, gpus_free, failures, on_probation, repeat_offender),
     )
+}
+
+/// The bytes of `Occupancy`'s arrays, in the order of its fields.
+pub fn occupancy_columns(core: &Scheduler) -> [Vec<u8>; 7] {
+    let mut columns: [Vec<u8>; 7] = Default::default();
+    let [rack_of, failed, draining, protected, borrowed, reserve, room] = &mut columns;
+    for id in core.topology().racks() {
+        let rack = core.rack(id);
+        reserve.push(rack.reserve);
+        room.push(rack.room);
+        for (bit, node) in core.topology().nodes_in(id).enumerate() {
+            let [gpus_protected, gpus_borrowed] = core.gpus_held(NodeId(node));
+            rack_of.extend(id.0.to_ne_bytes());
+            failed.push((rack.failed >> bit & 1) as u8);
+            draining.push((rack.draining >> bit & 1) as u8);
+            protected.push(gpus_protected);
+            borrowed.push(gpus_borrowed);
+        }
+    }
+    columns
 }
