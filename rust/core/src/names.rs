@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::{HashTable, hash_table::Entry};
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 
 /// A job's name. Up to 24 bytes are stored inline.
 pub type Name = compact_str::CompactString;
@@ -22,6 +22,14 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
         name.len()
     );
     Ok(())
+}
+
+/// The error for a name that nothing has. One too long to be a name is not repeated in full.
+#[cold]
+pub(crate) fn unknown(what: &str, name: &str) -> Error {
+    let shown = &name[..(0..=MAX_NAME_BYTES).rfind(|end| name.is_char_boundary(*end)).unwrap_or(0)];
+    let more = if shown.len() < name.len() { "..." } else { "" };
+    Error::Unknown(format!("no {what} is named {shown:?}{more}"))
 }
 
 /// A list of names in one buffer.

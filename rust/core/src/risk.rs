@@ -2,6 +2,8 @@
 //!
 //! Only +, −, × and ÷ are used. They round alike on every processor, which `exp` and `ln` do not.
 
+use std::cell::Cell;
+
 use crate::policy::{Policy, Spares};
 use crate::topology::MAX_RACK_SIZE;
 
@@ -124,6 +126,9 @@ fn chance_of_more(down: u32, nodes: u32, unavailability: f64) -> f64 {
     more
 }
 
+type Answer = ([u32; 2], u32);
+const REMEMBERED: usize = 256;
+
 /// Sizes `standby="auto"`: how many slices may have to leave their racks before repairs catch up.
 #[derive(Clone, Debug)]
 pub struct StandbyModel {
@@ -131,8 +136,8 @@ pub struct StandbyModel {
     usual: f64,
     exposed: f64,
     risk: f64,
-    /// The last question and its answer, since most calls repeat it.
-    last: std::cell::Cell<([u32; 2], u32)>,
+    /// Recent questions and their answers, since most calls repeat one.
+    recent: Box<[Cell<Answer>; REMEMBERED]>,
 }
 
 impl StandbyModel {
@@ -142,17 +147,23 @@ impl StandbyModel {
         // Out of spares, it is a race between the next failure and the first of the repairs.
         let failures = f64::from(slice_size) * policy.unavailability;
         let exposed = usual.max(failures / (failures + f64::from(spares.max(1))));
-        Self { usual, exposed, risk: policy.risk, last: Default::default() }
+        Self {
+            usual,
+            exposed,
+            risk: policy.risk,
+            recent: Box::new([const { Cell::new(([0; 2], 0)) }; _]),
+        }
     }
 
     /// For `slices` of protected work, of which `exposed` are in racks with no spare left.
     pub fn slices(&self, slices: u32, exposed: u32) -> u32 {
-        if self.last.get().0 != [slices, exposed] {
+        let place = &self.recent[(slices as usize + 37 * exposed as usize) % REMEMBERED];
+        if place.get().0 != [slices, exposed] {
             let mean = f64::from(slices.saturating_sub(exposed)) * self.usual
                 + f64::from(exposed) * self.exposed;
-            self.last.set(([slices, exposed], poisson_quantile(mean, self.risk).min(slices)));
+            place.set(([slices, exposed], poisson_quantile(mean, self.risk).min(slices)));
         }
-        self.last.get().1
+        place.get().1
     }
 }
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::Slice;
 use crate::error::{Error, Result, rarely};
 use crate::job::Job;
+use crate::names;
 
 /// The name table grows one shard at a time, so that no call stalls to rehash a million names.
 const SHARDS: usize = 256;
@@ -139,8 +140,7 @@ impl Jobs {
 
     #[inline]
     pub fn slot_of(&self, name: &str) -> Result<Slot> {
-        self.find(name)
-            .ok_or_else(|| rarely(|| Error::Unknown(format!("no job is named {name:?}"))))
+        self.find(name).ok_or_else(|| names::unknown("job", name))
     }
 
     /// Adds a job that holds nothing yet, as the latest arrival.

@@ -14,6 +14,8 @@ pub struct Rules {
     pub lend: bool,
     /// The size of a standby slice: the policy's, or less if no rack could hold that.
     pub standby_size: u8,
+    /// Whether any rack could hold single nodes beside one.
+    pub shares_standby_racks: bool,
     pub largest_rack: u8,
     /// How many racks there are of each size when whole and number of nodes listed.
     pub shapes: Vec<([u8; 2], u32)>,
@@ -28,10 +30,24 @@ impl Rules {
         }
         let largest_rack = shapes.last_key_value().map_or(0, |([size, _], _)| *size);
         let (reserve, shapes) = (Reserve::new(policy), shapes.into_iter().collect());
-        let mut rules = Self { reserve, lend: policy.lend, standby_size: 0, largest_rack, shapes };
+        let mut rules = Self {
+            reserve,
+            lend: policy.lend,
+            standby_size: 0,
+            shares_standby_racks: false,
+            largest_rack,
+            shapes,
+        };
         let most = rules.empty_room(Lane::Gang, largest_rack, largest_rack);
         rules.standby_size = most.clamp(1, policy.standby_slice_size as u8);
+        let empty = Load { available: largest_rack.into(), ..Load::default() };
+        rules.shares_standby_racks = rules.room_beside_standby(largest_rack, empty) > 0;
         rules
+    }
+
+    /// The room for single nodes that a standby slice would leave in a rack.
+    pub fn room_beside_standby(&self, size: u8, load: Load) -> u8 {
+        self.reserve.room(size, load + Load::of(self.standby_size.into(), true), false)
     }
 
     /// The room in a rack that holds nothing.
@@ -157,6 +173,13 @@ impl Rack {
         rarely(move || tiers.iter().fold(0, add))
     }
 
+    /// How many of its available nodes cannot be counted on: one for each repeat offender. An offender
+    /// in use will soon need a spare. Besides, which nodes are in use depends on the borrowers.
+    #[inline]
+    pub fn doubted(&self) -> u8 {
+        bits::count(self.usable & self.offenders)
+    }
+
     /// How many more nodes borrowers may take.
     #[inline]
     fn lendable(&self, rules: &Rules, load: Load) -> u8 {
@@ -186,8 +209,7 @@ impl Rack {
         if room == 0 || self.withheld {
             return Class::NONE;
         }
-        let offenders = bits::count(self.available() & self.offenders);
-        let spares = load.available - i32::from(offenders) - i32::from(room);
+        let spares = load.available - i32::from(self.doubted()) - i32::from(room);
         let grade = spares.clamp(0, grade::SPARES.into()) as u8
             | flag(self.borrowed != 0 && self.lendable(rules, load) < room, grade::CROWDED)
             | flag(is_whole, grade::WHOLE)

@@ -25,7 +25,7 @@ pub mod grade {
     pub const WHOLE: u8 = 16;
     /// It holds the other kind of protected work. Only with pooled spares.
     pub const MIXED: u8 = 32;
-    /// Filling its room would use a repeat offender.
+    /// It has more repeat offenders than spares.
     pub const TAINTED: u8 = 64;
 
     /// For borrowers: how soon protected work would want the next node; 0 is not at all.

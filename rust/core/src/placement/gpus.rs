@@ -39,7 +39,7 @@ impl Fleet {
             };
             (self.rules.lend || !borrows || !is_on_reserve()) && accept(node)
         };
-        let is_sound = |node: &NodeId| borrows || !self.is_offender(*node);
+        let is_sound = |node: &NodeId| !self.is_shunned(request, *node);
         let best = index.best(gpus, rank)?;
         if let Some(racks) = &request.racks {
             let nodes = racks.iter().flat_map(|id| self.rack(*id).nodes(self.rack(*id).shared));
@@ -58,9 +58,14 @@ impl Fleet {
         open.take(OFFENDERS_SKIPPED).find(is_sound).or(Some(first))
     }
 
-    fn is_offender(&self, node: NodeId) -> bool {
-        let rack = self.rack(self.topology.rack_of(node));
-        rack.offenders & rack.bit(node) != 0
+    /// Which node an earlier task of this call opened depends on the borrowers, so a blind request
+    /// joins it even if it is a repeat offender.
+    #[inline]
+    fn is_shunned(&self, request: &Request, node: NodeId) -> bool {
+        request.lane != Lane::Borrow && !request.is_blind && {
+            let rack = self.rack(self.topology.rack_of(node));
+            rack.offenders & rack.bit(node) != 0
+        }
     }
 
     /// The node for a new task: a partly used one, or else one of the best rack.
@@ -70,7 +75,7 @@ impl Fleet {
             return None;
         }
         let part_used = self.part_used_node(request, gpus, |_| true);
-        if part_used.is_some_and(|node| request.lane == Lane::Borrow || !self.is_offender(node)) {
+        if part_used.is_some_and(|node| !self.is_shunned(request, node)) {
             return part_used;
         }
         match self.find(request) {

@@ -94,8 +94,11 @@ impl Fleet {
         if request.lane != Lane::Borrow && class.is(grade::TAINTED | grade::CROWDED) {
             let rack = self.rack(id);
             if class.is(grade::TAINTED) {
-                offenders =
-                    1 + size.saturating_sub(bits::count(rack.available() & !rack.offenders));
+                let sound = match request.is_blind {
+                    true => bits::count(rack.available()).saturating_sub(rack.doubted()),
+                    false => bits::count(rack.available() & !rack.offenders),
+                };
+                offenders = 1 + size.saturating_sub(sound);
             }
             if !request.is_blind {
                 lent = size.saturating_sub(bits::count(rack.idle()));

@@ -25,7 +25,7 @@ pub struct Request {
     pub anchors: Vec<RackId>,
     /// How many standby slices must be left afterwards.
     pub standby: u32,
-    /// Do not even break ties by where the borrowers are.
+    /// Do not even break ties by where the borrowers are, or by what they may have swayed.
     pub is_blind: bool,
 }
 

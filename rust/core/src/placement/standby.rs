@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use super::Request;
 use super::racks::Offer;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Rules};
 use crate::index::{Class, Lane, Tier, grade};
+use crate::risk::Load;
 use crate::topology::RackId;
 
 /// The nodes that a request may take in a rack: breaking its standby slice, and keeping it.
@@ -18,26 +19,39 @@ struct Rooms {
     keeping: u8,
 }
 
-/// The most full slices in so many racks of each kind, breaking at most `budget`.
-fn most_slices(
-    request: &Request,
-    racks: impl Iterator<Item = (Rooms, u32)>,
-    mut budget: u32,
-) -> u32 {
-    let mut slices = 0;
-    let mut gains = SmallVec::<[(u32, u32); 16]>::new();
-    for (rooms, count) in racks {
-        slices += request.fit(rooms.keeping) * count;
+/// Counts a request's full slices: those that break no standby rack, and what breaking would add.
+struct Tally<'a> {
+    request: &'a Request,
+    slices: u32,
+    /// (slices gained in a rack, racks).
+    gains: SmallVec<[(u32, u32); 8]>,
+}
+
+impl<'a> Tally<'a> {
+    #[inline]
+    fn new(request: &'a Request) -> Self {
+        Self { request, slices: 0, gains: SmallVec::new() }
+    }
+
+    #[inline]
+    fn add(&mut self, rooms: Rooms, racks: u32) {
+        let kept = self.request.fit(rooms.keeping);
+        self.slices += kept * racks;
         if rooms.breaking > rooms.keeping {
-            gains.push((request.fit(rooms.breaking) - request.fit(rooms.keeping), count));
+            self.gains.push((self.request.fit(rooms.breaking) - kept, racks));
         }
     }
-    gains.sort_unstable();
-    for (gain, count) in gains.into_iter().rev() {
-        slices += gain * count.min(budget);
-        budget -= count.min(budget);
+
+    /// The most slices, breaking at most `budget` racks.
+    #[inline]
+    fn most(&mut self, mut budget: u32) -> u32 {
+        self.gains.sort_unstable();
+        self.gains.iter().rev().fold(self.slices, |slices, &(gain, racks)| {
+            let broken = racks.min(budget);
+            budget -= broken;
+            slices + gain * broken
+        })
     }
-    slices
 }
 
 /// The room to offer in each rack so that the request fits within the budget, if it can.
@@ -71,13 +85,27 @@ fn allot(request: &Request, rooms: &[Rooms], budget: u32) -> Option<Vec<u8>> {
 }
 
 impl Fleet {
-    fn rooms(&self, request: &Request, class: Class) -> Rooms {
+    /// `rack` is read only where the class cannot tell: see `needs_rack`.
+    fn rooms(&self, request: &Request, (rack, class): Offer) -> Rooms {
         let keeping = match request.lane {
             _ if request.standby == 0 || !class.is(grade::WHOLE) => class.room(),
             Lane::Gang => class.room() - self.rules.standby_size,
+            _ if self.needs_rack(request, class) => {
+                let rack = self.rack(rack);
+                self.rules.room_beside_standby(rack.size, rack.load())
+            }
             _ => 0,
         };
         Rooms { breaking: class.room(), keeping }
+    }
+
+    /// A standby slice needs pooled spares, so the room that it leaves for single nodes depends on the
+    /// rack's gangs. Only where racks are larger than such a slice and its spares is there any.
+    fn needs_rack(&self, request: &Request, class: Class) -> bool {
+        request.lane == Lane::Single
+            && request.standby > 0
+            && class.is(grade::WHOLE)
+            && self.rules.shares_standby_racks
     }
 
     /// How many racks with room for a standby slice the request may break.
@@ -93,8 +121,8 @@ impl Fleet {
             placement.iter().enumerate().map(|(at, rack)| (*rack, request.size_of(at))).collect();
         slices.sort_unstable();
         let broken = slices.chunk_by(|one, next| one.0 == next.0).filter(|slices| {
-            let class = self.index(request.lane).class_of(slices[0].0.0);
-            slices.iter().map(|(_, size)| size).sum::<u8>() > self.rooms(request, class).keeping
+            let offer = (slices[0].0, self.index(request.lane).class_of(slices[0].0.0));
+            slices.iter().map(|(_, size)| size).sum::<u8>() > self.rooms(request, offer).keeping
         });
         broken.count() as u32 <= self.standby_budget(request)
     }
@@ -103,8 +131,7 @@ impl Fleet {
     pub(super) fn spare_standby(&self, request: &Request, offers: &[Offer]) -> Vec<Offer> {
         let mut allowed = Vec::new();
         for group in self.by_domain(request, offers) {
-            let rooms: Vec<_> =
-                group.iter().map(|(_, class)| self.rooms(request, *class)).collect();
+            let rooms: Vec<_> = group.iter().map(|offer| self.rooms(request, *offer)).collect();
             let allotted = allot(request, &rooms, self.standby_budget(request)).unwrap_or_default();
             let cut =
                 |((rack, class), room): (&Offer, u8)| (*rack, Class::new(room, class.grade()));
@@ -124,34 +151,54 @@ impl Fleet {
         offers.chunk_by(move |one, next| domain(one) == domain(next))
     }
 
-    /// The most full slices that fit, if `within` and `racks` are set aside. O(classes).
+    /// The most full slices that fit, if `within` and `racks` are set aside. O(classes), but see `needs_rack`.
     pub fn most_in_fleet(&self, request: &Request) -> u32 {
         if request.slice_size > self.rules.largest_rack {
             return 0;
         }
         let index = self.index(request.lane);
-        let classes = index.classes(request.slice_size);
-        let racks = classes.map(|class| (self.rooms(request, class), index.len_of(class)));
-        most_slices(request, racks, self.standby_budget(request))
+        let mut tally = Tally::new(request);
+        for class in index.classes(request.slice_size) {
+            if self.needs_rack(request, class) {
+                index
+                    .all(class)
+                    .for_each(|rack| tally.add(self.rooms(request, (RackId(rack), class)), 1));
+            } else {
+                tally.add(self.rooms(request, (RackId(0), class)), index.len_of(class));
+            }
+        }
+        tally.most(self.standby_budget(request))
     }
 
-    /// The same if the fleet, as healthy as it is, were empty and kept `standby` slices.
+    /// The same at best if the fleet, as healthy as it is, were empty and kept `standby` slices.
     pub fn most_if_empty(&self, request: &Request, standby: u32) -> u32 {
-        let by_room = |lane: Lane| (0..=u8::MAX).zip(self.totals.by_empty_room[lane as usize]);
-        let is_whole = |room: u8| room >= self.rules.standby_size;
-        let whole: u32 =
-            by_room(Lane::Gang).filter(|(room, _)| is_whole(*room)).map(|(_, racks)| racks).sum();
-        let request = Request { standby, ..request.clone() };
-        let racks = by_room(request.lane).filter(|(_, racks)| *racks > 0).map(|(room, racks)| {
-            (
-                self.rooms(
-                    &request,
-                    Class::new(room, if is_whole(room) { grade::WHOLE } else { 0 }),
+        let Rules { standby_size, largest_rack, .. } = self.rules;
+        let by_room = &self.totals.by_empty_room[request.lane as usize][..=largest_rack.into()];
+        let mut tally = Tally::new(request);
+        for (room, &racks) in (0..=largest_rack).zip(by_room).skip(request.slice_size.into()) {
+            if racks == 0 {
+                continue;
+            }
+            let keeping = match request.lane {
+                _ if standby == 0 || room < standby_size => room,
+                Lane::Gang => room - standby_size,
+                _ => self.rules.room_beside_standby(
+                    largest_rack,
+                    Load { available: room.into(), ..Load::default() },
                 ),
-                racks,
-            )
-        });
-        most_slices(&request, racks, whole.saturating_sub(standby))
+            };
+            tally.add(Rooms { breaking: room, keeping }, racks);
+        }
+        tally.most(self.whole_if_empty().saturating_sub(standby))
+    }
+
+    /// How many racks are healthy enough for a standby slice.
+    pub fn whole_if_empty(&self) -> u32 {
+        let rooms = ..=usize::from(self.rules.largest_rack);
+        self.totals.by_empty_room[Lane::Gang as usize][rooms]
+            .iter()
+            .skip(self.rules.standby_size.into())
+            .sum()
     }
 
     /// The most full slices of the request's kind that fit.
@@ -174,11 +221,9 @@ impl Fleet {
         }
         let offers = self.list_offers(request);
         let most_in = |group: &[Offer]| {
-            most_slices(
-                request,
-                group.iter().map(|(_, class)| (self.rooms(request, *class), 1)),
-                budget,
-            )
+            let mut tally = Tally::new(request);
+            group.iter().for_each(|offer| tally.add(self.rooms(request, *offer), 1));
+            tally.most(budget)
         };
         self.by_domain(request, &offers).map(most_in).max().unwrap_or(0)
     }

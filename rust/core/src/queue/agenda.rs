@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::deadlines::{MAX_FLAPS, damper_s};
 use super::lines::Lines;
 use super::{Reservation, Retry};
 use crate::action::{Action, ActionKind, Cause};
@@ -12,9 +13,6 @@ use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, NEVER, Slot, Turn};
 use crate::job::{Job, Size};
 use crate::topology::NodeId;
-
-/// A job that flaps waits up to 2⁴ times as long before it grows again.
-const MAX_FLAPS: u8 = 4;
 
 #[derive(Clone, Debug)]
 pub struct Agenda {
@@ -243,9 +241,4 @@ fn ending_key(fleet: &Fleet, slot: Slot) -> Option<(u64, Turn)> {
     let end = record.ends_at()?;
     let counts = !record.job.borrows() && matches!(record.job.size, Size::Nodes(_));
     counts.then(|| (end.to_bits(), fleet.jobs.turn(slot)))
-}
-
-/// How long after a change of size the job may not grow.
-pub fn damper_s(fleet: &Fleet, slot: Slot) -> f64 {
-    fleet.policy.regrow_after_s * f64::from(1_u32 << fleet.jobs[slot].life.flaps.min(MAX_FLAPS))
 }

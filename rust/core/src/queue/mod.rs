@@ -2,9 +2,12 @@
 
 mod agenda;
 mod cycle;
+mod deadlines;
 mod lines;
+mod outlook;
 mod reservation;
 mod retry;
+mod withholding;
 
 pub use agenda::Agenda;
 pub use cycle::Cycle;

@@ -8,13 +8,12 @@
 
 use std::collections::BTreeSet;
 
-use smallvec::SmallVec;
-
 use super::Agenda;
+use super::outlook::{Outlook, Outlooks, Wait};
 use crate::fleet::{Fleet, Turn};
 use crate::index::Lane;
 use crate::placement::Request;
-use crate::risk::Load;
+
 use crate::topology::RackId;
 
 /// A new reservation compares this many racks of each promising kind, besides two for each slice.
@@ -26,22 +25,6 @@ pub struct Reservation {
     pub arrival: u64,
     pub racks: Vec<RackId>,
     pub changed: BTreeSet<RackId>,
-}
-
-/// What must happen before a rack has some room. Less is better.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Wait {
-    /// The bits of the time by which the jobs in the way will have ended, which may be infinite.
-    pub until: u64,
-    /// Whether one with no known end was there first.
-    pub is_behind_earlier: bool,
-    nodes: u8,
-}
-
-/// A rack's load as its jobs end, soonest first.
-struct Outlook {
-    rack: RackId,
-    stages: SmallVec<[(Wait, Load); 4]>,
 }
 
 /// A job's wait for room.
@@ -64,8 +47,7 @@ impl Waiter {
                 (fleet.request(turn.slot, least), fleet.standby_for(turn.slot, least))
             }
         };
-        let by_room = &fleet.totals.by_empty_room[Lane::Gang as usize];
-        let standby = standby.min(by_room[fleet.rules.standby_size.into()..].iter().sum());
+        let standby = if standby > 0 { standby.min(fleet.whole_if_empty()) } else { 0 };
         let waiter = Self { turn, request, standby };
         let (request, room) = (&waiter.request, |rack| waiter.final_room(fleet, rack));
         let has_hope = fleet.most_if_empty(request, standby) >= request.slices
@@ -151,50 +133,6 @@ impl Waiter {
             .collect()
     }
 
-    fn is_later(&self, turn: Turn) -> bool {
-        turn.arrival > self.turn.arrival && turn > self.turn
-    }
-
-    /// With `only_later`, the jobs that were there first are taken to stay.
-    fn outlook(&self, fleet: &Fleet, id: RackId, only_later: bool) -> Outlook {
-        let rack = fleet.rack(id);
-        let wait_for = |slot| {
-            let (record, turn) = (&fleet.jobs[slot], fleet.jobs.turn(slot));
-            // A job that has outrun its duration may run for ever.
-            let end = record.ends_at().filter(|end| *end >= fleet.now);
-
-            Wait {
-                until: end.unwrap_or(f64::INFINITY).to_bits(),
-                is_behind_earlier: end.is_none() && !self.is_later(turn),
-                nodes: 0,
-            }
-        };
-        let others = fleet.residents(id, rack.protected, false).filter(|resident| {
-            resident.slots.iter().all(|slot| {
-                if only_later {
-                    self.is_later(fleet.jobs.turn(*slot))
-                } else {
-                    *slot != self.turn.slot
-                }
-            })
-        });
-        let mut stages: SmallVec<[_; 4]> = others
-            .map(|resident| {
-                let wait =
-                    resident.slots.iter().map(|slot| wait_for(*slot)).max().unwrap_or_default();
-                (wait, rack.load_on(resident.nodes))
-            })
-            .collect();
-        stages.sort_by_key(|(wait, load)| (*wait, load.nodes()));
-        stages.insert(0, Default::default());
-        let (mut load, mut nodes) = (rack.load(), 0);
-        for stage in &mut stages {
-            (load, nodes) = (load - stage.1, nodes + stage.1.nodes() as u8);
-            *stage = (Wait { nodes, ..stage.0 }, load);
-        }
-        Outlook { rack: id, stages }
-    }
-
     fn choose(&self, fleet: &Fleet, racks: &BTreeSet<RackId>) -> Option<(Wait, Vec<RackId>)> {
         let topology = &fleet.topology;
         let level = self.request.open_level();
@@ -204,22 +142,17 @@ impl Waiter {
                 .flat_map(|domain| topology.racks_in(level, domain).map(RackId))
                 .collect(),
         };
-        let outlooks = |only_later| -> Vec<_> {
-            let open = racks.iter().filter(|rack| !fleet.rack(**rack).withheld);
-            open.map(|rack| self.outlook(fleet, *rack, only_later)).collect()
-        };
-        let all = outlooks(false);
+        let open = racks.iter().filter(|rack| !fleet.rack(**rack).withheld);
+        let all = Outlooks::new(fleet, self.turn, open.copied());
         let (wait, mut chosen) = self.choose_among(fleet, &all)?;
         // An earlier job may run for weeks, whatever end it gave. If the room could be had from later
         // jobs alone, those that gave no duration must not keep it meanwhile.
-        let is_undated = |wait: &Wait| wait.until == f64::INFINITY.to_bits();
-        let waits = || all.iter().flat_map(|outlook| &outlook.stages[1..]).map(|(wait, _)| wait);
-        let is_mixed = waits().any(is_undated) && !waits().all(is_undated);
+        let is_mixed = all.waits().any(Wait::is_undated) && !all.waits().all(Wait::is_undated);
         if (is_mixed || wait.is_behind_earlier && self.standby > 0)
-            && let Some((other, racks)) = self.choose_among(fleet, &outlooks(true))
-            && (is_undated(&other) || is_undated(&wait))
+            && let Some((other, racks)) = self.choose_among(fleet, &all.of_later_jobs())
+            && (other.is_undated() || wait.is_undated())
         {
-            if is_undated(&wait) {
+            if wait.is_undated() {
                 chosen.clear();
             }
             chosen.extend(racks);
@@ -228,12 +161,12 @@ impl Waiter {
         Some((wait, chosen))
     }
 
-    fn choose_among(&self, fleet: &Fleet, outlooks: &[Outlook]) -> Option<(Wait, Vec<RackId>)> {
+    fn choose_among(&self, fleet: &Fleet, outlooks: &Outlooks) -> Option<(Wait, Vec<RackId>)> {
         let (topology, level) = (&fleet.topology, self.request.open_level());
         let domain = |outlook: &Outlook| level.map(|level| topology.domain_of(level, outlook.rack));
         let for_job = |taken: &[RackId]| {
-            let groups = outlooks.chunk_by(|one, next| domain(one) == domain(next));
-            groups.filter_map(|group| soonest(fleet, &self.request, group, taken)).min()
+            let groups = outlooks.racks.chunk_by(|one, next| domain(one) == domain(next));
+            groups.filter_map(|group| outlooks.soonest(fleet, &self.request, group, taken)).min()
         };
         if self.standby == 0 {
             return for_job(&[]);
@@ -241,7 +174,8 @@ impl Waiter {
         // Without its own standby kept too, the job would wait on racks that it may not have.
         let whole = Request::anywhere(Lane::Gang, fleet.rules.standby_size);
         let request = Request { slices: self.standby, spread: true, ..whole };
-        let for_standby = |taken: &[RackId]| soonest(fleet, &request, outlooks, taken);
+        let for_standby =
+            |taken: &[RackId]| outlooks.soonest(fleet, &request, &outlooks.racks, taken);
         let in_order = |first: Pick, second: Pick| {
             let (wait, racks) = first(&[])?;
             let (other_wait, others) = second(&racks)?;
@@ -256,48 +190,3 @@ impl Waiter {
 
 /// Chooses racks, apart from those given.
 type Pick<'a> = &'a dyn Fn(&[RackId]) -> Option<(Wait, Vec<RackId>)>;
-
-/// The racks, ascending, that will hold the request soonest, and the longest of their waits.
-fn soonest(
-    fleet: &Fleet,
-    request: &Request,
-    outlooks: &[Outlook],
-    taken: &[RackId],
-) -> Option<(Wait, Vec<RackId>)> {
-    let wait_for = |outlook: &Outlook, nodes: u32| {
-        let size = fleet.rack(outlook.rack).size;
-        let is_enough =
-            |load: Load| u32::from(fleet.rules.reserve.room(size, load, request.is_gang)) >= nodes;
-        let stage = outlook.stages.iter().find(|(_, load)| is_enough(*load));
-        stage
-            .filter(|_| {
-                request.permits(&fleet.topology, outlook.rack)
-                    && taken.binary_search(&outlook.rack).is_err()
-            })
-            .map(|(wait, _)| (*wait, outlook.rack))
-    };
-    let (size, most) =
-        (u32::from(request.slice_size), if request.spread { 1 } else { request.slices });
-    let mut berths: Vec<_> = (outlooks.iter())
-        .flat_map(|outlook| (1..=most).map_while(|slices| wait_for(outlook, slices * size)))
-        .collect();
-    berths.sort_unstable();
-    berths.get(..request.slices as usize)?;
-    berths.truncate(request.slices as usize);
-    let mut wait = berths.last().map_or(Wait::default(), |(wait, _)| *wait);
-    let mut racks: Vec<_> = berths.into_iter().map(|(_, rack)| rack).collect();
-    racks.sort_unstable();
-    if request.tail > 0 {
-        let with_tail = |outlook: &Outlook| {
-            let slices = racks.partition_point(|id| *id <= outlook.rack)
-                - racks.partition_point(|id| *id < outlook.rack);
-            wait_for(outlook, slices as u32 * size + u32::from(request.tail))
-                .filter(|_| slices == 0 || !request.spread)
-        };
-        let (tail_wait, rack) = outlooks.iter().filter_map(with_tail).min()?;
-        wait = wait.max(tail_wait);
-        racks.insert(racks.partition_point(|id| *id < rack), rack);
-    }
-    racks.dedup();
-    Some((wait, racks))
-}

@@ -28,6 +28,13 @@ impl Retry {
 }
 
 impl Agenda {
+    /// Keeps only those of the jobs that could be searched for again.
+    pub(super) fn forget_retries(&mut self, fleet: &Fleet) {
+        let firsts =
+            || self.lines.firsts(false).chain(fleet.damaged.first().map(|(turn, _)| *turn));
+        self.retries.retain(|retry| firsts().any(|turn| turn.arrival == retry.arrival));
+    }
+
     /// Runs `search` for a job unless it is too soon, and returns whether it succeeded.
     pub fn try_defrag(
         &mut self,

@@ -55,7 +55,9 @@ impl Fleet {
         let has_nodes =
             |(rack, count): &(RackId, u8)| bits::count(self.rack(*rack).available()) >= *count;
         if let Size::Gpus(gpus) = self.jobs[slot].job.size {
-            let request = Request { racks: Some(vec![racks[0].0]), ..self.request(slot, 1) };
+            let is_blind = vacancy.is_blind || self.is_blind;
+            let request =
+                Request { racks: Some(vec![racks[0].0]), is_blind, ..self.request(slot, 1) };
             let node = match self.part_used_node(&request, gpus, |_| true) {
                 Some(node) => node,
                 None => has_nodes(&racks[0])

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 pub use builder::{RackSpec, TopologyBuilder, TopologySpec};
 
-use crate::error::{Error, Result};
-use crate::names::{Directory, Names};
+use crate::error::Result;
+use crate::names::{self, Directory, Names};
 
 pub const MAX_NODES: u32 = 1 << 23;
 pub const MAX_RACK_SIZE: u8 = 128;
@@ -92,7 +92,7 @@ impl Topology {
     }
 
     pub fn node_id(&self, name: &str) -> Result<NodeId> {
-        self.find_node(name).ok_or_else(|| Error::Unknown(format!("no node is named {name:?}")))
+        self.find_node(name).ok_or_else(|| names::unknown("node", name))
     }
 
     pub(crate) fn find_node(&self, name: &str) -> Option<NodeId> {

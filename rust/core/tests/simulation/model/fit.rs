@@ -1,6 +1,6 @@
 //! Whether a request fits, by trying every way to share it out among the racks.
 
-use rackslice_core::{Job, Size, Spares};
+use rackslice_core::{Job, Size};
 
 use super::census::Rack;
 use super::{Kind, Mirror, Record};
@@ -153,11 +153,10 @@ impl Mirror {
         if want.standby == 0 {
             return room;
         }
-        match self.room(rack, Kind::Gang).checked_sub(self.standby_size) {
-            None => room,
-            // Under pooled spares, single-node work counts as taking a rack out of the standby.
-            Some(_) if want.kind == Kind::Single && self.policy.spares == Spares::Pooled => 0,
-            Some(beside) => beside,
-        }
+        let leaves_standby = |nodes: &u32| {
+            let after = self.census.racks[rack].with(*nodes as i32, want.kind);
+            self.room_in(&after, Kind::Gang) >= self.standby_size
+        };
+        if leaves_standby(&0) { (0..=room).rev().find(leaves_standby).unwrap() } else { room }
     }
 }

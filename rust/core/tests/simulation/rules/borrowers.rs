@@ -1,6 +1,6 @@
 //! Borrowers have no say, and only those in the way are evicted (rule 6).
 
-use rackslice_core::{Cause, Decision, NodeId, Scheduler};
+use rackslice_core::{Cause, Decision, Scheduler};
 
 use super::Step;
 use crate::call::Call;
@@ -54,8 +54,6 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
     match call {
         // These make one choice after another, and a borrower may break a tie in the first.
         Call::Checkpointed(_) | Call::Apply(_) => return,
-        // Borrowers sway which nodes of a rack one job takes, and the next avoids offenders.
-        Call::Cycle(_) if has_offenders(after) => return,
         _ if call.is_read_only() => return,
         Call::Place(job) | Call::Submit(job) | Call::Adopt(job, ..) if is_borrower(job) => return,
         _ if call.subject().is_some_and(|name| borrows(&before, name)) => return,
@@ -86,8 +84,4 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
             "rule 6: borrowers decided the fate of {name}"
         );
     }
-}
-
-fn has_offenders(scheduler: &Scheduler) -> bool {
-    (0..scheduler.topology().node_count()).any(|node| scheduler.node(NodeId(node)).repeat_offender)
 }

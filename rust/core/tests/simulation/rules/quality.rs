@@ -58,17 +58,14 @@ fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
     }
     let room = |rack| mirror.room(rack, want.kind);
     if has_offenders {
-        let is_sound = |node: &usize| {
-            mirror.health[*node].is_usable()
-                && mirror.census.nodes[*node].protected == 0
-                && !mirror.is_offender(*node)
-        };
-        let is_clean = |rack: usize| {
-            let sound = mirror.nodes_in(rack).filter(is_sound).count() as i32;
-            room(rack) >= want.size && sound - mirror.census.racks[rack].claims >= room(rack) as i32
+        let offends = |node: &usize| mirror.health[*node].is_usable() && mirror.is_offender(*node);
+        let is_clean = |id: usize| {
+            let (rack, offenders) = (&mirror.census.racks[id], mirror.nodes_in(id).filter(offends));
+            room(id) >= want.size
+                && rack.available - rack.claims - offenders.count() as i32 >= room(id) as i32
         };
         let could_avoid = want.racks.iter().any(|rack| is_clean(*rack));
-        return assert!(!could_avoid || is_clean(chosen), "a rack's room had no repeat offender");
+        return assert!(!could_avoid || is_clean(chosen), "a rack had a spare for each offender");
     }
     let spares = |rack: usize| {
         let rack = &mirror.census.racks[rack];

@@ -1,11 +1,11 @@
 //! The queue keeps its order, and `cycle` and `checkpointed` leave nothing undone that is due.
 
-use rackslice_core::{ActionKind, Cause, Spares, Standby};
+use rackslice_core::{ActionKind, Cause, Standby};
 
 use super::Step;
 use super::requests::{can_grow, standby_at_most};
 use crate::call::Call;
-use crate::model::{Kind, Mirror, Record};
+use crate::model::{Mirror, Record};
 
 /// The damper on regrowth doubles at most four times.
 const LONGEST_DAMPER: f64 = 16.0;
@@ -111,11 +111,7 @@ fn can_leave(mirror: &Mirror, record: &Record) -> bool {
 fn check_cannot_regrow(mirror: &mut Mirror, at: usize, standby: u32) {
     let record = &mirror.jobs[at];
     let (ranks, job) = (record.seats.len() as u32, &record.job);
-    // Such work counts as breaking the standby racks that it enters, so more may fit afterwards.
-    let is_understated =
-        record.kind == Kind::Single && mirror.policy.spares == Spares::Pooled && standby > 0;
     let is_due = (1..job.ranks()).contains(&ranks)
-        && !is_understated
         && job.managed
         && record.stalled_at.is_none()
         && record.resized_at + LONGEST_DAMPER * mirror.policy.regrow_after_s <= mirror.now
