@@ -8,6 +8,8 @@ use crate::arguments::Any;
 use crate::tuples::{self, NodeNames, Tuple};
 use crate::values::Word;
 
+const READ_AHEAD: usize = 32;
+
 /// Rank `ranks[i]` of `job` goes from node `old[i]` to node `new[i]`.
 #[pyclass(frozen, module = "rackslice", name = "Action")]
 pub struct PyAction {
@@ -42,7 +44,16 @@ pub fn tuple<'py>(py: Python<'py>, actions: &[Action], names: &NodeNames) -> PyR
     };
     match actions {
         [action] => (convert(action)?,).into_pyobject(py),
-        _ => PyTuple::new(py, actions.iter().map(convert).collect::<PyResult<Vec<_>>>()?),
+        _ => {
+            let mut converted = Vec::with_capacity(actions.len());
+            for batch in actions.chunks(READ_AHEAD) {
+                names.warm(py, batch.iter().filter_map(|action| action.node_range(true)))?;
+                for action in batch {
+                    converted.push(convert(action)?);
+                }
+            }
+            PyTuple::new(py, converted)
+        }
     }
 }
 

@@ -64,6 +64,17 @@ pub struct NodeNames {
 }
 
 impl NodeNames {
+    /// Touches the first name of each range, so that their cache misses overlap.
+    pub fn warm(&self, py: Python, ranges: impl Iterator<Item = Range<u32>>) -> PyResult<()> {
+        if let (Some(topology), None) = (&self.topology, &self.others) {
+            let names = topology.get().names(py)?;
+            for range in ranges {
+                names.get_item(range.start as usize)?;
+            }
+        }
+        Ok(())
+    }
+
     /// An action's new nodes, or its old ones.
     pub fn side<'py>(
         &self,

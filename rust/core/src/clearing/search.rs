@@ -242,16 +242,19 @@ impl Search<'_, '_> {
 
     /// The accepted sites: first those with the room, tightest first, then those nearest to having it.
     fn by_shortfall(&self, size: u8, is_gang: bool, accept: impl Fn(usize) -> bool) -> Vec<usize> {
-        let keyed = |site| {
-            let room = self.model.room(site, is_gang);
-            let has_hope = room >= size || !self.model.sites[site].pieces.is_empty();
-            (has_hope && accept(site)).then_some((size.saturating_sub(room), room, site))
-        };
-        let mut sites: Vec<_> = (0..self.model.sites.len()).filter_map(keyed).collect();
-        sites.sort_unstable();
-        sites.into_iter().map(|(.., site)| site).collect()
+        let mut keys = Vec::with_capacity(self.model.sites.len());
+        for (at, site) in self.model.sites.iter().enumerate() {
+            let room = self.model.room(at, is_gang);
+            if (room >= size || !site.pieces.is_empty()) && accept(at) {
+                let order = u64::from(size.saturating_sub(room)) << 8 | u64::from(room);
+                keys.push(order << 32 | at as u64);
+            }
+        }
+        keys.sort_unstable();
+        keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
+    #[inline]
     fn may_land(&self, piece: usize, site: usize) -> bool {
         let (Model { pieces, sites, topology, .. }, piece) =
             (&*self.model, &self.model.pieces[piece]);

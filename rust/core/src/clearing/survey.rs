@@ -209,11 +209,17 @@ impl Fleet {
     /// Whether the rack would have room for a slice without all that may be moved.
     fn could_clear(&self, goal: Goal, id: RackId) -> bool {
         let rack = self.rack(id);
-        let liftable = self
-            .residents(id, rack.movable, false)
-            .filter(|resident| self.may_lift(goal, resident));
-        let load = liftable.fold(rack.load(), |load, resident| load - rack.load_on(resident.nodes));
-        self.rules.reserve.room(rack.size, load, goal.request.is_gang) >= goal.request.least_size()
+        let has_room = |load| {
+            self.rules.reserve.room(rack.size, load, goal.request.is_gang)
+                >= goal.request.least_size()
+        };
+        let mut load = rack.load() - rack.load_on(rack.movable);
+        let residents = self.residents(id, rack.movable, false);
+        has_room(load)
+            && residents.filter(|resident| !self.may_lift(goal, resident)).all(|resident| {
+                load = load + rack.load_on(resident.nodes);
+                has_room(load)
+            })
     }
 
     pub(super) fn may_lift(&self, goal: Goal, resident: &Resident) -> bool {

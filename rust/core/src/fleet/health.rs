@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fleet, NEVER, Rack};
+use super::{Fleet, NEVER};
 use crate::bits::Mask;
-use crate::topology::NodeId;
+use crate::topology::{NodeId, RackId};
 
 /// A failure this soon after a repair continues a streak, and an offender is one for this long.
 /// In the InfiniteHBD trace a node fails at several times the usual rate for 30 days after a repair.
@@ -37,7 +37,11 @@ impl Fleet {
 
     /// Sets the flag alone: the node's jobs and its history are the caller's to see to.
     pub fn set_failed(&mut self, node: NodeId, failed: bool) {
-        self.change_node(node, |rack, bit| assign(&mut rack.failed, bit, failed));
+        let id = self.topology.rack_of(node);
+        let rack = &mut self.racks[id.0 as usize];
+        let bit = rack.bit(node);
+        assign(&mut rack.failed, bit, failed);
+        self.set_usable(id, node, !failed && !self.health.drained_at.contains_key(&node));
     }
 
     /// Starts a drain at the given time, or ends it.
@@ -46,7 +50,13 @@ impl Fleet {
             Some(time) => self.health.drained_at.insert(node, time),
             None => self.health.drained_at.remove(&node),
         };
-        self.change_node(node, |rack, bit| assign(&mut rack.draining, bit, time.is_some()));
+        self.set_usable(self.topology.rack_of(node), node, time.is_none() && !self.is_failed(node));
+    }
+
+    pub fn draining(&self, id: RackId) -> Mask {
+        let nodes = self.topology.nodes_in(id);
+        let drains = self.health.drained_at.range(NodeId(nodes.start)..NodeId(nodes.end));
+        drains.fold(0, |mask, (node, _)| mask | self.rack(id).bit(*node))
     }
 
     /// Marks a node failed or repaired, in its history too. Returns whether that is news.
@@ -117,13 +127,11 @@ impl Fleet {
         }
     }
 
-    fn change_node(&mut self, node: NodeId, change: impl FnOnce(&mut Rack, Mask)) {
-        let id = self.topology.rack_of(node);
+    fn set_usable(&mut self, id: RackId, node: NodeId, is_usable: bool) {
         self.count_empty_room(id, -1);
         let rack = &mut self.racks[id.0 as usize];
         let bit = rack.bit(node);
-        change(rack, bit);
-        assign(&mut rack.usable, bit, (rack.failed | rack.draining) & bit == 0);
+        assign(&mut rack.usable, bit, is_usable);
         let is_shared = rack.shared & bit != 0;
         self.count_empty_room(id, 1);
         self.reindex(id);

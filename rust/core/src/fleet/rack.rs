@@ -63,9 +63,9 @@ impl Rules {
     }
 }
 
-/// The fields that every decision reads come first, to share cache lines.
+/// Three cache lines. The fields that every decision reads come first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Rack {
     /// The id of its first node, which is bit 0 of every mask.
     pub first: u32,
@@ -100,7 +100,6 @@ pub struct Rack {
     /// Held whole, by an owner that is in the table by node.
     pub tabled: Mask,
     pub failed: Mask,
-    pub draining: Mask,
 }
 
 /// The slot of a job, and the index of its slice.

@@ -35,8 +35,12 @@ impl Measure {
         if class.is(self.tier.barred) || class.grade() & grade::SPARES < self.tier.spares {
             return 0;
         }
-        let fit = class.room() / self.slice_size;
-        if self.spread { fit.min(1) } else { fit }
+        // Most racks take one slice or none, and a division costs more than all the rest.
+        match class.room().checked_sub(self.slice_size) {
+            None => 0,
+            Some(left) if self.spread || left < self.slice_size => 1,
+            Some(_) => class.room() / self.slice_size,
+        }
     }
 }
 
@@ -156,16 +160,13 @@ impl FitCache {
         lanes: &[ClassIndex],
         measure: Measure,
     ) -> &FitTree {
-        for rack in self.changed.drain(..) {
-            self.is_changed[rack.0 as usize] = false;
-            for (measure, tree) in &mut self.trees {
-                tree.set(
-                    topology,
-                    rack,
-                    measure.fit(lanes[measure.lane as usize].class_of(rack.0)),
-                );
+        for (measure, tree) in &mut self.trees {
+            let index = &lanes[measure.lane as usize];
+            for rack in &self.changed {
+                tree.set(topology, *rack, measure.fit(index.class_of(rack.0)));
             }
         }
+        self.changed.drain(..).for_each(|rack| self.is_changed[rack.0 as usize] = false);
         match self.trees.iter().rposition(|(known, _)| *known == measure) {
             Some(position) => self.trees[position..].rotate_left(1),
             None => {

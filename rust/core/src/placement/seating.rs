@@ -93,6 +93,7 @@ impl Fleet {
     pub(super) fn seat(&mut self, slot: Slot, request: &Request, placement: &[RackId]) {
         if placement.len() > 1 {
             self.jobs[slot].slices.reserve(placement.len());
+            self.warm(placement.iter().copied());
         }
         for (at, &rack) in placement.iter().enumerate() {
             if request.lane != Lane::Borrow && self.rack(rack).borrowed != 0 {

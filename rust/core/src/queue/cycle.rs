@@ -13,11 +13,14 @@ use crate::fleet::{Fleet, Slot, Turn};
 
 /// How many queued jobs may have racks kept for them at once.
 const MAX_WAITERS: usize = 3;
+/// A long queue's records are not in the cache, so a run of admissions reads this many at once.
+const READ_AHEAD: usize = 32;
 
 pub struct Cycle<'a> {
     fleet: &'a mut Fleet,
     agenda: &'a mut Agenda,
     kept: Withholding,
+    admitted: usize,
 }
 
 enum Outcome {
@@ -29,7 +32,7 @@ enum Outcome {
 
 impl<'a> Cycle<'a> {
     pub fn new(fleet: &'a mut Fleet, agenda: &'a mut Agenda) -> Self {
-        Self { fleet, agenda, kept: Withholding::default() }
+        Self { fleet, agenda, kept: Withholding::default(), admitted: 0 }
     }
 
     pub fn run(mut self) {
@@ -141,6 +144,11 @@ impl<'a> Cycle<'a> {
     fn dequeue(&mut self, turn: Turn) -> Option<Turn> {
         let next = self.agenda.lines.remove(&self.fleet.jobs[turn.slot].job, turn);
         self.agenda.book(self.fleet);
+        self.admitted += 1;
+        if self.admitted.is_multiple_of(READ_AHEAD) {
+            let coming = self.agenda.lines.like(&self.fleet.jobs[turn.slot].job);
+            self.fleet.jobs.warm(coming.take(READ_AHEAD).map(|turn| turn.slot));
+        }
         next
     }
 

@@ -81,6 +81,11 @@ impl Lines {
         first
     }
 
+    /// The jobs of the same line as `job`, in order.
+    pub fn like(&self, job: &Job) -> impl Iterator<Item = Turn> + '_ {
+        self.0.get(&Shape::of(job)).into_iter().flat_map(|line| line.turns.iter().copied())
+    }
+
     /// How many jobs wait that are not borrowers.
     pub fn protected_count(&self) -> usize {
         self.0.iter().filter(|(shape, _)| !shape.borrows).map(|(_, line)| line.turns.len()).sum()

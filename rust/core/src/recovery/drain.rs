@@ -19,7 +19,7 @@ impl Fleet {
         for index in (0..self.jobs[slot].slices.len() as u32).rev() {
             let Some(slice) = self.jobs[slot].slices.get(index as usize) else { continue };
             if slice.is_damaged()
-                || slice.racks(&self.topology).iter().all(|rack| self.rack(*rack).draining == 0)
+                || slice.racks(&self.topology).iter().all(|rack| self.draining(*rack) == 0)
             {
                 continue;
             }

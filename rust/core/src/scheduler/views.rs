@@ -125,7 +125,7 @@ impl Scheduler {
         let [gpus_protected, gpus_borrowed] = self.gpus_held(node);
         NodeStatus {
             failed: is_in(rack.failed),
-            draining: is_in(rack.draining),
+            draining: fleet.health.drained_at.contains_key(&node),
             jobs: fleet
                 .holders(node)
                 .into_iter()
@@ -155,7 +155,7 @@ impl Scheduler {
             protected: rack.protected,
             borrowed: rack.borrowed,
             failed: rack.failed,
-            draining: rack.draining,
+            draining: self.fleet.draining(id),
             reserve: reserve.spares(rack.load()).min(rack.size.into()) as u8,
             room: reserve.room(rack.size, rack.load(), false),
         }
