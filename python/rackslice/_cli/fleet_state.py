@@ -59,7 +59,7 @@ slice_size_option = click.option(
 def fleet_state_options(command: Command) -> Command:
     """Passes `scheduler`. Each borrowed node is a job of its own, named after the node."""
     with_state = option_group(_OPTIONS, _read)(command)
-    return topology_options(policy_option(with_state))
+    return topology_options(policy_option(with_state), with_health=True)
 
 
 def _read(arguments: dict[str, Any]) -> None:

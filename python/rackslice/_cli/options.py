@@ -65,7 +65,7 @@ def echo_notes(source: str, notes: Iterable[str]) -> None:
         click.echo(printable(f"rackslice: note: {source}: {note}"), err=True)
 
 
-def topology_options(command: Command) -> Command:
+def topology_options(command: Command, *, with_health: bool = False) -> Command:
     """`--topology` and what settles its ambiguities. Passes `fleet`, a `Fleet` or None."""
 
     def read(arguments: dict[str, Any]) -> None:
@@ -75,7 +75,8 @@ def topology_options(command: Command) -> Command:
         choices = {name: arguments.pop(name) for name in _TOPOLOGY_OPTIONS}
         if path is None:
             _refuse_strays(choices, "--topology")
-        arguments["fleet"] = fleet = None if path is None else read_fleet(path, **choices)
+        fleet = None if path is None else read_fleet(path, with_health=with_health, **choices)
+        arguments["fleet"] = fleet
         if fleet:
             echo_notes(fleet.source, fleet.notes)
 

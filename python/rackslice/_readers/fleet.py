@@ -91,9 +91,9 @@ def read_topology(
     return fleet.topology
 
 
-def read_fleet(path: StrPath, **choices: Any) -> Fleet:
+def read_fleet(path: StrPath, *, with_health: bool = True, **choices: Any) -> Fleet:
     """As `read_topology`, with the nodes' health, and with notes in place of warnings."""
-    return parse_fleet(read_source(path), Choices(**choices))
+    return parse_fleet(read_source(path), Choices(**choices), with_health=with_health)
 
 
 def parse_fleet(source: Source, choices: Choices, *, with_health: bool = True) -> Fleet:

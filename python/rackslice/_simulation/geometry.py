@@ -69,6 +69,6 @@ def _topology(fleet: Settings, notes: list[str]) -> Topology:
         options = {key: fleet.table[key] for key in _READER_KEYS if key in fleet}
         if "kueue_topology" in options:
             options["kueue_topology"] = fleet.path("kueue_topology")
-        given = read_fleet(fleet.path("topology"), **options)
+        given = read_fleet(fleet.path("topology"), with_health=False, **options)
         notes += (f"{given.source}: {note}" for note in given.notes)
     return given.topology
