@@ -17,7 +17,7 @@ from rackslice._bench.fleets import (
     node_names,
 )
 from rackslice._bench.operations import Operation, place, require_kinds, trials_of, victims
-from rackslice._bench.timing import Trial, Trials, require
+from rackslice._bench.timing import Trial, Trials, read_nothing, require
 
 JOBS_PER_CYCLE = 10
 DEFRAG_BUDGET_NODES = 64
@@ -52,6 +52,11 @@ def refuse_block(fleet: Fleet) -> Trials:
     racks = np.flatnonzero(fleet.scheduler.occupancy().room >= SLICE_SIZE)
     slices = int(np.bincount(racks // RACKS_PER_BLOCK, minlength=1).max()) + 1
     return _refusals(fleet, Job("refused", slices * SLICE_SIZE, within="block"))
+
+
+def swap_unread(fleet: Fleet) -> Trials:
+    for _, node in victims(fleet):
+        require_kinds((yield Trial(fleet.scheduler.fail, (node,), read_nothing)), ActionKind.SWAP)
 
 
 def swap_lent(fleet: Fleet) -> Trials:
@@ -148,6 +153,7 @@ def cycle_backlog(fleet: Fleet) -> Trials:
 
 OPERATIONS: dict[str, Operation] = {
     **basic.OPERATIONS,
+    "swap-unread": swap_unread,
     "swap-lent": swap_lent,
     "place-16384": partial(place, nodes=16_384),
     "place-block": partial(place, nodes=64, within="block"),

@@ -61,15 +61,16 @@ def _pair_targets(results: Results) -> Iterator[Verdict]:
 
 
 def _kueue_targets(results: Results) -> Iterator[Verdict]:
-    for operation in ("place-16", "swap"):
+    for operation in ("place-16", "swap", "swap-unread"):
+        peer_operation = operation.removesuffix("-unread")
         for racks, limit in ((56, 200), (5_600, 20_000)):
             ratios = {}
             for state in STATES:
                 ours = results.latencies.get(Cell("rackslice", operation, state, racks))
-                theirs = results.latencies.get(Cell("kueue", operation, state, racks))
+                theirs = results.latencies.get(Cell("kueue", peer_operation, state, racks))
                 if ours and theirs:
                     ratios[state] = theirs.p50_ns / ours.p50_ns
-            target = f"Kueue's {operation} over ours, p50, {racks:,} racks"
+            target = f"Kueue's time over {operation}, p50, {racks:,} racks"
             yield _judge(target, ratios, limit, times, at_least=True)
 
 

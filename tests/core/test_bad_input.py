@@ -246,3 +246,9 @@ def test_an_argument_may_call_the_scheduler_or_fail_while_it_is_read():
 def test_every_error_is_a_rackslice_error():
     errors = [getattr(rackslice, name) for name in rackslice.__all__ if name.endswith("Error")]
     assert all(issubclass(error, RacksliceError) for error in errors)
+
+
+@pytest.mark.parametrize("call", ["release", "fail"])
+def test_an_endless_unknown_name_is_not_repeated_in_full(call):
+    with pytest.raises(UnknownNameError, match=r'is named "xé{511}"\.\.\.$'):
+        getattr(Scheduler(Topology.nvl72(1)), call)("x" + "é" * 10**6)

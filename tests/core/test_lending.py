@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import Cause, Job, Reason
-from tests.core.stories import fleet, idle, nodes, put, racks_of, told
+from tests.core.stories import fleet, idle, nodes, path, put, racks_of, told
 
 DAY_S = 86_400
 
@@ -150,6 +150,31 @@ def test_a_node_fresh_from_repair_is_lent_first_and_swapped_in_last(fresh, sound
     scheduler.repair(fresh)
     assert scheduler.explain(Job("eval", 1, preemptible=True)).nodes == (fresh,)
     assert scheduler.fail("r0-n00").actions[0].new == (sound,)
+
+
+def test_a_borrower_that_pushes_one_job_onto_an_offender_does_not_sway_the_next():
+    def started(has_borrower):
+        scheduler = fleet(2, spares=0, repeat_failures=1)
+        scheduler.fail("r0-n00")
+        scheduler.repair("r0-n00")
+        if has_borrower:
+            scheduler.adopt(
+                Job("eval", 17, slice_size=17, preemptible=True), idle(scheduler, 0)[1:]
+            )
+        scheduler.submit(Job("first", 1, racks=[path(scheduler, 0)]))
+        scheduler.submit(Job("second", 17, slice_size=17))
+        scheduler.submit(Job("third", 18, slice_size=18))
+        return [row for row in told(scheduler.cycle(0)) if row.startswith("start")]
+
+    assert started(has_borrower=True) == started(has_borrower=False)
+
+
+def test_single_nodes_take_the_room_beside_a_pooled_standby_slice():
+    scheduler = fleet(1, spares="pooled", standby=1, standby_slice_size=8)
+    # The slice and its two spares leave 8 of the 18.
+    assert scheduler.capacity(1) == 8
+    assert scheduler.place(Job("sweep", 8, slice_size=1))
+    assert scheduler.place(Job("more", 1)).refusal.reason is Reason.STANDBY
 
 
 def test_a_record_fades_and_a_drain_leaves_none():

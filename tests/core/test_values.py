@@ -135,3 +135,9 @@ def test_a_topology_keeps_its_input_order_and_names_its_levels():
     assert list(topology.racks.items()) == [("b/r", ("n9", "n1")), ("a/r", ("n5",))]
     assert (topology.levels, topology.rack_sizes) == (("block", "rack"), (2, 2))
     assert Scheduler(topology).policy == Policy(spares=2, lend=True, standby=0, preempt=False)
+
+
+def test_reading_a_decision_again_builds_nothing():
+    decision = fleet(2).place(Job("train", 32))
+    assert decision.actions is decision.actions
+    assert decision.actions[0].new is decision.actions[0].new

@@ -160,10 +160,14 @@ impl Scheduler {
             return Ok(Decision::default());
         }
         self.fleet.jobs[slot].life.saved_at = self.fleet.now;
+        // Where its ranks go may decide whether it regrows, or a stalled job recovers.
+        self.fleet.is_blind = !self.fleet.damaged.is_empty()
+            || self.agenda.shrunk.contains(&self.fleet.jobs.turn(slot));
         self.fleet.leave_draining(slot);
         if !self.fleet.actions.is_empty() {
             self.agenda.settle(&mut self.fleet);
         }
+        self.fleet.is_blind = false;
         if let Some(slot) = self.fleet.jobs.find(name) {
             Cycle::new(&mut self.fleet, &mut self.agenda).regrow_at_checkpoint(slot);
             if self.agenda.shrunk.contains(&self.fleet.jobs.turn(slot)) {

@@ -52,8 +52,8 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
     };
     let is_borrower = |job: &rackslice_core::Job| job.preemptible && job.managed;
     match call {
-        // These make one choice after another, and a borrower may break a tie in the first.
-        Call::Checkpointed(_) | Call::Apply(_) => return,
+        // Releasing the borrowers would make the plan stale.
+        Call::Apply(_) => return,
         _ if call.is_read_only() => return,
         Call::Place(job) | Call::Submit(job) | Call::Adopt(job, ..) if is_borrower(job) => return,
         _ if call.subject().is_some_and(|name| borrows(&before, name)) => return,
