@@ -1,19 +1,16 @@
 //! The table of jobs, running and queued.
 
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
+
 use std::ops::{Index, IndexMut};
 
-use hashbrown::{HashTable, hash_table::Entry};
 use smallvec::SmallVec;
 
 use super::Slice;
+use super::slot_table::SlotTable;
 use crate::error::{Error, Result, rarely};
 use crate::job::Job;
-use crate::names;
-
-/// The name table grows one shard at a time, so that no call stalls to rehash a million names.
-const SHARDS: usize = 256;
+use crate::names::{self, Name};
 
 /// Earlier than any time.
 pub const NEVER: f64 = f64::NEG_INFINITY;
@@ -97,32 +94,12 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Jobs {
     records: Vec<Option<Record>>,
     vacant: Vec<Slot>,
-    /// (hash, slot). The tables are never iterated, so their seed decides nothing.
-    shards: Box<[HashTable<(u32, Slot)>; SHARDS]>,
-    hasher: foldhash::fast::RandomState,
+    names: SlotTable,
     pub next_arrival: u64,
-}
-
-impl Default for Jobs {
-    fn default() -> Self {
-        Self {
-            records: Vec::new(),
-            vacant: Vec::new(),
-            shards: Box::new(std::array::from_fn(|_| HashTable::new())),
-            hasher: foldhash::fast::RandomState::default(),
-            next_arrival: 0,
-        }
-    }
-}
-
-/// The shard takes the hash's low byte. The table reads both ends of what it is given.
-#[inline]
-fn split(hash: u32) -> (usize, u64) {
-    (hash as usize % SHARDS, u64::from(hash) << 32 | u64::from(hash >> 8))
 }
 
 impl Jobs {
@@ -130,60 +107,52 @@ impl Jobs {
         self.records.len() - self.vacant.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &str) -> Option<Slot> {
-        let hash = self.hasher.hash_one(name) as u32;
-        let (shard, key) = split(hash);
-        let matches = |(other, slot): &(u32, Slot)| *other == hash && self[*slot].job.name == name;
-        self.shards[shard].find(key, matches).map(|(_, slot)| *slot)
+        self.names.find(self.names.hash(name), |slot| self[slot].job.name == name)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot_of(&self, name: &str) -> Result<Slot> {
         self.find(name).ok_or_else(|| names::unknown("job", name))
     }
 
     /// Adds a job that holds nothing yet, as the latest arrival.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, job: &Job) -> Result<Slot> {
-        let hash = self.hasher.hash_one(job.name.as_str()) as u32;
-        let (shard, key) = split(hash);
-        let matches = |(other, slot): &(u32, Slot)| {
-            let record = &self.records[*slot as usize];
-            *other == hash && record.as_ref().is_some_and(|record| record.job.name == job.name)
-        };
-        let Entry::Vacant(entry) =
-            self.shards[shard].entry(key, matches, |(hash, _)| split(*hash).1)
-        else {
+        let hash = self.names.hash(&job.name);
+        if self.names.find(hash, |slot| self[slot].job.name == job.name).is_some() {
             return Err(rarely(|| {
                 Error::Conflict(format!("a job named {:?} exists already", job.name))
             }));
-        };
+        }
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.records.push(None);
             self.records.len() as Slot - 1
         });
-        entry.insert((hash, slot));
-        self.records[slot as usize] = Some(Record {
+        self.names.insert(hash, slot);
+        let record = Record {
             job: job.clone(),
             arrival: self.next_arrival,
             life: Life::default(),
             slices: SmallVec::new(),
             hash,
-        });
+        };
+        self.records[slot as usize].get_or_insert(record);
         self.next_arrival += 1;
         Ok(slot)
     }
 
-    /// Forgets a job that holds nothing.
-    #[inline]
-    pub fn remove(&mut self, slot: Slot) {
-        assert!(!self[slot].is_running());
-        let (shard, key) = split(self[slot].hash);
-        let entry = self.shards[shard].find_entry(key, |(_, other)| *other == slot);
-        entry.expect("every job is in the name table").remove();
+    /// Forgets a job that holds nothing, and returns its name.
+    #[inline(always)]
+    pub fn remove(&mut self, slot: Slot) -> Name {
+        let record = &mut self[slot];
+        assert!(!record.is_running());
+        let (name, hash) = (std::mem::take(&mut record.job.name), record.hash);
         self.records[slot as usize] = None;
+        self.names.remove(hash, slot);
         self.vacant.push(slot);
+        name
     }
 
     /// Takes back the last `insert`, leaving no trace.
@@ -218,7 +187,7 @@ impl Jobs {
     pub fn is_consistent(&self) -> bool {
         let slots = self.slots();
         slots.len() == self.len()
-            && slots.len() == self.shards.iter().map(HashTable::len).sum()
+            && slots.len() == self.names.len()
             && slots.iter().all(|slot| self.find(&self[*slot].job.name) == Some(*slot))
             && slots.is_sorted_by(|one, next| self[*one].arrival < self[*next].arrival)
             && slots.last().is_none_or(|slot| self[*slot].arrival < self.next_arrival)

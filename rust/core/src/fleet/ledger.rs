@@ -85,6 +85,15 @@ impl Fleet {
         index
     }
 
+    /// `pop` outside a trial, for a job whose only slice is these nodes.
+    #[inline(always)]
+    pub fn pop_only(&mut self, slot: Slot, rack: RackId, nodes: Mask) {
+        let record = &mut self.jobs[slot];
+        record.slices.clear();
+        let role = Role::of(&record.job);
+        self.enter::<false>(role, slot, 0, &Slice::Packed { rack, nodes });
+    }
+
     /// Gives the rank on `old` the idle node `new` of the same rack, and returns its place in the
     /// slice. It does what `put` would without reading the slice's other nodes, and is not journalled.
     pub fn exchange(&mut self, old: NodeId, new: NodeId) -> u32 {

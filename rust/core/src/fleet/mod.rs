@@ -12,6 +12,7 @@ mod rack;
 mod report;
 mod residents;
 mod slice;
+mod slot_table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -14,13 +14,14 @@ impl Fleet {
     /// Starts a job that holds nothing, on room that is free or lent. All or nothing.
     #[inline]
     pub fn start(&mut self, slot: Slot, cause: Cause) -> bool {
-        self.start_plain(slot, cause).is_some() || self.start_any(slot, cause)
+        let Some((rack, nodes)) = self.seat_plain(slot) else { return self.start_any(slot, cause) };
+        self.report_run(slot, rack, nodes, true, ActionKind::Start, cause);
+        true
     }
 
-    /// The commonest start, one slice on a rack with no borrower. Its request never leaves the
-    /// registers, which halves its cost.
+    /// The commonest start, one protected slice on a rack with no borrower. It reports nothing.
     #[inline(always)]
-    fn start_plain(&mut self, slot: Slot, cause: Cause) -> Option<()> {
+    pub fn seat_plain(&mut self, slot: Slot) -> Option<(RackId, Mask)> {
         let job = &self.jobs[slot].job;
         let Size::Nodes(ranks) = job.size else { return None };
         if ranks > job.slice_size || job.scope.is_some() || job.borrows() {
@@ -34,8 +35,7 @@ impl Fleet {
         let rack = self.plain_rack(&request).filter(|rack| self.rack(*rack).borrowed == 0)?;
         let nodes = self.take_idle(request.lane, rack, request.slice_size);
         self.push(slot, Slice::Packed { rack, nodes });
-        self.report_run(slot, rack, nodes, true, ActionKind::Start, cause);
-        Some(())
+        Some((rack, nodes))
     }
 
     #[inline(never)]

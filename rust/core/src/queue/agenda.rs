@@ -12,6 +12,7 @@ use crate::action::{Action, ActionKind, Cause};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, NEVER, Slot, Turn};
 use crate::job::{Job, Size};
+use crate::names::Name;
 use crate::topology::NodeId;
 
 #[derive(Clone, Debug)]
@@ -154,17 +155,8 @@ impl Agenda {
                 self.note_vacated(fleet, action);
             }
             match kind {
-                ActionKind::Start => {
-                    let record = &mut fleet.jobs[slot];
-                    record.life.started_at = fleet.now;
-                    if is_listed(&record.job) {
-                        self.list(fleet, slot);
-                    }
-                }
-                ActionKind::Stop => {
-                    self.stop(fleet, slot);
-                    fleet.jobs.remove(slot);
-                }
+                ActionKind::Start => self.book_start(fleet, slot),
+                ActionKind::Stop => _ = self.book_stop(fleet, slot),
                 ActionKind::Evict => self.book_eviction(fleet, slot),
                 ActionKind::Grow | ActionKind::Shrink => self.book_resize(fleet, slot, kind, cause),
                 _ if cause == Cause::Defrag => {
@@ -174,6 +166,21 @@ impl Agenda {
                 _ => {}
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn book_start(&mut self, fleet: &mut Fleet, slot: Slot) {
+        let record = &mut fleet.jobs[slot];
+        record.life.started_at = fleet.now;
+        if is_listed(&record.job) {
+            self.list(fleet, slot);
+        }
+    }
+
+    #[inline(always)]
+    pub fn book_stop(&mut self, fleet: &mut Fleet, slot: Slot) -> Name {
+        self.stop(fleet, slot);
+        fleet.jobs.remove(slot)
     }
 
     #[inline(never)]

@@ -3,6 +3,7 @@
 mod adopt;
 mod dry_runs;
 mod reshape;
+mod short_cuts;
 mod views;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ pub use views::{JobState, JobStatus, NodeStatus, RackStatus};
 use crate::action::{ActionKind, Cause, Decision};
 use crate::clearing::Means;
 use crate::error::{Result, check_seconds, ensure};
-use crate::fleet::{Fleet, NEVER, Slot};
+use crate::fleet::{Fleet, NEVER, Slice, Slot};
 use crate::job::{Job, Size};
 use crate::policy::Policy;
 use crate::queue::{Agenda, Cycle};
@@ -38,8 +39,19 @@ impl Scheduler {
     }
 
     /// Starts a job now, ahead of the queue, or refuses it.
+    #[inline]
     pub fn place(&mut self, job: &Job) -> Result<Decision> {
         let slot = self.enroll(job)?;
+        if self.is_calm()
+            && let Some((rack, nodes)) = self.fleet.seat_plain(slot)
+        {
+            return Ok(self.started(slot, job, rack, nodes));
+        }
+        self.place_any(slot)
+    }
+
+    #[inline(never)]
+    fn place_any(&mut self, slot: Slot) -> Result<Decision> {
         if self.fleet.start(slot, Cause::Request) || self.preempt(slot) {
             return Ok(self.finish());
         }
@@ -58,8 +70,19 @@ impl Scheduler {
         Ok(Decision::default())
     }
 
+    #[inline]
     pub fn release(&mut self, name: &str) -> Result<Decision> {
         let slot = self.fleet.jobs.slot_of(name)?;
+        if self.is_calm()
+            && let [Slice::Packed { rack, nodes }] = self.fleet.jobs[slot].slices[..]
+        {
+            return Ok(self.stop(slot, rack, nodes));
+        }
+        self.release_any(slot)
+    }
+
+    #[inline(never)]
+    fn release_any(&mut self, slot: Slot) -> Result<Decision> {
         if self.fleet.jobs[slot].is_running() {
             self.fleet.vacate(slot, ActionKind::Stop, Cause::Request);
         } else {
@@ -185,7 +208,7 @@ impl Scheduler {
         self.agenda.audit(&self.fleet)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enroll(&mut self, job: &Job) -> Result<Slot> {
         job.check_on(&self.fleet.topology)?;
         self.fleet.jobs.insert(job)
