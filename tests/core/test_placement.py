@@ -189,3 +189,11 @@ def test_jobs_is_a_live_view_in_order_of_arrival_that_cannot_be_written():
     for name in jobs:
         scheduler.release(name)
     assert not jobs
+
+
+def test_the_one_block_that_also_holds_a_short_last_slice_is_found_among_many():
+    scheduler = fleet(100, racks_per_block=2)
+    for rack in range(0, 100, 2):
+        put(scheduler, rack, f"other-{rack}", 8 if rack == 98 else 16)
+    assert scheduler.place(Job("train", 24))
+    assert racks_of(scheduler, "train") == [99, 98]

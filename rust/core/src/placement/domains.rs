@@ -14,7 +14,8 @@ use super::racks::Supply;
 use crate::index::FitTree;
 use crate::topology::RackId;
 
-/// How many zones are compared, and how many exactly full domains are tried for a short last slice.
+/// How many zones are compared, and how many exactly full domains are tried for a short last slice
+/// before a roomier one is taken.
 const CANDIDATES: usize = 32;
 
 /// How many more domains the job spans at each level, coarse to fine. Less is better.
@@ -59,8 +60,7 @@ impl Chooser<'_> {
         let exact = || ranked.range((slices, 0)..(slices + 1, 0));
         let larger = ranked.range((slices + 1, 0)..);
         let holds_tail = |(_, domain): &&(u32, u32)| self.holds_tail(level, &[*domain]);
-        let is_last_chance = Some(level) == self.request.within;
-        let overflow = exact().skip(CANDIDATES).take(if is_last_chance { usize::MAX } else { 0 });
+        let overflow = exact().skip(CANDIDATES);
         let mut tightest = exact()
             .take(CANDIDATES)
             .filter(holds_tail)
