@@ -5,17 +5,7 @@ from dataclasses import dataclass
 
 from rackslice._kube.api import Json
 from rackslice._kube.settings import Settings
-from rackslice._readers.kubernetes_health import gpu_count, is_cordoned, node_failure
-
-# The node works, but takes no new pod, and may soon go.
-_DRAIN_TAINTS = frozenset(
-    (
-        "ToBeDeletedByClusterAutoscaler",
-        "karpenter.sh/disrupted",
-        "node.kubernetes.io/disk-pressure",
-        "node.kubernetes.io/pid-pressure",
-    )
-)
+from rackslice._readers.kubernetes_health import gpu_count, is_draining, node_failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +32,13 @@ def read_node(raw: Json, settings: Settings) -> Node | None:
     judged = {**raw, "status": {"conditions": status.get("conditions")}} if no_gpus else raw
     failure = node_failure(judged, settings.health, settings.gpus_per_node)
     conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
-    taints = {taint["key"] for taint in raw.get("spec", {}).get("taints", ())}
     labels = raw["metadata"].get("labels", {})
     return Node(
         name=raw["metadata"]["name"],
         # GPU nodes carry a hundred labels, nearly all of them shared.
         labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
         failure=failure,
-        draining=is_cordoned(raw) or not _DRAIN_TAINTS.isdisjoint(taints),
+        draining=is_draining(raw),
         ready=conditions.get("Ready", "Unknown"),
         no_gpus=no_gpus and failure is None,
     )
