@@ -61,11 +61,16 @@ pub fn lowest(mask: Mask, wanted: u8) -> Mask {
     (0..extra).fold(mask, |rest, _| rest ^ (1 << rest.ilog2()))
 }
 
-/// A mask kept as two words, where changing one bit touches only one of them.
+/// A mask kept as two words. It needs less alignment, and changing one bit touches only one word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Words([u64; 2]);
 
 impl Words {
+    #[inline]
+    pub fn of(mask: Mask) -> Self {
+        Self([mask as u64, (mask >> 64) as u64])
+    }
+
     #[inline]
     pub fn flip(&mut self, bit: u8) {
         self.0[usize::from(bit / 64 % 2)] ^= 1 << (bit % 64);

@@ -105,7 +105,7 @@ impl Fleet {
     fn is_vacant(&self, slice: &Slice) -> bool {
         let taken = |rack| self.rack(rack).protected | self.rack(rack).borrowed;
         match *slice {
-            Slice::Packed { rack, nodes } => taken(rack) & nodes == 0,
+            Slice::Packed { rack, nodes } => taken(rack) & nodes.mask() == 0,
             Slice::Gpus { seat: Seat::Held(node), gpus } => {
                 let (id, held) = (self.topology.rack_of(node), self.gpus_of(node));
                 let whole: Mask = taken(id) & !self.rack(id).shared;

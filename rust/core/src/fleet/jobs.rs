@@ -167,14 +167,6 @@ impl Jobs {
         Turn { priority: Reverse(record.job.priority), arrival: record.arrival, slot }
     }
 
-    /// Reads records that are about to be used, so that their cache misses overlap.
-    pub fn warm(&self, slots: impl Iterator<Item = Slot>) {
-        let read = |Record { job, life, slices, .. }: &Record| {
-            job.name.len() ^ job.slice_size as usize ^ life.evictions as usize ^ slices.len()
-        };
-        std::hint::black_box(slots.fold(0, |sum, slot| sum ^ read(&self[slot])));
-    }
-
     /// Every slot in use, in order of arrival.
     pub fn slots(&self) -> Vec<Slot> {
         let arrival =

@@ -91,7 +91,7 @@ impl Fleet {
         let record = &mut self.jobs[slot];
         record.slices.clear();
         let role = Role::of(&record.job);
-        self.enter::<false>(role, slot, 0, &Slice::Packed { rack, nodes });
+        self.enter::<false>(role, slot, 0, &Slice::packed(rack, nodes));
     }
 
     /// Gives the rank on `old` the idle node `new` of the same rack, and returns its place in the
@@ -104,9 +104,10 @@ impl Fleet {
         let rack = &self.racks[id.0 as usize];
         let position = match slice {
             Slice::Packed { nodes, .. } => {
-                let position = bits::count(*nodes & (rack.bit(old) - 1)).into();
-                let mut seats = Vec::with_capacity(bits::count(*nodes).into());
-                for run in bits::runs(*nodes) {
+                let nodes = nodes.mask();
+                let position = bits::count(nodes & (rack.bit(old) - 1)).into();
+                let mut seats = Vec::with_capacity(bits::count(nodes).into());
+                for run in bits::runs(nodes) {
                     seats.extend(run.map(|bit| Seat::Held(NodeId(rack.first + bit))));
                 }
                 *slice = Slice::Listed(seats.into());
@@ -162,7 +163,7 @@ impl Fleet {
     fn enter<const IN: bool>(&mut self, role: Role, slot: Slot, index: u32, slice: &Slice) {
         match *slice {
             Slice::Packed { rack, nodes } => {
-                self.enter_nodes::<IN>(role, [slot, index], rack, nodes);
+                self.enter_nodes::<IN>(role, [slot, index], rack, nodes.mask());
                 self.reindex(rack);
             }
             Slice::Gpus { seat: Seat::Held(node), gpus } => {

@@ -9,6 +9,7 @@ mod indexing;
 mod jobs;
 mod ledger;
 mod rack;
+mod read_ahead;
 mod report;
 mod residents;
 mod slice;
@@ -24,7 +25,7 @@ pub use residents::Resident;
 pub use slice::{Seat, Seats, Slice};
 
 use crate::action::Actions;
-use crate::bits::{self, Mask};
+use crate::bits;
 use crate::index::{ClassIndex, FitCache, Lane};
 use crate::job::Job;
 use crate::policy::Policy;
@@ -133,12 +134,6 @@ impl Fleet {
     #[inline]
     pub fn rack(&self, rack: RackId) -> &Rack {
         &self.racks[rack.0 as usize]
-    }
-
-    /// Reads racks that are about to change, so that their cache misses overlap.
-    pub fn warm(&self, racks: impl Iterator<Item = RackId>) {
-        let read = |rack: &Rack| rack.first as Mask ^ rack.gang ^ rack.failed;
-        std::hint::black_box(racks.fold(0, |sum, rack| sum ^ read(self.rack(rack))));
     }
 
     #[inline]

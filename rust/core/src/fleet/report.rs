@@ -41,7 +41,7 @@ impl Fleet {
     #[inline(always)]
     pub fn report_slices(&mut self, slot: Slot, taken: bool, kind: ActionKind, cause: Cause) {
         if let [Slice::Packed { rack, nodes }] = self.jobs[slot].slices[..] {
-            return self.report_run(slot, rack, nodes, taken, kind, cause);
+            return self.report_run(slot, rack, nodes.mask(), taken, kind, cause);
         }
         if let [Slice::Gpus { seat, gpus }] = self.jobs[slot].slices[..] {
             let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
@@ -71,7 +71,8 @@ impl Fleet {
     #[inline]
     pub fn describe(&self, action: &mut Action, rank: u32, slice: &Slice, taken: bool) {
         if let Slice::Packed { rack, nodes } = *slice {
-            action.changes.push(Change::Run { rank, first: self.rack(rack).first, nodes, taken });
+            let (first, nodes) = (self.rack(rack).first, nodes.mask());
+            action.changes.push(Change::Run { rank, first, nodes, taken });
             return;
         }
         for (rank, seat) in (rank..).zip(slice.listed()) {

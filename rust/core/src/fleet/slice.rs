@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::bits::{self, Mask};
+use crate::bits::{self, Mask, Words};
 use crate::topology::{NodeId, RackId, Topology};
 
 /// One rank's place.
@@ -46,7 +46,7 @@ pub type Seats = SmallVec<[Seat; 18]>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Slice {
     /// Whole nodes of one rack, with ranks in the nodes' order. Every slice starts like this.
-    Packed { rack: RackId, nodes: Mask },
+    Packed { rack: RackId, nodes: Words },
     /// Whole nodes, rank by rank: after a swap, a loss or an adoption.
     Listed(Box<[Seat]>),
     /// The one rank of a job that asked for GPUs. Bit `i` is GPU `i`.
@@ -54,6 +54,11 @@ pub enum Slice {
 }
 
 impl Slice {
+    #[inline]
+    pub fn packed(rack: RackId, nodes: Mask) -> Self {
+        Self::Packed { rack, nodes: Words::of(nodes) }
+    }
+
     /// The slice of whole nodes with these seats, packed if it can be.
     pub fn of(seats: &[Seat], topology: &Topology) -> Self {
         let ends = seats.first().zip(seats.last());
@@ -64,10 +69,7 @@ impl Slice {
             let rack = topology.rack_of(*first);
             let start = topology.nodes_in(rack).start;
             let held = seats.iter().filter_map(|seat| seat.held());
-            return Self::Packed {
-                rack,
-                nodes: held.fold(0, |mask, node| mask | 1 << (node.0 - start)),
-            };
+            return Self::packed(rack, held.fold(0, |mask, node| mask | 1 << (node.0 - start)));
         }
         Self::Listed(seats.into())
     }
@@ -85,7 +87,7 @@ impl Slice {
     #[inline]
     pub fn len(&self) -> u32 {
         match self {
-            Self::Packed { nodes, .. } => nodes.count_ones(),
+            Self::Packed { nodes, .. } => nodes.mask().count_ones(),
             Self::Listed(seats) => seats.len() as u32,
             Self::Gpus { .. } => 1,
         }
@@ -102,7 +104,7 @@ impl Slice {
         match self {
             Self::Packed { rack, nodes } => {
                 let start = topology.nodes_in(*rack).start;
-                bits::ones(*nodes).map(|bit| Seat::Held(NodeId(start + bit))).collect()
+                bits::ones(nodes.mask()).map(|bit| Seat::Held(NodeId(start + bit))).collect()
             }
             _ => Seats::from_slice(self.listed()),
         }

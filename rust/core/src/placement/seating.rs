@@ -34,7 +34,7 @@ impl Fleet {
         };
         let rack = self.plain_rack(&request).filter(|rack| self.rack(*rack).borrowed == 0)?;
         let nodes = self.take_idle(request.lane, rack, request.slice_size);
-        self.push(slot, Slice::Packed { rack, nodes });
+        self.push(slot, Slice::packed(rack, nodes));
         Some((rack, nodes))
     }
 
@@ -93,7 +93,7 @@ impl Fleet {
     pub(super) fn seat(&mut self, slot: Slot, request: &Request, placement: &[RackId]) {
         if placement.len() > 1 {
             self.jobs[slot].slices.reserve(placement.len());
-            self.warm(placement.iter().copied());
+            self.warm_racks(placement.iter().copied());
         }
         for (at, &rack) in placement.iter().enumerate() {
             if request.lane != Lane::Borrow && self.rack(rack).borrowed != 0 {
@@ -102,7 +102,7 @@ impl Fleet {
                 self.clear_for(request, rack, (at..at + here).map(|at| request.size_of(at)).sum());
             }
             let nodes = self.take_idle(request.lane, rack, request.size_of(at));
-            self.push(slot, Slice::Packed { rack, nodes });
+            self.push(slot, Slice::packed(rack, nodes));
         }
     }
 
@@ -137,7 +137,7 @@ impl Fleet {
     ) {
         let slice = match self.jobs[slot].job.size {
             Size::Nodes(_) => {
-                Slice::Packed { rack, nodes: self.take_nodes(request, rack, request.slice_size) }
+                Slice::packed(rack, self.take_nodes(request, rack, request.slice_size))
             }
             Size::Gpus(gpus) => {
                 let node = self.open_node(rack, request.lane, gpus, Some(Load::of(1, false)));

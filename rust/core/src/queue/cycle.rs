@@ -146,8 +146,10 @@ impl<'a> Cycle<'a> {
         self.agenda.book(self.fleet);
         self.admitted += 1;
         if self.admitted.is_multiple_of(READ_AHEAD) {
-            let coming = self.agenda.lines.like(&self.fleet.jobs[turn.slot].job);
-            self.fleet.jobs.warm(coming.take(READ_AHEAD).map(|turn| turn.slot));
+            let job = &self.fleet.jobs[turn.slot].job;
+            self.fleet
+                .warm_jobs(self.agenda.lines.like(job).take(READ_AHEAD).map(|turn| turn.slot));
+            self.fleet.warm_nodes(job, READ_AHEAD);
         }
         next
     }

@@ -76,7 +76,7 @@ impl Scheduler {
         if self.is_calm()
             && let [Slice::Packed { rack, nodes }] = self.fleet.jobs[slot].slices[..]
         {
-            return Ok(self.stop(slot, rack, nodes));
+            return Ok(self.stop(slot, rack, nodes.mask()));
         }
         self.release_any(slot)
     }
