@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import ConflictError, Job, Policy, Scheduler, Topology
-from tests.core.stories import fleet, nodes, racks_of, states, told
+from tests.core.stories import fleet, nodes, put, racks_of, states, told
 
 
 def test_adopt_records_a_job_on_the_reserve_or_split_across_racks():
@@ -131,3 +131,24 @@ def test_a_looser_policy_rescues_a_stalled_job_at_once():
     scheduler.place(Job("train", 16))
     assert told(scheduler.fail(*nodes(scheduler, 0))) == ["stall train"]
     assert told(scheduler.set_policy(Policy())) == ["move train"]
+
+
+def test_jobs_follow_their_racks_and_their_level_to_new_names():
+    scheduler = fleet(4, racks_per_block=2)
+    put(scheduler, 2, "other", 16)
+    scheduler.place(Job("train", 16, racks=["block-0/rack-0", "block-1/rack-3"]))
+    scheduler.fail(*nodes(scheduler, 1))
+    scheduler.submit(Job("wide", 32, within="block"))
+    tree = {
+        "east": {"a": nodes(scheduler, 0), "b": nodes(scheduler, 1)},
+        "west": {"c": nodes(scheduler, 2), "d": nodes(scheduler, 3)},
+    }
+    assert told(scheduler.set_topology(Topology(tree, levels=["spine", "rack"]))) == []
+    assert scheduler.job("train").job.racks == ("east/a", "west/d")
+    assert told(scheduler.fail(*nodes(scheduler, 0)[:3])) == ["move train"]
+
+    scheduler.release("other")
+    scheduler.repair(*nodes(scheduler, 1))
+    assert told(scheduler.cycle(0)) == []
+    assert "in one spine" in str(scheduler.explain("wide"))
+    scheduler.audit()

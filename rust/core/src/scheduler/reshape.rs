@@ -6,7 +6,7 @@ use super::Scheduler;
 use crate::action::{ActionKind, Cause, Decision};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, Seat, Slice};
-use crate::job::Size;
+use crate::job::{Scope, Size};
 use crate::names::Names;
 use crate::policy::Policy;
 use crate::topology::{NodeId, RackId, Topology};
@@ -32,6 +32,7 @@ impl Scheduler {
         self.check_gpus(new.gpus_per_node())?;
         let find = |node| new.find_node(old.node_name(node));
         let racks: Vec<_> = old.racks().map(|rack| same_rack(&old, &new, rack)).collect();
+        self.rename_scopes(&old, &new, &racks);
         let (mut vanished, mut strayed) = (Names::default(), Vec::new());
         let mut translate = |seat: Seat, managed: bool| {
             let rack = seat.rack(&old).and_then(|rack| racks[rack.0 as usize]);
@@ -63,6 +64,32 @@ impl Scheduler {
         self.agenda.settle(&mut self.fleet);
         strayed.iter().for_each(|node| self.fleet.set_failed(*node, false));
         Ok((self.finish(), vanished))
+    }
+
+    /// Jobs name racks and levels, and go on meaning the same ones when those are renamed.
+    fn rename_scopes(&mut self, old: &Topology, new: &Topology, racks: &[Option<RackId>]) {
+        let rack = |path: &String| {
+            let id = old.find_rack(path).and_then(|rack| racks[rack.0 as usize]);
+            id.map_or(path.as_str(), |id| new.rack_path(id)).to_owned()
+        };
+        let level = |name: &String| {
+            let is_lost =
+                new.find_level(name).is_none() && new.levels().len() == old.levels().len();
+            let heir = old.find_level(name).filter(|_| is_lost).map(|level| &new.levels()[level]);
+            heir.filter(|heir| old.find_level(heir).is_none()).unwrap_or(name).clone()
+        };
+        for slot in self.fleet.jobs.slots() {
+            let Some(scope) = &self.fleet.jobs[slot].job.scope else { continue };
+            let renamed = Scope {
+                within: scope.within.as_ref().map(level),
+                racks: scope.racks.as_ref().map(|paths| paths.iter().map(rack).collect()),
+            };
+            if renamed != **scope {
+                self.agenda.leave(&self.fleet, slot);
+                self.fleet.jobs[slot].job.scope = Some(Arc::new(renamed));
+                self.agenda.enter(&self.fleet, slot);
+            }
+        }
     }
 
     fn check_gpus(&self, per_node: u8) -> Result<()> {

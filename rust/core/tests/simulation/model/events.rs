@@ -1,6 +1,8 @@
 //! What a call itself tells the host, before any action.
 
-use rackslice_core::{Job, Names, NodeId, Size};
+use std::sync::Arc;
+
+use rackslice_core::{Job, Names, NodeId, RackId, Size};
 
 use super::{Health, Mirror, REPEAT_WINDOW_S, Record};
 use crate::call::{Answer, Call, Reshape};
@@ -80,6 +82,24 @@ impl Mirror {
         self.health = (0..new.node_count()).map(health).collect();
         let mut gone = vanished.iter().zip(new.node_count()..);
         for record in &mut self.jobs {
+            if let Some(scope) = record.job.scope.as_mut().map(Arc::make_mut) {
+                for path in scope.racks.iter_mut().flatten() {
+                    if let Some(rack) =
+                        old.find_rack(path).and_then(|id| reshape.racks[id.0 as usize])
+                    {
+                        *path = new.rack_path(RackId(rack as u32)).into();
+                    }
+                }
+                let (before, after) = (old.levels(), new.levels());
+                let renamed = before.iter().zip(after).find(|(from, to)| {
+                    scope.within.as_ref() == Some(from)
+                        && !after.contains(from)
+                        && !before.contains(to)
+                });
+                if let Some((_, to)) = renamed.filter(|_| before.len() == after.len()) {
+                    scope.within = Some(to.clone());
+                }
+            }
             for seat in &mut record.seats {
                 seat.home = seat.home.and_then(|rack| reshape.racks[rack]);
                 let Some(name) = seat.node.map(|node| old.node_name(node)) else { continue };
