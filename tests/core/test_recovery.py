@@ -213,3 +213,30 @@ def test_regrowth_evicts_the_borrowers_in_its_way():
     flap(scheduler)
     scheduler.place(Job("eval", 16, preemptible=True))
     assert told(scheduler.cycle(600)) == ["evict eval", "grow train"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "policy", "cause"),
+    [
+        ({}, {"move_slices": False}, "no spare is free, and the policy moves no slice"),
+        ({"within": "block"}, {}, "no spare is free and no other rack of its block has room"),
+        (
+            {"racks": ["block-0/rack-0", "block-0/rack-1"]},
+            {},
+            "no spare is free and none of its other racks has room",
+        ),
+    ],
+)
+def test_a_stall_beside_free_racks_is_explained(fields, policy, cause):
+    scheduler = fleet(4, racks_per_block=2, **policy)
+    scheduler.place(Job("train", 32, **fields))
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["stall train"]
+    assert str(scheduler.explain("train")) == f"is stalled: 3 of its ranks have no node; {cause}"
+
+
+def test_a_shrinking_job_stops_at_the_slice_whose_nodes_mend_another():
+    scheduler = fleet(4, spares=0)
+    scheduler.place(Job("train", 72, slice_size=9, min_nodes=9))
+    lost = [*nodes(scheduler, 0)[::9], *nodes(scheduler, 2), *nodes(scheduler, 3)]
+    assert told(scheduler.fail(*lost)) == ["shrink train"] * 5 + ["swap train"]
+    assert len(scheduler.nodes_of("train")) == 27

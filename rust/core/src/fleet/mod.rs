@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use health::{Health, History};
-pub use jobs::{Jobs, Life, NEVER, Slot, Turn};
+pub use jobs::{Jobs, Life, NEVER, Record, Slot, Turn};
 pub use rack::{Rack, Rules};
 pub use residents::Resident;
 pub use slice::{Seat, Seats, Slice};

@@ -1,12 +1,18 @@
 //! The recovery ladder: job by job in order of priority, and slice by slice.
 
+use std::collections::VecDeque;
+
 use smallvec::SmallVec;
 
 use super::rungs::Vacancy;
 use crate::action::{ActionKind, Cause, Change, Transfer};
+
 use crate::fleet::{Fleet, Seat, Slot, Turn};
 use crate::job::Size;
-use crate::topology::NodeId;
+use crate::topology::{NodeId, RackId};
+
+/// For no more waiting slices than this, a visit for each is the quicker way to shrink a job.
+const FEW_SLICES: usize = 2;
 
 impl Fleet {
     /// Takes those of the nodes that are failed from their jobs. Unmanaged work keeps its own.
@@ -72,7 +78,7 @@ impl Fleet {
                 self.displace(turn.slot, index, Cause::Failure);
             }
         }
-        let mut turns = self.stalled_turns();
+        let mut turns: VecDeque<_> = self.stalled_turns().into_iter().collect();
         let (mut position, mut is_retry_due) = (0, false);
         while let Some(turn) = turns.get(position).copied() {
             let (has_passed_over, damaged) = (position > 0, self.damaged.len());
@@ -115,6 +121,46 @@ impl Fleet {
         self.damaged_slices(slot).next_back()
     }
 
+    /// Shrinks a job by its top waiting slice, and then by the next for as long as what they leave
+    /// behind is sure to mend nothing. Otherwise a wide outage would cost a visit for each slice.
+    fn drop_damaged(&mut self, slot: Slot) -> bool {
+        let (mut has_dropped, mut least_useful) = (false, None);
+        while let Some(index) = self.last_damaged(slot) {
+            let slices = &self.jobs[slot].slices;
+            let racks = [&slices[index as usize], &slices[slices.len() - 1]]
+                .map(|slice| slice.racks(&self.topology));
+            if !self.drop_slice(slot, index, Cause::Failure) {
+                break;
+            }
+            has_dropped = true;
+            if least_useful.is_none() && self.damaged_slices(slot).nth(FEW_SLICES).is_none() {
+                break;
+            }
+            let least = *least_useful.get_or_insert_with(|| self.least_useful_room());
+            let may_mend = |id: &RackId| {
+                let rack = self.rack(*id);
+                rack.claims > 0 && rack.available() != 0
+                    || self.room(self.widest_lane(), *id) >= least
+            };
+            // Its domain is set by its other slices, so fewer of them may open another.
+            if self.jobs[slot].job.within().is_some() || racks.iter().flatten().any(may_mend) {
+                break;
+            }
+        }
+        has_dropped
+    }
+
+    /// The least room in another rack that might help any waiting slice.
+    fn least_useful_room(&self) -> u8 {
+        let needs = self.damaged.iter().map(|(turn, index)| {
+            let slice = &self.jobs[turn.slot].slices[*index as usize];
+            let has_movable =
+                slice.racks(&self.topology).iter().any(|rack| self.rack(*rack).movable != 0);
+            if has_movable { 1 } else { slice.len().min(255) as u8 }
+        });
+        needs.min().unwrap_or(1)
+    }
+
     /// Returns whether others may now find room that they lacked.
     fn recover_job(&mut self, slot: Slot, is_blind: bool, is_first: bool) -> bool {
         let vacancy = |fleet: &Self, index| Vacancy { is_blind, ..fleet.losses(slot, index) };
@@ -138,9 +184,7 @@ impl Fleet {
         // What a move or a shrink leaves behind may mend another slice by a lower rung, so each ends
         // the visit. Shrinking goes from the top, so that a slice that takes over ranks is whole.
         freed_nodes
-            || self
-                .last_damaged(slot)
-                .is_some_and(|index| self.drop_slice(slot, index, Cause::Failure))
+            || self.drop_damaged(slot)
             || self.policy.preempt
                 && damaged(self)
                     .into_iter()

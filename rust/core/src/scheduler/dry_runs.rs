@@ -7,7 +7,7 @@ use super::{JobState, Scheduler};
 use crate::action::{Action, ActionKind, Cause, Decision};
 use crate::clearing::Means;
 use crate::error::{Result, ensure};
-use crate::fleet::{Fleet, Slot};
+use crate::fleet::{Fleet, Record, Slot};
 use crate::job::{Job, Size};
 use crate::names::Name;
 use crate::queue::Cycle;
@@ -63,7 +63,9 @@ impl Scheduler {
                 let whole = slices.iter().filter(|slice| !slice.is_damaged()).count();
                 let lost = self.fleet.nodes_of(slot).iter().filter(|node| node.is_none()).count();
                 let sentence = format!(
-                    "is stalled: no spare and no other rack is free for {lost} of its ranks"
+                    "is stalled: {lost} of its ranks {} no node; {}",
+                    if lost == 1 { "has" } else { "have" },
+                    why_stalled(&self.fleet, slot)
                 );
                 Some(Refusal::new(Reason::NoCapacity, slices.len() as u32, whole as u32, sentence))
             }
@@ -162,6 +164,23 @@ impl Scheduler {
         ensure!(known.job == *job, Conflict, "a different job named {:?} is queued", job.name);
         Ok((Some(slot), false))
     }
+}
+
+fn why_stalled(fleet: &Fleet, slot: Slot) -> String {
+    let Record { job, slices, .. } = &fleet.jobs[slot];
+    if !job.managed {
+        return "an unmanaged job is never repaired".into();
+    }
+    let others: String = match (job.racks(), job.within().filter(|_| slices.len() > 1)) {
+        _ if !fleet.policy.move_slices => {
+            return "no spare is free, and the policy moves no slice".into();
+        }
+        (Some(_), _) => "none of its other racks".into(),
+        (_, Some(level)) => format!("no other rack of its {level}"),
+        _ if job.spread => "no rack without one of its slices".into(),
+        _ => "no other rack".into(),
+    };
+    format!("no spare is free and {others} has room")
 }
 
 fn try_start(fleet: &mut Fleet, slot: Slot, is_head: bool) -> Option<Explanation> {
