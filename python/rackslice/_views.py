@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from rackslice._values import JobStatus
 
 
-class Occupancy(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Occupancy:
     """The fleet as arrays: by node in the order of `topology.nodes`, then by rack."""
 
     rack: NDArray[np.uint32]
@@ -28,6 +30,15 @@ class Occupancy(NamedTuple):
     """By rack: how many nodes the policy keeps back, dead ones included."""
     room: NDArray[np.uint8]
     """By rack: on how many more nodes protected jobs may be placed."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Occupancy) and self._bytes() == other._bytes()
+
+    def __hash__(self) -> int:
+        return hash(self._bytes())
+
+    def _bytes(self) -> tuple[bytes, ...]:
+        return tuple(array.tobytes() for array in vars(self).values())
 
 
 def occupancy_from(columns: list[bytes]) -> Occupancy:

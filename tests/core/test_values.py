@@ -141,3 +141,11 @@ def test_reading_a_decision_again_builds_nothing():
     decision = fleet(2).place(Job("train", 32))
     assert decision.actions is decision.actions
     assert decision.actions[0].new is decision.actions[0].new
+
+
+def test_occupancies_compare_by_content():
+    scheduler = fleet(2)
+    empty = scheduler.occupancy()
+    assert empty == scheduler.occupancy() == pickle.loads(pickle.dumps(empty))
+    scheduler.place(Job("train", 16))
+    assert empty != scheduler.occupancy()
