@@ -133,3 +133,11 @@ def test_a_wrong_file_is_named_with_its_cause(tmp_path, text, message):
 def test_a_backlog_of_jobs_that_never_fit_is_an_error():
     with pytest.raises(InvalidValueError, match="too large for this fleet"):
         simulate({**SMALL, "jobs": {"mix": [{"nodes": 500}], "backlog": 1}})
+
+
+@pytest.mark.parametrize(("size", "title"), [(8, "8+2"), (17, "17+1"), (18, "18+0")])
+def test_a_preset_keeps_only_the_spares_that_its_slice_leaves(size, title):
+    scenario = {"days": 2, "runs": 1, "fleet": {"racks": 8}, "training": {"slice_size": size}}
+    spares, full = simulate(scenario | {"policies": ["spares", "full"]})["policies"]
+    assert spares["title"].startswith(title)
+    assert spares["counts"]["too_large"] == full["counts"]["too_large"] == 0

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackslice._core import Policy
+from rackslice._core import Policy, Scheduler, Topology
 from rackslice._errors import RacksliceError
 from rackslice._policy_file import read_policy
 from rackslice._readers.source import quote
@@ -80,13 +80,22 @@ def _contender(
     elif "slice_size" in table:
         slice_size = table.whole("slice_size", 0, 1, max(geometry.rack_nodes))
 
+    size = slice_size or (training.slice_size if training else geometry.slice_size)
+    if "spares" not in own and not _holds_slice(policy, geometry.rack_size, size):
+        policy = policy.replace(spares=max(geometry.rack_size - size, 0))
+
     title = own.word("title", name)
     if "title" not in own and name in POLICIES:
-        size = slice_size or (training.slice_size if training else geometry.slice_size)
         title = preset["title"].format(rack=size, slice=size, spares=policy.spares)
     if model in ("slurm", "blind"):
         title += " (model)"
     return Contender(name, title, policy, model, elastic, slice_size)
+
+
+def _holds_slice(policy: Policy, rack_size: int, slice_size: int) -> bool:
+    """If not, a preset keeps only the spares that the slice leaves in its rack."""
+    rack = Topology({"rack": [str(node) for node in range(rack_size)]})
+    return Scheduler(rack, policy.replace(standby=0)).capacity(slice_size) > 0
 
 
 def _policy(table: Settings) -> Policy:
