@@ -26,6 +26,8 @@ pub struct Agenda {
     /// Draining nodes that may hold a managed job, by the bits of the drain's start.
     pub leaving: BTreeSet<(u64, NodeId)>,
     pub reservations: Vec<Reservation>,
+    /// Whether the cycle in progress has changed the racks of any.
+    pub has_shifted: bool,
     pub retries: Vec<Retry>,
     /// When a job was last moved to make room.
     pub moved_at: f64,
@@ -45,6 +47,7 @@ impl Agenda {
             ending: BTreeSet::new(),
             leaving: BTreeSet::new(),
             reservations: Vec::new(),
+            has_shifted: false,
             retries: Vec::new(),
             moved_at: NEVER,
             due: NEVER,

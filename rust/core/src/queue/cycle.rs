@@ -9,7 +9,7 @@ use super::reservation::Waiter;
 use super::withholding::Withholding;
 use crate::action::Cause;
 use crate::clearing::Means;
-use crate::fleet::{Fleet, Slot, Turn};
+use crate::fleet::{Fleet, NEVER, Slot, Turn};
 
 /// How many queued jobs may have racks kept for them at once.
 const MAX_WAITERS: usize = 3;
@@ -20,6 +20,8 @@ pub struct Cycle<'a> {
     fleet: &'a mut Fleet,
     agenda: &'a mut Agenda,
     kept: Withholding,
+    /// When a job in the kept racks will have outrun its duration, if it is still there.
+    review_at: f64,
     admitted: usize,
 }
 
@@ -32,11 +34,12 @@ enum Outcome {
 
 impl<'a> Cycle<'a> {
     pub fn new(fleet: &'a mut Fleet, agenda: &'a mut Agenda) -> Self {
-        Self { fleet, agenda, kept: Withholding::default(), admitted: 0 }
+        Self { fleet, agenda, kept: Withholding::default(), review_at: f64::INFINITY, admitted: 0 }
     }
 
     pub fn run(mut self) {
         self.fleet.is_blind = self.has_rivals();
+        self.agenda.has_shifted = false;
         self.agenda.leave_overdue_drains(self.fleet);
         loop {
             self.agenda.help_stalled(self.fleet);
@@ -52,7 +55,11 @@ impl<'a> Cycle<'a> {
         self.serve_borrowers();
         self.agenda.settle(self.fleet);
         self.agenda.forget_retries(self.fleet);
-        self.agenda.due = self.agenda.next_due(self.fleet);
+        // The best racks to keep depend on those kept before and on what has started, so look once more.
+        let is_unsettled = self.agenda.has_shifted
+            || !self.fleet.actions.is_empty() && !self.agenda.reservations.is_empty();
+        let due = self.agenda.next_due(self.fleet).min(self.review_at);
+        self.agenda.due = if is_unsettled { NEVER } else { due };
     }
 
     /// Whether where one protected job goes in this cycle could decide whether another starts.
@@ -114,6 +121,7 @@ impl<'a> Cycle<'a> {
             }
         }
         let until = self.kept.until();
+        self.review_at = self.kept.first_end().next_up();
         self.kept.reopen(self.fleet);
         self.agenda
             .reservations

@@ -23,6 +23,9 @@ impl Wait {
     }
 }
 
+/// Racks, and what must happen before a job can start in them.
+pub type Choice = (Wait, Vec<RackId>);
+
 /// One resident's leaving.
 #[derive(Clone, Copy)]
 struct Exit {
@@ -42,6 +45,7 @@ pub struct Outlooks {
     pub racks: Vec<Outlook>,
     /// Rack by rack, soonest first.
     exits: Vec<Exit>,
+    first_end: f64,
 }
 
 impl Outlooks {
@@ -53,6 +57,7 @@ impl Outlooks {
             let is_later = turn.arrival > waiter.arrival && turn > waiter;
             (end.unwrap_or(f64::INFINITY).to_bits(), end.is_none() && !is_later, is_later)
         };
+        let mut first_end = f64::INFINITY.to_bits();
         let capacity = racks.size_hint().1.unwrap_or(0);
         let (mut outlooks, mut exits) =
             (Vec::with_capacity(capacity), Vec::with_capacity(8 * capacity));
@@ -64,6 +69,7 @@ impl Outlooks {
                 }
                 let (mut latest, mut is_later) = ((0, false), true);
                 for (until, is_behind_earlier, later) in slots.iter().map(|slot| wait_for(*slot)) {
+                    first_end = first_end.min(until);
                     (latest, is_later) =
                         (latest.max((until, is_behind_earlier)), is_later && later);
                 }
@@ -78,7 +84,7 @@ impl Outlooks {
             exits[start..].sort_by_key(|exit| exit.wait);
             outlooks.push(Outlook { rack: id, exits: start..exits.len() });
         }
-        Self { racks: outlooks, exits }
+        Self { racks: outlooks, exits, first_end: f64::from_bits(first_end) }
     }
 
     /// The same if the jobs that were there first stay.
@@ -89,7 +95,12 @@ impl Outlooks {
             exits.extend(self.exits[outlook.exits.clone()].iter().filter(|exit| exit.is_later));
             Outlook { rack: outlook.rack, exits: start..exits.len() }
         };
-        Self { racks: self.racks.iter().map(keep_later).collect(), exits }
+        Self { racks: self.racks.iter().map(keep_later).collect(), exits, ..*self }
+    }
+
+    /// Infinite if no job has an end that is still to come.
+    pub fn first_end(&self) -> f64 {
+        self.first_end
     }
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> + '_ {
@@ -122,7 +133,7 @@ impl Outlooks {
         request: &Request,
         among: &[Outlook],
         taken: &[RackId],
-    ) -> Option<(Wait, Vec<RackId>)> {
+    ) -> Option<Choice> {
         let open = || {
             among.iter().filter(|outlook| {
                 request.permits(&fleet.topology, outlook.rack)

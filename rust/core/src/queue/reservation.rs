@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 
 use super::Agenda;
-use super::outlook::{Outlook, Outlooks, Wait};
+use super::outlook::{Choice, Outlook, Outlooks, Wait};
 use crate::fleet::{Fleet, Turn};
 use crate::index::Lane;
 use crate::placement::Request;
@@ -63,27 +63,28 @@ impl Waiter {
         if is_closed { 0 } else { fleet.empty_room(self.request.lane, rack) }
     }
 
-    /// The racks to keep, and what must happen before the job can start in them.
-    pub fn reserve(&self, fleet: &Fleet, agenda: &mut Agenda) -> Option<(Wait, Vec<RackId>)> {
+    /// The racks to keep, and the earliest end among the jobs that were weighed.
+    pub fn reserve(&self, fleet: &Fleet, agenda: &mut Agenda) -> Option<(Choice, f64)> {
         let earlier =
             agenda.reservations.iter().position(|known| known.arrival == self.turn.arrival);
-        let mut racks = BTreeSet::new();
-        let mut chosen = None;
-        if let Some(earlier) = earlier.map(|position| agenda.reservations.remove(position)) {
-            racks = earlier.changed;
-            racks.extend(earlier.racks);
-            chosen = self.choose(fleet, &racks);
-        }
-        let (wait, racks) = chosen.or_else(|| {
+        let (mut racks, before) = match earlier.map(|position| agenda.reservations.remove(position))
+        {
+            Some(earlier) => (earlier.changed, earlier.racks),
+            None => Default::default(),
+        };
+        racks.extend(&before);
+        let chosen = earlier.and_then(|_| self.choose(fleet, &racks));
+        let ((wait, racks), first_end) = chosen.or_else(|| {
             racks.extend(self.promising(fleet, agenda));
             self.choose(fleet, &racks).or_else(|| {
                 racks.extend(self.healthy(fleet));
                 self.choose(fleet, &racks)
             })
         })?;
+        agenda.has_shifted |= racks != before;
         let (arrival, changed) = (self.turn.arrival, BTreeSet::new());
         agenda.reservations.push(Reservation { arrival, racks: racks.clone(), changed });
-        Some((wait, racks))
+        Some(((wait, racks), first_end))
     }
 
     fn breadth(&self) -> usize {
@@ -133,7 +134,7 @@ impl Waiter {
             .collect()
     }
 
-    fn choose(&self, fleet: &Fleet, racks: &BTreeSet<RackId>) -> Option<(Wait, Vec<RackId>)> {
+    fn choose(&self, fleet: &Fleet, racks: &BTreeSet<RackId>) -> Option<(Choice, f64)> {
         let topology = &fleet.topology;
         let level = self.request.open_level();
         let racks: Vec<_> = match level {
@@ -156,12 +157,12 @@ impl Waiter {
                 chosen.clear();
             }
             chosen.extend(racks);
-            return Some((other, chosen));
+            return Some(((other, chosen), all.first_end()));
         }
-        Some((wait, chosen))
+        Some(((wait, chosen), all.first_end()))
     }
 
-    fn choose_among(&self, fleet: &Fleet, outlooks: &Outlooks) -> Option<(Wait, Vec<RackId>)> {
+    fn choose_among(&self, fleet: &Fleet, outlooks: &Outlooks) -> Option<Choice> {
         let (topology, level) = (&fleet.topology, self.request.open_level());
         let domain = |outlook: &Outlook| level.map(|level| topology.domain_of(level, outlook.rack));
         let for_job = |taken: &[RackId]| {
@@ -189,4 +190,4 @@ impl Waiter {
 }
 
 /// Chooses racks, apart from those given.
-type Pick<'a> = &'a dyn Fn(&[RackId]) -> Option<(Wait, Vec<RackId>)>;
+type Pick<'a> = &'a dyn Fn(&[RackId]) -> Option<Choice>;

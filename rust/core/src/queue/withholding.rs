@@ -15,12 +15,18 @@ pub struct Withholding {
     is_head_stuck: Option<bool>,
     racks: Vec<RackId>,
     until: Option<f64>,
+    first_end: Option<f64>,
 }
 
 impl Withholding {
     /// A job that ends by this time delays none of the waiters.
     pub fn until(&self) -> f64 {
         self.until.unwrap_or(f64::INFINITY)
+    }
+
+    /// The earliest end, not yet past, that the choice of racks has counted on.
+    pub fn first_end(&self) -> f64 {
+        self.first_end.unwrap_or(f64::INFINITY)
     }
 
     /// The first stalled job needs a rack to move to as much as a queued job does.
@@ -45,7 +51,8 @@ impl Withholding {
         if is_queued && self.is_head_stuck == Some(false) {
             return None;
         }
-        let (wait, racks) = Waiter::new(fleet, turn)?.reserve(fleet, agenda)?;
+        let ((wait, racks), first_end) = Waiter::new(fleet, turn)?.reserve(fleet, agenda)?;
+        self.first_end = Some(self.first_end().min(first_end));
         if is_queued
             && self.is_head_stuck.replace(wait.is_behind_earlier).is_some()
             && wait.is_behind_earlier

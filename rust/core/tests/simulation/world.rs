@@ -194,6 +194,7 @@ impl World {
             Call::SetTopology(reshape) => self.draw.layout = reshape.layout.clone(),
             Call::Cycle(_) if decision.actions().is_empty() && self.is_sampled(10) => {
                 rules::check_still_queued(&self.mirror, &mut self.scheduler);
+                rules::check_may_sleep(&self.scheduler);
             }
             Call::Explain(job) if self.one_in(2) => {
                 rules::check_known(&self.mirror, &self.scheduler.explain(job).unwrap(), &job.name);

@@ -16,6 +16,7 @@ use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
 
 pub use borrowers::check_no_say;
 pub use plans::{check_explanation, check_known, check_plan, check_still_queued};
+pub use queue::check_may_sleep;
 pub use views::{check_capacity, check_fleet, check_job};
 
 use crate::call::{Answer, Call};

@@ -1,6 +1,6 @@
 //! The queue keeps its order, and `cycle` and `checkpointed` leave nothing undone that is due.
 
-use rackslice_core::{ActionKind, Cause, Standby};
+use rackslice_core::{ActionKind, Cause, Job, Scheduler, Size, Standby};
 
 use super::Step;
 use super::requests::{can_grow, standby_at_most};
@@ -78,6 +78,16 @@ pub fn check_nothing_was_due(mirror: &mut Mirror, call: &Call, standby: u32) {
             check_none_fits(mirror, standby);
         }
         _ => {}
+    }
+}
+
+/// A scheduler with nothing due does nothing if it is woken, here by a borrower that comes and goes.
+pub fn check_may_sleep(scheduler: &Scheduler) {
+    let (mut copy, now) = (scheduler.clone(), scheduler.now());
+    let visitor = Job { preemptible: true, ..Job::new("visitor", Size::Gpus(1)) };
+    if copy.next_due() != Some(now) && copy.submit(&visitor).unwrap().refusal().is_none() {
+        copy.release("visitor").unwrap();
+        assert!(copy.cycle(now).unwrap().actions().is_empty(), "a cycle slept through its work");
     }
 }
 
