@@ -212,3 +212,22 @@ impl Decision {
         self.refusal.as_deref()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Job, NodeId, Policy, Scheduler, Size, Topology};
+
+    /// The simulation's checks of determinism rest on this.
+    #[test]
+    fn actions_differ_by_their_job_and_by_their_nodes() {
+        let start = |name, failed| {
+            let topology = Topology::nvl72(1, 1).unwrap().into();
+            let mut scheduler = Scheduler::new(topology, Policy::default()).unwrap();
+            scheduler.fail(&[NodeId(failed)]).unwrap();
+            scheduler.place(&Job::new(name, Size::Nodes(4))).unwrap()
+        };
+        assert_eq!(start("a", 0), start("a", 0));
+        assert_ne!(start("a", 0), start("b", 0));
+        assert_ne!(start("a", 0), start("a", 1));
+    }
+}

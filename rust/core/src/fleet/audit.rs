@@ -165,3 +165,84 @@ impl Fleet {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::{Health, History};
+    use crate::index::{Class, Measure, Tier};
+    use crate::{ActionKind, Cause, Job, Policy, Scheduler, Topology};
+
+    const GANG: Slot = 0;
+    const TASK: Slot = 1;
+    const FREE_RACK: RackId = RackId(3);
+
+    fn sound_fleet() -> Fleet {
+        let topology = Topology::nvl72(4, 2).unwrap().into();
+        let mut scheduler = Scheduler::new(topology, Policy::default()).unwrap();
+        scheduler.place(&Job::new("gang", Size::Nodes(32))).unwrap();
+        scheduler.place(&Job::new("task", Size::Gpus(2))).unwrap();
+        scheduler.fleet
+    }
+
+    #[track_caller]
+    fn finds(complaint: &str, damage: impl FnOnce(&mut Fleet)) {
+        let mut fleet = sound_fleet();
+        fleet.audit().unwrap();
+        damage(&mut fleet);
+        let error = fleet.audit().unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+
+    #[test]
+    fn a_record_that_cannot_be_is_found() {
+        finds("name table", |fleet| fleet.jobs[GANG].job.name = "other".into());
+        finds("name table", |fleet| fleet.jobs[TASK].arrival = 0);
+        finds("name table", |fleet| fleet.jobs.next_arrival = 1);
+        finds("wrong size", |fleet| fleet.jobs[GANG].job.slice_size = 17);
+        finds("wrong size", |fleet| fleet.jobs[GANG].job.size = Size::Nodes(33));
+        finds("wrong size", |fleet| {
+            fleet.jobs[GANG].job.min_nodes = Some(1);
+            fleet.jobs[GANG].slices[0] = Slice::Packed { rack: RackId(0), nodes: 1 };
+        });
+        finds("wrong GPUs", |fleet| fleet.jobs[TASK].job.size = Size::Gpus(3));
+        finds("wrong GPUs", |fleet| fleet.jobs[TASK].job.size = Size::Nodes(1));
+        finds("failed node", |fleet| fleet.set_failed(NodeId(0), true));
+        finds("given twice", |fleet| {
+            let seats = [Seat::Held(NodeId(0)); 16];
+            fleet.jobs[GANG].slices[0] = Slice::of(&seats, &fleet.topology);
+        });
+        finds("is held by", |fleet| {
+            fleet.jobs[GANG].slices[1] = fleet.jobs[GANG].slices[0].clone();
+        });
+        finds("unfinished", |fleet| fleet.vacate(TASK, ActionKind::Stop, Cause::Request));
+    }
+
+    #[test]
+    fn an_index_that_is_out_of_step_is_found() {
+        finds("changed racks", |fleet| fleet.stale.push(FREE_RACK));
+        finds("changed racks", |fleet| fleet.stale[0] = FREE_RACK);
+        finds("changed racks", |fleet| fleet.stale.clear());
+        finds("masks of rack", |fleet| fleet.racks[0].gang ^= 1);
+        finds("owners", |fleet| fleet.racks[0].tenant = fleet.racks[1].tenant);
+        finds("GPU masks", |fleet| fleet.node_gpus[0][0] = 1);
+        finds("slice index", |fleet| _ = fleet.lanes[0].set(FREE_RACK.0, Class::NONE));
+        finds("by domain", |fleet| {
+            let mut other = Fleet::new(fleet.topology.clone(), Policy::default());
+            let tier = Tier::default();
+            let measure =
+                Measure { lane: Lane::Gang, slice_size: 16, spread: false, tier, depth: 1 };
+            other.fits.tree(&other.topology, &other.lanes, measure);
+            fleet.fits = other.fits;
+        });
+        finds("totals", |fleet| fleet.totals.whole += 1);
+        finds("timers", |fleet| {
+            fleet.set_history(NodeId(71), History { failures: 1, streak: 1, repaired_at: 0.0 });
+            let histories = std::mem::take(&mut fleet.health.histories);
+            fleet.health = Health::default();
+            fleet.health.histories = histories;
+        });
+        finds("stalled slices", |fleet| _ = fleet.damaged.insert((fleet.jobs.turn(GANG), 0)));
+        finds("priorities", |fleet| _ = fleet.priorities.insert((0, FREE_RACK), 1));
+    }
+}

@@ -201,3 +201,23 @@ impl IndexMut<Slot> for Jobs {
         self.records[slot as usize].as_mut().expect("the slot is in use")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Size;
+
+    #[test]
+    fn jobs_whose_names_hash_alike_are_kept_apart() {
+        let (mut jobs, mut seen) = (Jobs::default(), std::collections::HashMap::new());
+        let twins = (0..).map(|number| format!("job-{number}")).find_map(|name| {
+            let hash = jobs.hasher.hash_one(name.as_str()) as u32;
+            Some([seen.insert(hash, name.clone())?, name])
+        });
+        for name in twins.unwrap() {
+            assert_eq!(jobs.find(&name), None);
+            let slot = jobs.insert(&Job::new(name.as_str(), Size::Nodes(1))).unwrap();
+            assert_eq!(jobs.find(&name), Some(slot));
+        }
+    }
+}

@@ -252,3 +252,32 @@ fn ending_key(fleet: &Fleet, slot: Slot) -> Option<(u64, Turn)> {
     let counts = !record.job.borrows() && matches!(record.job.size, Size::Nodes(_));
     counts.then(|| (end.to_bits(), fleet.jobs.turn(slot)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Policy, Scheduler, Topology};
+
+    #[track_caller]
+    fn finds(complaint: &str, damage: impl FnOnce(&mut Agenda)) {
+        let topology = Topology::nvl72(1, 1).unwrap().into();
+        let mut scheduler = Scheduler::new(topology, Policy::default()).unwrap();
+        let job = Job::new("shrunk", Size::Nodes(32));
+        scheduler.place(&Job { min_nodes: Some(16), duration_s: Some(60.0), ..job }).unwrap();
+        scheduler.submit(&Job::new("queued", Size::Nodes(1))).unwrap();
+        scheduler.drain(&[NodeId(0)]).unwrap();
+        scheduler.audit().unwrap();
+        damage(&mut scheduler.agenda);
+        let error = scheduler.audit().unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+
+    #[test]
+    fn books_that_are_out_of_step_are_found() {
+        finds("the queue", |agenda| agenda.lines = Lines::default());
+        finds("shrunk jobs", |agenda| agenda.shrunk.clear());
+        finds("jobs' ends", |agenda| agenda.ending.clear());
+        finds("a drain", |agenda| agenda.leaving.clear());
+        finds("stalls", |agenda| _ = agenda.stalled_at.insert(Turn::FIRST, 0.0));
+    }
+}

@@ -178,3 +178,59 @@ fn past(fleet: &Fleet, time: f64) -> Result<f64> {
 fn past_or_never(fleet: &Fleet, time: f64) -> Result<f64> {
     if time == NEVER { Ok(time) } else { past(fleet, time) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::save;
+
+    /// A job on nodes 0 to 3 and a task on node 4, in one rack of 18, at 100 s.
+    #[track_caller]
+    fn refuses(complaint: &str, damage: impl FnOnce(&mut v1::State)) {
+        let topology = Topology::nvl72(1, 1).unwrap().into();
+        let mut scheduler = Scheduler::new(topology, Policy::default()).unwrap();
+        scheduler.place(&Job::new("gang", Size::Nodes(4))).unwrap();
+        scheduler.place(&Job::new("task", Size::Gpus(2))).unwrap();
+        scheduler.advance(100.0).unwrap();
+        let mut saved = save::state(&scheduler);
+        damage(&mut saved);
+        let error = state(saved).unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+
+    #[test]
+    fn an_impossible_fleet_is_refused() {
+        refuses("risk", |saved| saved.policy.risk = 2.0);
+        refuses("now", |saved| saved.now = f64::INFINITY);
+        refuses("counter", |saved| saved.revision = MAX_COUNTER);
+        refuses("counter", |saved| saved.next_arrival = MAX_COUNTER);
+        refuses("not a number", |saved| saved.cycle_due = f64::NAN);
+        refuses("not in the past", |saved| saved.drained_at.push((0, 101.0)));
+        refuses("no node", |saved| saved.failed.push(18));
+        refuses("no rack", |saved| saved.jobs[0].seats[0] = v1::Seat::Waiting(Some(1)));
+        refuses("gpus_per_node", |saved| saved.topology.gpus_per_node = 0);
+        refuses("the limit is 128", |saved| saved.topology.racks[0].size = 129);
+    }
+
+    #[test]
+    fn an_impossible_job_is_refused() {
+        refuses("out of order", |saved| saved.jobs.swap(0, 1));
+        refuses("slice_size", |saved| saved.jobs[0].slice_size = 0);
+        refuses("too many nodes", |saved| saved.jobs[0].seats.push(v1::Seat::Node(9)));
+        refuses("too many nodes", |saved| {
+            let job = &mut saved.jobs[0];
+            (job.size, job.slice_size) = (v1::Size::Nodes(129), 129);
+            job.seats.resize_with(129, || v1::Seat::Waiting(None));
+        });
+        refuses("neither runs", |saved| saved.jobs[0].seats.clear());
+        refuses("not in the past", |saved| saved.jobs[0].started_at = NEVER);
+        refuses("do not exist", |saved| saved.jobs[1].gpus = 0b1_0001);
+        refuses("do not exist", |saved| saved.jobs[1].size = v1::Size::Gpus(5));
+        refuses("is held by", |saved| saved.jobs[1].seats[0] = v1::Seat::Node(0));
+        refuses("failed node", |saved| saved.failed.push(0));
+        refuses("is stalled", |saved| {
+            saved.jobs[0].preemptible = true;
+            saved.jobs[0].seats[0] = v1::Seat::Waiting(Some(0));
+        });
+    }
+}
