@@ -5,7 +5,7 @@ import pytest
 from rackslice import Cause, Job, Reason
 from tests.core.effort import EXAMPLES
 from tests.core.exact import compare
-from tests.core.stories import fleet, put, racks_of, states, told
+from tests.core.stories import fleet, path, put, racks_of, states, told
 
 
 def test_plans_are_found_and_are_the_cheapest_on_small_tight_fleets():
@@ -136,3 +136,96 @@ def test_the_cheapest_rack_of_a_large_fleet_is_found():
         put(scheduler, rack, f"job-{rack}", 2 if rack == 271 else 3 + rack % 5, movable=True)
     assert scheduler.apply(scheduler.plan_defrag(Job("train", 16)))
     assert racks_of(scheduler, "train") == [271]
+
+
+def stuck():
+    """A slice is kept out by jobs that may not move, beside a rack that is too full to help."""
+    scheduler = fleet(3, defrag=True)
+    for rack, (name, size) in enumerate([("two", 2), ("three", 3), ("full", 16)]):
+        put(scheduler, rack, name, size)
+    scheduler.submit(Job("train", 16))
+    return scheduler
+
+
+def make_movable(scheduler, name):
+    held = scheduler.nodes_of(name)
+    scheduler.adopt(Job(name, len(held), movable=True), held)
+
+
+@pytest.mark.parametrize(("failures", "minutes"), [(1, 1), (2, 2), (3, 4), (5, 16), (7, 16)])
+def test_a_failed_search_is_repeated_after_a_wait_that_doubles(failures, minutes):
+    scheduler = stuck()
+    for hour in range(failures):
+        scheduler.drain("r2-n17")
+        scheduler.undrain("r2-n17")
+        assert told(scheduler.cycle(hour * 3600)) == []
+    make_movable(scheduler, "two")
+    due_s = scheduler.now + minutes * 60
+    assert told(scheduler.cycle(due_s - 1)) == []
+    assert told(scheduler.cycle(due_s)) == ["move two", "start train"]
+
+
+def test_a_failed_search_is_repeated_at_once_when_more_nodes_are_free():
+    scheduler = stuck()
+    scheduler.cycle(0)
+    make_movable(scheduler, "two")
+    scheduler.resize("full", 15)
+    assert told(scheduler.cycle(1)) == ["move two", "start train"]
+
+
+def test_only_the_head_of_the_queue_has_jobs_moved_for_it():
+    scheduler = fleet(3, defrag=True)
+    put(scheduler, 0, "two", 2, movable=True)
+    put(scheduler, 1, "three", 3)
+    put(scheduler, 2, "full", 16)
+    scheduler.submit(Job("head", 16, racks=[path(scheduler, 2)]))
+    scheduler.submit(Job("next", 16))
+    assert told(scheduler.cycle(0)) == []
+
+
+@pytest.mark.parametrize("defrag", [True, False])
+def test_a_cycle_moves_jobs_for_a_stalled_one_if_the_policy_allows(defrag):
+    scheduler = fleet(3, defrag=defrag)
+    put(scheduler, 0, "train", 16)
+    put(scheduler, 1, "two", 2, movable=True)
+    put(scheduler, 2, "three", 3)
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["stall train"]
+    assert told(scheduler.cycle(0)) == ["move two", "move train"] * defrag
+
+
+@pytest.mark.parametrize("job", [Job("train", 16), None], ids=["for-a-job", "for-no-job"])
+def test_a_moved_job_passes_over_a_tighter_rack_that_it_may_not_use(job):
+    scheduler = fleet(3)
+    put(scheduler, 0, "tied", 2, movable=True, racks=[path(scheduler, 0), path(scheduler, 2)])
+    put(scheduler, 1, "tight", 14)
+    put(scheduler, 2, "loose", 8)
+    assert scheduler.apply(scheduler.plan_defrag(job))
+    assert racks_of(scheduler, "tied") == [2]
+
+
+def test_a_moved_slice_of_a_spread_job_keeps_away_from_the_others():
+    scheduler = fleet(3)
+    put(scheduler, 1, "tight", 12)
+    put(scheduler, 2, "loose", 8)
+    wide = Job("wide", 4, slice_size=2, spread=True, movable=True)
+    scheduler.adopt(wide, ["r0-n00", "r0-n01", "r1-n12", "r1-n13"])
+    assert scheduler.apply(scheduler.plan_defrag(Job("train", 16)))
+    assert racks_of(scheduler, "wide") == [2, 1]
+
+
+def test_a_job_that_leaves_two_racks_is_charged_for_one_restart():
+    scheduler = fleet(3)
+    put(scheduler, 2, "fixed", 8)
+    scheduler.adopt(Job("wide", 2, slice_size=1, movable=True), ["r0-n00", "r1-n00"])
+    for job in (Job("train", 32), None):
+        plan = scheduler.plan_defrag(job, max_nodes=3)
+        assert plan.restarted_nodes == 2
+        assert [action.job for action in plan.actions].count("wide") == 2
+
+
+def test_with_no_job_tasks_join_a_node_of_another_rack():
+    scheduler = fleet(2)
+    put(scheduler, 1, "fixed", 15)
+    scheduler.adopt(Job("stays", gpus=2), ["r1-n15"])
+    scheduler.adopt(Job("goes", gpus=2, movable=True), ["r0-n00"])
+    assert told(scheduler.apply(scheduler.plan_defrag())) == ["move goes"]

@@ -1,5 +1,8 @@
 """Winning the reserve back: borrowers, pooled spares, standby, and nodes with a record."""
 
+from itertools import accumulate
+from math import comb, exp, factorial
+
 import pytest
 
 from rackslice import Cause, Job, Reason
@@ -194,3 +197,27 @@ def test_a_record_fades_and_a_drain_leaves_none():
     assert record("r0-n00", 6) == (3, True, True)
     assert record("r0-n00", 8) == (3, False, True)
     assert record("r0-n00", 31) == (3, False, False)
+
+
+@pytest.mark.parametrize(("racks", "exposed"), [(20, 0), (200, 0), (60, 10), (60, 30)])
+def test_automatic_standby_is_the_poisson_quantile_of_displaced_slices(racks, exposed):
+    def quantile(slices):
+        short = sum(comb(18, down) * 0.02**down * 0.98 ** (18 - down) for down in range(3, 19))
+        mean = (slices - exposed) * short + exposed * 16 * 0.02 / (16 * 0.02 + 2)
+        chances = accumulate(exp(-mean) * mean**n / factorial(n) for n in range(100))
+        return next(n for n, chance in enumerate(chances) if chance >= 0.99)
+
+    scheduler = fleet(racks, standby="auto")
+    for rack in range(exposed):
+        put(scheduler, rack, f"exposed-{rack}", 16)
+        scheduler.fail(*idle(scheduler, rack))
+    most = max(slices for slices in range(exposed, racks) if slices + quantile(slices) <= racks)
+    assert scheduler.capacity() == most - exposed
+    assert scheduler.place(Job("train", 16 * (most - exposed + 1))).refusal.reason == "standby"
+    assert scheduler.place(Job("train", 16 * (most - exposed)))
+
+
+def test_a_borrower_sees_every_rack_that_changed_in_a_very_large_fleet():
+    scheduler = fleet(4200)
+    scheduler.place(Job("train", 4200 * 16))
+    assert lend(scheduler, "wide", 3).refusal.reason is Reason.FRAGMENTED

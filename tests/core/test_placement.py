@@ -197,3 +197,31 @@ def test_the_one_block_that_also_holds_a_short_last_slice_is_found_among_many():
         put(scheduler, rack, f"other-{rack}", 8 if rack == 98 else 16)
     assert scheduler.place(Job("train", 24))
     assert racks_of(scheduler, "train") == [99, 98]
+
+
+def test_a_refusal_says_in_a_sentence_what_was_asked_and_what_is_in_the_way():
+    def refusal(size, **fields):
+        return str(scheduler.place(Job("new", size, **fields)).refusal)
+
+    scheduler = fleet(6, racks_per_block=3)
+    for rack in (0, 1, 3, 4):
+        put(scheduler, rack, f"old-{rack}", 16)
+    assert refusal(40, within="block") == (
+        "needs 3 slices of 16 (the last of 8) in one block and 1 fits: 4 racks are in use"
+    )
+    assert refusal(32, within="block").endswith("; it would fit across several")
+    scheduler.set_policy(Policy(standby=1))
+    scheduler.fail(*nodes(scheduler, 2))
+    assert refusal(16) == (
+        "needs 1 slice of 16 and 0 fit: "
+        "1 rack has too few healthy nodes, 4 are in use, 1 slice is kept on standby"
+    )
+
+
+@pytest.mark.parametrize(("gpus", "reason"), [(2, Reason.FRAGMENTED), (3, Reason.NO_CAPACITY)])
+def test_a_task_is_refused_as_fragmented_only_if_enough_gpus_are_free(gpus, reason):
+    scheduler = fleet(1)
+    scheduler.place(Job("train", 14))
+    for name in "ab":
+        scheduler.place(Job(name, gpus=3))
+    assert scheduler.place(Job("new", gpus=gpus)).refusal.reason is reason

@@ -7,7 +7,7 @@ from rackslice import Cause, Job, JobState
 from tests.core.effort import EXAMPLES
 from tests.core.mirror import Mirror
 from tests.core.model import cut
-from tests.core.stories import fleet, put, racks_of, states, told
+from tests.core.stories import fleet, idle, put, racks_of, states, told
 
 
 def test_nobody_is_displaced_unless_the_policy_allows():
@@ -150,3 +150,19 @@ def test_the_cheapest_victims_are_chosen():
         assert lost == best, f"seed {seed}"
         preemptions += bool(lost)
     assert preemptions > 100
+
+
+def test_recovery_preempts_a_neighbour_and_swaps():
+    scheduler = fleet(1, preempt=True)
+    put(scheduler, 0, "train", 8, priority=1)
+    put(scheduler, 0, "low", 8)
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["evict low", "swap train"]
+
+
+def test_a_small_victim_is_spared_once_a_wide_one_must_go_for_another_slice():
+    scheduler = fleet(2, preempt=True)
+    scheduler.adopt(Job("wide", 16, slice_size=8), idle(scheduler, 0)[:8] + idle(scheduler, 1)[:8])
+    put(scheduler, 0, "small", 2)
+    put(scheduler, 1, "high", 8, priority=9)
+    urgent = Job("urgent", 16, slice_size=8, priority=1, spread=True)
+    assert told(scheduler.place(urgent)) == ["evict wide", "start urgent"]

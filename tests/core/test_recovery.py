@@ -240,3 +240,31 @@ def test_a_shrinking_job_stops_at_the_slice_whose_nodes_mend_another():
     lost = [*nodes(scheduler, 0)[::9], *nodes(scheduler, 2), *nodes(scheduler, 3)]
     assert told(scheduler.fail(*lost)) == ["shrink train"] * 5 + ["swap train"]
     assert len(scheduler.nodes_of("train")) == 27
+
+
+@pytest.mark.parametrize(
+    ("size", "outcome"), [(3, ["move neighbour", "swap train"]), (4, ["move train"])]
+)
+def test_a_neighbour_as_large_as_the_slice_is_not_moved_for_it(size, outcome):
+    scheduler = fleet(2)
+    put(scheduler, 0, "train", 4)
+    put(scheduler, 0, "neighbour", size, movable=True)
+    assert told(scheduler.fail("r0-n00", *idle(scheduler, 0))) == outcome
+
+
+def test_the_ranks_that_have_a_spare_leave_their_draining_nodes_though_others_must_stay():
+    scheduler = fleet(1)
+    put(scheduler, 0, "train", 16)
+    scheduler.drain("r0-n00", "r0-n01", "r0-n02")
+    (swap,) = scheduler.checkpointed("train").actions
+    assert swap.new == ("r0-n16", "r0-n17")
+
+
+def test_explain_counts_what_a_stalled_job_lacks():
+    scheduler = fleet(3)
+    scheduler.place(Job("train", 48))
+    assert str(scheduler.explain("train")) == "runs on 48 nodes in 3 racks"
+    scheduler.fail(*scheduler.nodes_of("train")[:3])
+    refusal = scheduler.explain("train").refusal
+    assert (refusal.needed, refusal.fit) == (3, 2)
+    assert "3 of its ranks" in str(refusal)

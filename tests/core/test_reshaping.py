@@ -152,3 +152,27 @@ def test_jobs_follow_their_racks_and_their_level_to_new_names():
     assert told(scheduler.cycle(0)) == []
     assert "in one spine" in str(scheduler.explain("wide"))
     scheduler.audit()
+
+
+def test_a_node_that_changes_rack_is_vacated_before_a_stalled_job_there_takes_it():
+    scheduler = Scheduler(Topology({"a": ["a0", "a1"], "b": ["b0", "b1"]}), Policy(spares=0))
+    scheduler.adopt(Job("low", 1), ["a0"])
+    scheduler.adopt(Job("high", 2, priority=1), ["b0", "b1"])
+    assert told(scheduler.fail("b0")) == ["stall high"]
+    decision = scheduler.set_topology(Topology({"a": ["a1"], "b": ["b0", "b1", "a0"]}))
+    assert told(decision) == ["swap low", "swap high"]
+    assert scheduler.nodes_of("high") == ("a0", "b1")
+
+
+def test_a_rack_that_is_merged_into_another_is_not_taken_for_renamed():
+    scheduler = Scheduler(Topology({"a": ["a0", "a1"], "b": ["b0", "b1"]}), Policy(spares=0))
+    scheduler.adopt(Job("train", 1), ["b0"])
+    merged = Topology({"a": ["a0", "a1", "b0", "b1"]})
+    assert told(scheduler.set_topology(merged)) == ["move train"]
+
+
+def test_a_slice_of_128_nodes_is_adopted_and_restored():
+    names = tuple(f"n{number}" for number in range(128))
+    scheduler = Scheduler(Topology({"rack": names}))
+    assert scheduler.adopt(Job("train", 128, slice_size=128), names)
+    assert Scheduler.restore(scheduler.snapshot()).nodes_of("train") == names
