@@ -202,6 +202,7 @@ def self_containing():
         (InvalidValueError, "task", lambda s: s.resize("task", 2)),
         (InvalidValueError, "new", lambda s: s.adopt(Job("new", 2), ["r2-n00"])),
         (InvalidValueError, "r2-n00", lambda s: s.adopt(Job("new", 2), ["r2-n00"] * 2)),
+        (InvalidValueError, "twice", lambda s: s.adopt(Job("x", 2, slice_size=1), ["r2-n00"] * 2)),
         (InvalidValueError, "4", lambda s: s.adopt(Job("new", gpus=1), ["r2-n00"], gpus=[4])),
         (InvalidValueError, "gpus", lambda s: s.adopt(Job("x", gpus=1), [None], gpus=repeat(0))),
         (UnknownNameError, "ghost", lambda s: s.release("ghost")),

@@ -173,10 +173,19 @@ def test_a_failed_search_is_repeated_at_once_when_more_nodes_are_free():
     assert told(scheduler.cycle(1)) == ["move two", "start train"]
 
 
-def test_only_the_head_of_the_queue_has_jobs_moved_for_it():
-    scheduler = fleet(3, defrag=True)
+def test_explain_foresees_the_moves_for_the_head_of_the_queue():
+    scheduler = blocked(defrag=True)
+    scheduler.submit(Job("train", 16))
+    foreseen = scheduler.explain("train")
+    assert told(scheduler.cycle(0)) == ["move two", "start train"]
+    assert foreseen.nodes == scheduler.nodes_of("train")
+
+
+def test_a_job_behind_the_head_has_nobody_moved_for_it_even_where_it_may_preempt():
+    scheduler = fleet(3, defrag=True, preempt=True)
     put(scheduler, 0, "two", 2, movable=True)
     put(scheduler, 1, "three", 3)
+    put(scheduler, 1, "low", 1, priority=-1)
     put(scheduler, 2, "full", 16)
     scheduler.submit(Job("head", 16, racks=[path(scheduler, 2)]))
     scheduler.submit(Job("next", 16))

@@ -220,4 +220,21 @@ def test_automatic_standby_is_the_poisson_quantile_of_displaced_slices(racks, ex
 def test_a_borrower_sees_every_rack_that_changed_in_a_very_large_fleet():
     scheduler = fleet(4200)
     scheduler.place(Job("train", 4200 * 16))
-    assert lend(scheduler, "wide", 3).refusal.reason is Reason.FRAGMENTED
+    assert lend(scheduler, "wide", 4200 * 2, slice_size=2)
+
+
+def test_a_borrower_does_not_push_one_job_into_the_rack_that_the_next_needs():
+    scheduler = fleet(2)
+    put(scheduler, 0, "eval", 4, preemptible=True)
+    scheduler.submit(Job("first", 16, racks=list(scheduler.topology.racks)))
+    scheduler.submit(Job("second", 16, racks=[path(scheduler, 1)]))
+    assert told(scheduler.cycle(0)) == ["evict eval", "start first", "start second"]
+
+
+def test_a_borrower_does_not_push_one_moving_slice_into_the_rack_that_the_next_needs():
+    scheduler = fleet(4)
+    put(scheduler, 0, "first", 16)
+    put(scheduler, 1, "second", 16, racks=[path(scheduler, 1), path(scheduler, 3)])
+    put(scheduler, 2, "eval", 4, preemptible=True)
+    decision = scheduler.fail(*nodes(scheduler, 0), *nodes(scheduler, 1))
+    assert told(decision) == ["evict eval", "move first", "move second"]

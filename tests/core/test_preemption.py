@@ -159,6 +159,22 @@ def test_recovery_preempts_a_neighbour_and_swaps():
     assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["evict low", "swap train"]
 
 
+def test_recovery_preempts_in_another_rack_if_that_is_cheaper():
+    scheduler = fleet(2, preempt=True)
+    put(scheduler, 0, "train", 8, priority=1)
+    put(scheduler, 0, "large", 8)
+    put(scheduler, 1, "high", 7, priority=9)
+    put(scheduler, 1, "small", 2)
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["evict small", "move train"]
+
+
+def test_a_small_job_is_evicted_before_an_elastic_one_loses_a_large_slice():
+    scheduler = fleet(3, preempt=True)
+    scheduler.place(Job("elastic", 32, min_nodes=16))
+    scheduler.place(Job("small", 8))
+    assert told(scheduler.place(Job("urgent", 16, priority=1))) == ["evict small", "start urgent"]
+
+
 def test_a_small_victim_is_spared_once_a_wide_one_must_go_for_another_slice():
     scheduler = fleet(2, preempt=True)
     scheduler.adopt(Job("wide", 16, slice_size=8), idle(scheduler, 0)[:8] + idle(scheduler, 1)[:8])

@@ -133,6 +133,36 @@ def test_a_borrower_and_protected_work_fill_equal_racks_from_opposite_ends(field
     assert racks_of(scheduler, "eval") == [1]
 
 
+def test_a_borrower_takes_a_reserve_node_before_the_room_of_a_tighter_rack():
+    scheduler = fleet(2)
+    put(scheduler, 0, "small", 8)
+    put(scheduler, 0, "lent", 8, preemptible=True)
+    put(scheduler, 1, "train", 14)
+    assert placed(scheduler, 1, preemptible=True) == [1]
+
+
+def test_a_borrower_of_several_slices_leaves_a_slices_last_idle_spare():
+    scheduler = fleet(2)
+    put(scheduler, 0, "train", 16)
+    assert placed(scheduler, 3, slice_size=1, preemptible=True) == [0, 1, 1]
+
+
+def test_a_borrowing_task_opens_the_node_on_probation():
+    scheduler = fleet(1)
+    scheduler.fail("r0-n05")
+    scheduler.repair("r0-n05")
+    assert scheduler.explain(Job("eval", gpus=1, preemptible=True)).nodes == ("r0-n05",)
+
+
+@pytest.mark.parametrize("fields", [{}, {"racks": ["block-0/rack-0"]}])
+def test_a_task_joins_a_sound_node_before_a_tighter_repeat_offender(fields):
+    scheduler = fleet(1)
+    offend(scheduler, "r0-n00")
+    scheduler.adopt(Job("a", gpus=3), ["r0-n00"])
+    scheduler.adopt(Job("b", gpus=1), ["r0-n05"])
+    assert scheduler.explain(Job("new", gpus=1, **fields)).nodes == ("r0-n05",)
+
+
 def test_a_task_joins_the_node_where_it_evicts_nobody():
     scheduler = fleet(1)
     scheduler.adopt(Job("a", gpus=2), ["r0-n00"])
@@ -167,6 +197,17 @@ def test_a_cheap_borrower_stays_if_a_large_one_must_go_anyway():
     put(scheduler, 0, "large", 17, preemptible=True)
     scheduler.advance(1000)
     put(scheduler, 0, "cheap", 1, preemptible=True)
+    assert told(scheduler.place(Job("new", 4))) == ["evict large", "start new"]
+
+
+def test_one_large_borrower_goes_if_it_loses_less_than_the_small_ones_together():
+    scheduler = fleet(1, spares=0)
+    put(scheduler, 0, "train", 10)
+    for number in range(4):
+        put(scheduler, 0, f"small-{number}", 1, preemptible=True)
+    scheduler.advance(500)
+    put(scheduler, 0, "large", 4, slice_size=2, preemptible=True)
+    scheduler.advance(1500)
     assert told(scheduler.place(Job("new", 4))) == ["evict large", "start new"]
 
 

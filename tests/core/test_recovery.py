@@ -268,3 +268,25 @@ def test_explain_counts_what_a_stalled_job_lacks():
     refusal = scheduler.explain("train").refusal
     assert (refusal.needed, refusal.fit) == (3, 2)
     assert "3 of its ranks" in str(refusal)
+
+
+    assert "3 of its ranks" in str(refusal)
+
+
+def test_a_neighbour_that_had_to_be_repaired_first_is_then_moved_for_a_higher_job():
+    scheduler = fleet(2)
+    put(scheduler, 0, "train", 15, priority=1)
+    scheduler.adopt(Job("small", 2, slice_size=1, movable=True), ["r0-n15", "r1-n00"])
+    put(scheduler, 1, "fixed", 8)
+    decision = scheduler.fail("r0-n00", "r0-n16", "r0-n17", "r1-n00")
+    assert told(decision) == ["swap small", "move small", "swap train"]
+
+
+def test_a_shrink_that_was_asked_for_is_no_flap():
+    scheduler = elastic(regrow_after_s=600)
+    flap(scheduler)
+    seconds_until_regrowth(scheduler)
+    scheduler.resize("train", 32)
+    scheduler.advance(scheduler.now + 100)
+    scheduler.adopt(scheduler.job("train").job.replace(nodes=48), scheduler.nodes_of("train"))
+    assert seconds_until_regrowth(scheduler) == 500

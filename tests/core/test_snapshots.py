@@ -90,6 +90,7 @@ def test_every_flipped_bit_is_caught():
     ("change", "message"),
     [
         (lambda data: data[:8] + (99).to_bytes(4, "little") + data[12:], "version 99"),
+        (lambda data: data[:8] + bytes(4) + data[12:], "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "damaged"),
         (lambda data: data + b"\n", "damaged"),
         (lambda data: b"", "not a rackslice snapshot"),
