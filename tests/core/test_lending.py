@@ -223,10 +223,11 @@ def test_a_borrower_sees_every_rack_that_changed_in_a_very_large_fleet():
     assert lend(scheduler, "wide", 4200 * 2, slice_size=2)
 
 
-def test_a_borrower_does_not_push_one_job_into_the_rack_that_the_next_needs():
+@pytest.mark.parametrize("racks", [None, ["block-0/rack-0", "block-0/rack-1"]])
+def test_a_borrower_does_not_push_one_job_into_the_rack_that_the_next_needs(racks):
     scheduler = fleet(2)
     put(scheduler, 0, "eval", 4, preemptible=True)
-    scheduler.submit(Job("first", 16, racks=list(scheduler.topology.racks)))
+    scheduler.submit(Job("first", 16, racks=racks))
     scheduler.submit(Job("second", 16, racks=[path(scheduler, 1)]))
     assert told(scheduler.cycle(0)) == ["evict eval", "start first", "start second"]
 
@@ -238,3 +239,12 @@ def test_a_borrower_does_not_push_one_moving_slice_into_the_rack_that_the_next_n
     put(scheduler, 2, "eval", 4, preemptible=True)
     decision = scheduler.fail(*nodes(scheduler, 0), *nodes(scheduler, 1))
     assert told(decision) == ["evict eval", "move first", "move second"]
+
+
+def test_a_rack_out_of_spares_adds_no_standby_if_its_job_can_shrink():
+    scheduler = fleet(40, standby="auto")
+    scheduler.place(Job("elastic", 20 * 16, min_nodes=16))
+    before = scheduler.capacity()
+    for rack in racks_of(scheduler, "elastic"):
+        scheduler.fail(*idle(scheduler, rack))
+    assert scheduler.capacity() == before

@@ -191,3 +191,9 @@ def test_explain_foresees_a_backfill():
     foreseen = scheduler.explain("short")
     assert told(scheduler.cycle(0)) == ["start short"]
     assert foreseen.nodes == scheduler.nodes_of("short")
+
+
+def test_in_a_strict_queue_explain_admits_a_job_behind_a_head_that_fits():
+    scheduler = fleet(2, backfill=False)
+    submit(scheduler, Job("head", 16), Job("next", 4))
+    assert scheduler.explain("next").refusal is None

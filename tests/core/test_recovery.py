@@ -290,3 +290,13 @@ def test_a_shrink_that_was_asked_for_is_no_flap():
     scheduler.advance(scheduler.now + 100)
     scheduler.adopt(scheduler.job("train").job.replace(nodes=48), scheduler.nodes_of("train"))
     assert seconds_until_regrowth(scheduler) == 500
+
+
+@pytest.mark.parametrize(("calm_s", "wait_s"), [(1199, 1200), (1200, 600)])
+def test_a_shrink_is_a_flap_until_twice_the_damper_has_passed(calm_s, wait_s):
+    scheduler = elastic(regrow_after_s=600)
+    flap(scheduler)
+    seconds_until_regrowth(scheduler)
+    scheduler.advance(scheduler.now + calm_s)
+    flap(scheduler)
+    assert seconds_until_regrowth(scheduler) == wait_s
