@@ -269,7 +269,6 @@ def test_explain_counts_what_a_stalled_job_lacks():
     assert (refusal.needed, refusal.fit) == (3, 2)
     assert "3 of its ranks" in str(refusal)
 
-
     assert "3 of its ranks" in str(refusal)
 
 

@@ -59,7 +59,7 @@ impl Scheduler {
         });
 
         // A node that changed rack is given to nobody until its job has been told to leave it.
-        strayed.retain(|node| !self.fleet.is_failed(*node));
+
         strayed.iter().for_each(|node| self.fleet.set_failed(*node, true));
         self.agenda.settle(&mut self.fleet);
         strayed.iter().for_each(|node| self.fleet.set_failed(*node, false));
