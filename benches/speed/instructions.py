@@ -25,12 +25,12 @@ GROWTH_LIMIT = 1.5
 """How much dearer a call may be on the large fleet. A scan of the racks would cost far more."""
 
 BUDGETS = {
-    "pair": 6_500,
-    "place-16": 14_200,
-    "place-256": 97_000,
-    "swap": 10_500,
+    "pair": 5_100,
+    "place-16": 9_600,
+    "place-256": 75_000,
+    "swap": 9_000,
     "refuse": 4_200,
-    "task": 3_400,
+    "task": 3_200,
     "idle-cycle": 1_550,
 }
 """Instructions a call on x86-64, about a quarter above the count. Lower them after a gain."""
