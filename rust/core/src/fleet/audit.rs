@@ -203,7 +203,7 @@ mod tests {
         finds("wrong size", |fleet| fleet.jobs[GANG].job.size = Size::Nodes(33));
         finds("wrong size", |fleet| {
             fleet.jobs[GANG].job.min_nodes = Some(1);
-            fleet.jobs[GANG].slices[0] = Slice::Packed { rack: RackId(0), nodes: 1 };
+            fleet.jobs[GANG].slices[0] = Slice::packed(RackId(0), 1);
         });
         finds("wrong GPUs", |fleet| fleet.jobs[TASK].job.size = Size::Gpus(3));
         finds("wrong GPUs", |fleet| fleet.jobs[TASK].job.size = Size::Nodes(1));

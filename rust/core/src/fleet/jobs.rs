@@ -211,7 +211,7 @@ mod tests {
     fn jobs_whose_names_hash_alike_are_kept_apart() {
         let (mut jobs, mut seen) = (Jobs::default(), std::collections::HashMap::new());
         let twins = (0..).map(|number| format!("job-{number}")).find_map(|name| {
-            let hash = jobs.hasher.hash_one(name.as_str()) as u32;
+            let hash = jobs.names.hash(&name);
             Some([seen.insert(hash, name.clone())?, name])
         });
         for name in twins.unwrap() {
