@@ -65,7 +65,7 @@ pub struct Record {
     pub job: Job,
     pub arrival: u64,
     pub life: Life,
-    /// Empty while it is queued. Only `Fleet::put` and `Fleet::pop` change this.
+    /// Empty while it is queued. Only the fleet's `ledger` changes this.
     pub slices: SmallVec<[Slice; 1]>,
     hash: u32,
 }

@@ -1,7 +1,8 @@
 //! Who holds what. Later modules add the decisions, as methods of [`Fleet`].
 //!
-//! Every change of a holding goes through `ledger`, whose [`Fleet::put`] and [`Fleet::pop`] keep the indexes
-//! true and can be undone. That is what makes dry runs and all-or-nothing plans cheap.
+//! Every change of a holding goes through `ledger`, whose [`Fleet::put`], [`Fleet::push`] and
+//! [`Fleet::pop`] keep the indexes true and can be undone. That is what makes dry runs and
+//! all-or-nothing plans cheap.
 
 mod audit;
 mod health;
