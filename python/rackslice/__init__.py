@@ -1,7 +1,7 @@
 """A scheduling core for rack-scale GPU fleets: events in, actions out."""
 
 from rackslice._core import Action, Decision, Job, Policy, Refusal, Scheduler, Topology, __version__
-from rackslice._enums import ActionKind, Cause, JobState, Reason
+from rackslice._enums import ActionKind, Cause, ClaimKind, JobState, Reason
 from rackslice._errors import (
     AuditError,
     ConflictError,
@@ -12,7 +12,7 @@ from rackslice._errors import (
     SnapshotError,
     UnknownNameError,
 )
-from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus
+from rackslice._values import Claim, DefragPlan, Explanation, JobStatus, NodeStatus
 
 # Loaded on first use, so that `import rackslice` stays quick.
 _LAZY: dict[str, str] = {
@@ -54,6 +54,8 @@ __all__ = [
     "ActionKind",
     "AuditError",
     "Cause",
+    "Claim",
+    "ClaimKind",
     "ConflictError",
     "Decision",
     "DefragPlan",

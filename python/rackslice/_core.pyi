@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, final
 
 from rackslice._enums import ActionKind, Cause, Reason
-from rackslice._values import DefragPlan, Explanation, JobStatus, NodeStatus
+from rackslice._values import Claim, DefragPlan, Explanation, JobStatus, NodeStatus
 from rackslice._views import Occupancy
 
 __all__ = [
@@ -76,6 +76,7 @@ class Policy:
         defrag: bool = False,
         defrag_max_nodes: int | None = None,
         move_cooldown_s: float = 3600.0,
+        victims: Literal["fewest", "lowest"] = "fewest",
     ) -> Self: ...
     def replace(self, **changes: Any) -> Policy:
         """A copy with some fields changed."""
@@ -132,6 +133,9 @@ class Policy:
     @property
     def move_cooldown_s(self) -> float:
         """How long defragmentation leaves a job alone after moving it."""
+    @property
+    def victims(self) -> Literal["fewest", "lowest"]:
+        """Whether preemption takes the fewest GPUs, or first the lowest priorities."""
 
 @final
 class Job:
@@ -206,6 +210,9 @@ class Action:
         """The GPU indexes on `old[0]`; empty for a job of whole nodes."""
     @property
     def new_gpus(self) -> tuple[int, ...]: ...
+    @property
+    def by(self) -> str | None:
+        """The job for which this one was evicted, moved or shrunk."""
 
 @final
 class Refusal:
@@ -238,12 +245,15 @@ class Scheduler:
     def place(self, job: Job) -> Decision: ...
     def release(self, name: str) -> Decision: ...
     def resize(self, name: str, nodes: int) -> Decision: ...
+    def update(self, job: Job) -> Decision: ...
     def adopt(
         self, job: Job, nodes: Iterable[str | None], *, gpus: Iterable[int] | None = None
     ) -> Decision: ...
     def submit(self, job: Job) -> Decision: ...
     def advance(self, now: float) -> None: ...
     def cycle(self, now: float) -> Decision: ...
+    def next_due(self) -> float | None: ...
+    def waiting(self) -> tuple[Claim, ...]: ...
     def fail(self, *nodes: str) -> Decision: ...
     def repair(self, *nodes: str) -> Decision: ...
     def drain(self, *nodes: str) -> Decision: ...

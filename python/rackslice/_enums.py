@@ -67,3 +67,16 @@ class JobState(StrEnum):
     QUEUED = auto()
     RUNNING = auto()
     STALLED = auto()
+
+
+class ClaimKind(StrEnum):
+    """What a job waits for."""
+
+    STALLED = auto()
+    """A node, for a rank that has lost its own."""
+    DRAINING = auto()
+    """A node, for a rank that must leave a draining one."""
+    SHRUNK = auto()
+    """The nodes by which it is below its size."""
+    QUEUED = auto()
+    """Its start."""

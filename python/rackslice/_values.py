@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from rackslice._core import Action, Job, Refusal
-    from rackslice._enums import JobState
+    from rackslice._enums import ClaimKind, JobState
 
 
 class FrozenDict(dict[str, tuple[str, ...]]):
@@ -61,6 +61,15 @@ class Explanation(_Value):
 
     def __str__(self) -> str:
         return self._sentence
+
+
+class Claim(_Value):
+    """Something that a job waits for."""
+
+    job: str
+    kind: ClaimKind
+    since: float
+    """When it began to wait. For a drain, that is when the node began to drain."""
 
 
 class DefragPlan(_Value):

@@ -12,7 +12,8 @@ from rackslice import Job, Policy, Scheduler, Topology
 from tests.core.stories import fleet, put, rows, told
 
 PUBLIC = """
-    Action ActionKind AuditError Cause ConflictError Decision DefragPlan Explanation InputFileError
+    Action ActionKind AuditError Cause Claim ClaimKind ConflictError Decision DefragPlan
+    Explanation InputFileError
     InvalidTypeError InvalidValueError Job JobState JobStatus NodeStatus Occupancy Plan Policy
     RacksliceError Reason Refusal Scheduler SnapshotError Topology UnknownNameError __version__
     plan read_policy read_snapshot read_topology simulate write_snapshot

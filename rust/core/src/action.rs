@@ -35,6 +35,27 @@ pub enum Cause {
     Timeout,
 }
 
+/// Why an action is taken, and for which other job.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Why {
+    pub cause: Cause,
+    /// That job's slot.
+    pub by: Option<u32>,
+}
+
+impl Cause {
+    pub(crate) fn by(self, slot: u32) -> Why {
+        Why { cause: self, by: Some(slot) }
+    }
+}
+
+impl From<Cause> for Why {
+    #[inline]
+    fn from(cause: Cause) -> Self {
+        Self { cause, by: None }
+    }
+}
+
 /// One rank's change of node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transfer {
@@ -60,6 +81,8 @@ pub struct Action {
     pub kind: ActionKind,
     pub cause: Cause,
     pub job: Name,
+    /// The job for which this one was evicted, moved or shrunk. Boxed, since most have none.
+    pub by: Option<Box<Name>>,
     /// Bit `i` is GPU `i`. Zero for a job of whole nodes.
     pub old_gpus: u16,
     pub new_gpus: u16,
@@ -145,6 +168,7 @@ impl PartialEq for Action {
     fn eq(&self, other: &Self) -> bool {
         (self.kind, self.cause, &self.job, self.old_gpus, self.new_gpus)
             == (other.kind, other.cause, &other.job, other.old_gpus, other.new_gpus)
+            && self.by == other.by
             && self.transfers().eq(other.transfers())
     }
 }

@@ -1,8 +1,9 @@
 //! Every scheduling decision of rackslice. The crate reads no clock, file or socket.
 //!
 //! Dependencies point one way: `bits` and `names`, `topology`, `index`, `fleet` (who holds what),
-//! `placement`, `clearing` (preemption and defragmentation), `recovery`, `queue`, and last the
-//! [`Scheduler`] facade with its `snapshot`. docs/architecture.md walks through them.
+//! `call` (one call's changes), `placement`, `clearing` (preemption and defragmentation),
+//! `recovery`, `claims` (all that waits), and last the [`Scheduler`] facade with its `snapshot`.
+//! docs/architecture.md walks through them.
 //!
 //! ```
 //! use rackslice_core::{ActionKind, Job, Policy, Scheduler, Size, Topology};
@@ -16,6 +17,8 @@
 
 mod action;
 mod bits;
+mod call;
+mod claims;
 mod clearing;
 mod error;
 mod fleet;
@@ -24,7 +27,7 @@ mod job;
 mod names;
 mod placement;
 mod policy;
-mod queue;
+
 mod recovery;
 mod refusal;
 mod risk;
@@ -34,12 +37,13 @@ mod topology;
 
 pub use action::{Action, ActionKind, Cause, Decision, Transfer};
 pub use error::{Error, Result};
+pub use fleet::ClaimKind;
 pub use job::{Job, Scope, Size};
 pub use names::{Name, Names};
-pub use policy::{Policy, Spares, Standby};
+pub use policy::{Policy, Spares, Standby, Victims};
 pub use refusal::{Reason, Refusal};
 pub use scheduler::{
-    DefragPlan, Explanation, JobState, JobStatus, NodeStatus, RackStatus, Scheduler,
+    Claim, DefragPlan, Explanation, JobState, JobStatus, NodeStatus, RackStatus, Scheduler,
 };
 pub use topology::{
     MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_SIZE, NodeId, RackId, RackSpec, Topology,

@@ -18,12 +18,20 @@ pub enum Standby {
     Auto,
 }
 
+/// What preemption keeps least: the victims' GPUs, or first their priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victims {
+    Fewest,
+    Lowest,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub spares: Spares,
     pub lend: bool,
     pub standby: Standby,
     pub preempt: bool,
+    pub victims: Victims,
     pub move_slices: bool,
     pub standby_slice_size: u32,
     pub unavailability: f64,
@@ -48,6 +56,7 @@ impl Default for Policy {
             lend: true,
             standby: Standby::Count(0),
             preempt: false,
+            victims: Victims::Fewest,
             move_slices: true,
             standby_slice_size: 16,
             unavailability: 0.02,

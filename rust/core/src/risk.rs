@@ -26,6 +26,7 @@ impl Load {
         Self { single, gang, available: -nodes }
     }
 
+    #[inline]
     pub fn nodes(self) -> i32 {
         self.single + self.gang
     }

@@ -25,6 +25,8 @@ pub struct PyAction {
     old: Py<PyTuple>,
     #[pyo3(get)]
     new: Py<PyTuple>,
+    #[pyo3(get)]
+    by: Option<Py<PyString>>,
     /// The old GPUs and the new, as masks.
     gpus: [u16; 2],
 }
@@ -38,6 +40,7 @@ pub fn tuple<'py>(py: Python<'py>, actions: &[Action], names: &NodeNames) -> PyR
             ranks: tuples::ranks(py, action)?.unbind(),
             old: names.side(py, action, false)?.unbind(),
             new: names.side(py, action, true)?.unbind(),
+            by: action.by.as_ref().map(|by| PyString::new(py, by).unbind()),
             gpus: [action.old_gpus, action.new_gpus],
         };
         Bound::new(py, converted)
@@ -63,8 +66,8 @@ impl PyAction {
     }
 
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
-        let Self { kind, cause, job, ranks, old, new, gpus } = self;
-        (kind, cause, job, ranks, old, new, <(u16, u16)>::from(*gpus)).into_pyobject(py)
+        let Self { kind, cause, job, ranks, old, new, gpus, by } = self;
+        (kind, cause, job, ranks, old, new, <(u16, u16)>::from(*gpus), by).into_pyobject(py)
     }
 }
 
@@ -97,14 +100,19 @@ impl PyAction {
         };
         let (title, cause) = (self.title(py)?, &self.cause);
         let (ranks, old, new) = (brief(&self.ranks)?, brief(&self.old)?, brief(&self.new)?);
-        Ok(format!("<Action {title} for {cause}: ranks {ranks} from {old} to {new}>"))
+        let by = self.by.as_ref().map(|by| by.to_str(py).map(|by| format!(" by {by:?}")));
+        let by = by.transpose()?.unwrap_or_default();
+        Ok(format!("<Action {title} for {cause}{by}: ranks {ranks} from {old} to {new}>"))
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, Tuple<'py>)> {
         Ok((this.get_type().getattr("_restore")?, this.get().fields(this.py())?))
     }
 
+    /// The first release's pickles have no `by`.
     #[staticmethod]
+    #[pyo3(signature = (kind, cause, job, ranks, old, new, gpus, by=None))]
+    #[expect(clippy::too_many_arguments, reason = "pickle passes the fields one by one")]
     fn _restore(
         kind: Py<PyAny>,
         cause: Py<PyAny>,
@@ -113,7 +121,8 @@ impl PyAction {
         old: Py<PyTuple>,
         new: Py<PyTuple>,
         gpus: [u16; 2],
+        by: Option<Py<PyString>>,
     ) -> Self {
-        Self { kind, cause, job, ranks, old, new, gpus }
+        Self { kind, cause, job, ranks, old, new, by, gpus }
     }
 }

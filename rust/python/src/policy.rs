@@ -3,7 +3,7 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use rackslice_core::{MAX_NODES, MAX_RACK_SIZE, Policy, Spares, Standby};
+use rackslice_core::{MAX_NODES, MAX_RACK_SIZE, Policy, Spares, Standby, Victims};
 
 use crate::arguments::{self, Any, flag, integer, number, optional, wrong_value};
 use crate::errors::raise;
@@ -24,6 +24,14 @@ fn count_or_word(name: &str, value: &Any, most: u32, word: &str) -> PyResult<Opt
         Ok(None)
     } else {
         Err(wrong_value(name, &format!("a count or {word:?}"), value))
+    }
+}
+
+fn victims(value: &Any) -> PyResult<Victims> {
+    match arguments::text("victims", value)? {
+        "fewest" => Ok(Victims::Fewest),
+        "lowest" => Ok(Victims::Lowest),
+        _ => Err(wrong_value("victims", r#""fewest" or "lowest""#, value)),
     }
 }
 
@@ -51,7 +59,7 @@ macro_rules! policy_class {
                     standby_slice_size=16, unavailability=0.02, risk=0.01, eviction_grace_s=60.0, \
                     drain_deadline_s=3600.0, stall_timeout_s=None, regrow_after_s=600.0, \
                     checkpoint_wait_s=3600.0, probation_s=604800.0, repeat_failures=3, backfill=True, \
-                    defrag=False, defrag_max_nodes=None, move_cooldown_s=3600.0)"
+                    defrag=False, defrag_max_nodes=None, move_cooldown_s=3600.0, victims='fewest')"
             )]
             fn new(fields: Option<&Bound<PyDict>>) -> PyResult<Self> {
                 let mut policy = Self { inner: Policy::default() };
@@ -65,6 +73,7 @@ macro_rules! policy_class {
                             let count = count_or_word("standby", &value, MAX_NODES, "auto")?;
                             policy.inner.standby = count.map_or(Standby::Auto, Standby::Count);
                         }
+                        "victims" => policy.inner.victims = victims(&value)?,
                         $(stringify!($field) => policy.inner.$field = $read(stringify!($field), &value)?,)*
                         _ => return Err(arguments::unknown_field("Policy", &key, &policy.to_dict(key.py())?)?),
                     }
@@ -85,6 +94,7 @@ macro_rules! policy_class {
                 fields.set_item("spares", self.spares(py)?)?;
                 fields.set_item("standby", self.standby(py)?)?;
                 $(fields.set_item(stringify!($field), self.inner.$field)?;)*
+                fields.set_item("victims", self.victims())?;
                 Ok(fields)
             }
 
@@ -101,6 +111,14 @@ macro_rules! policy_class {
                 match self.inner.standby {
                     Standby::Count(count) => count.into_bound_py_any(py),
                     Standby::Auto => "auto".into_bound_py_any(py),
+                }
+            }
+
+            #[getter]
+            fn victims(&self) -> &'static str {
+                match self.inner.victims {
+                    Victims::Fewest => "fewest",
+                    Victims::Lowest => "lowest",
                 }
             }
 

@@ -64,6 +64,12 @@ impl PyScheduler {
         self.shared.decide(py, |core| core.resize(name, nodes))
     }
 
+    /// Change a known job's `priority`, `preemptible`, `movable` or `duration_s`.
+    fn update(&self, job: &Any) -> PyResult<PyDecision> {
+        let (py, job) = (job.py(), job_of(job)?);
+        self.shared.decide(py, |core| core.update(job))
+    }
+
     /// Record what is really running, in rank order, in place of any earlier record of the job.
     #[pyo3(signature = (job, nodes, *, gpus=None))]
     fn adopt(
@@ -103,6 +109,16 @@ impl PyScheduler {
     fn cycle(&self, now: &Any) -> PyResult<PyDecision> {
         let (py, now) = (now.py(), number("now", now)?);
         self.shared.decide(py, |core| core.cycle(now))
+    }
+
+    /// The earliest time at which `cycle` has something to do, or `None`.
+    fn next_due(&self) -> PyResult<Option<f64>> {
+        self.shared.lock(|state| Ok(state.core.next_due()))
+    }
+
+    /// Everything that waits, in the order in which it is served.
+    fn waiting<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
+        values::claims(py, &self.shared.lock(|state| Ok(state.core.waiting()))?)
     }
 
     /// Mark nodes failed, together, and recover their jobs.

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use rackslice_core::{
-    ActionKind, Cause, DefragPlan, Explanation, JobState, JobStatus, NodeId, NodeStatus, Reason,
-    Scheduler,
+    ActionKind, Cause, Claim, ClaimKind, DefragPlan, Explanation, JobState, JobStatus, NodeId,
+    NodeStatus, Reason, Scheduler,
 };
 
 use crate::action;
@@ -50,6 +50,7 @@ words! {
     ActionKind: [Start, Grow, Adopt, Swap, Move, Shrink, Stall, Stop, Evict];
     Cause: [Request, Admission, Failure, Drain, Reclaim, Preemption, Defrag, Regrowth, Timeout];
     Reason: [NoCapacity, Fragmented, NoDomain, Standby, TooLarge, QueuedBehind, StalePlan, NoPlan];
+    ClaimKind: [Stalled, Draining, Shrunk, Queued];
     JobState: [Queued, Running, Stalled];
 }
 
@@ -116,6 +117,13 @@ pub fn job_status<'py>(
         "JobStatus",
         (PyJob { inner: status.job }, status.state.to_python(py)?, nodes, gpus, status.evictions),
     )
+}
+
+pub fn claims<'py>(py: Python<'py>, claims: &[Claim]) -> PyResult<Bound<'py, PyTuple>> {
+    let class = class(py, "Claim")?;
+    let build =
+        |claim: &Claim| class.call1((claim.job.as_str(), claim.kind.to_python(py)?, claim.since));
+    PyTuple::new(py, claims.iter().map(build).collect::<PyResult<Vec<_>>>()?)
 }
 
 pub fn node_status<'py>(

@@ -5,39 +5,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use smallvec::SmallVec;
 
 use super::model::{GPU_COST, Model, Piece, Site, Tenant};
-use super::survey::{Effort, SMALL_FLEET};
+use super::survey::{Effort, SMALL_FLEET, may_break, may_lift, reserved};
 use super::{Goal, Means};
 use crate::bits;
-use crate::fleet::{Fleet, Resident, Seat, Slot};
+use crate::fleet::{Fleet, Resident, Slot};
+use crate::index::View;
 use crate::job::Size;
-use crate::placement::Request;
-use crate::risk::Load;
+use crate::placement::{Request, move_request, nearest_rack, standby_budget};
+use crate::policy::Victims;
+
 use crate::topology::RackId;
 
-impl Fleet {
-    pub(super) fn model(&self, goal: Goal, effort: Effort, targets: &[RackId]) -> Model<'_> {
-        let mut builder = Builder {
-            fleet: self,
-            goal,
-            effort,
-            model: Model {
-                topology: &self.topology,
-                reserve: &self.rules.reserve,
-                evicts: matches!(goal.means, Means::Evict),
-                sites: Vec::new(),
-                pieces: Vec::new(),
-                tenants: Vec::new(),
-                cost: 0,
-            },
-            racks: BTreeSet::new(),
-            tenants: BTreeMap::new(),
-        };
-        targets.iter().for_each(|rack| builder.add_site(*rack, true));
-        if !builder.model.evicts && !builder.model.pieces.is_empty() {
-            builder.add_destinations();
-        }
-        builder.model
+pub(super) fn model<'a>(
+    fleet: &'a Fleet,
+    goal: Goal,
+    effort: Effort,
+    targets: &[RackId],
+) -> Model<'a> {
+    let mut builder = Builder {
+        fleet,
+        goal,
+        effort,
+        model: Model {
+            topology: fleet.topology(),
+            reserve: &fleet.rules().reserve,
+            evicts: matches!(goal.means, Means::Evict { .. }),
+            sites: Vec::new(),
+            pieces: Vec::new(),
+            tenants: Vec::new(),
+            cost: 0,
+        },
+        racks: BTreeSet::new(),
+        tenants: BTreeMap::new(),
+    };
+    targets.iter().for_each(|rack| builder.add_site(*rack, true));
+    if !builder.model.evicts && !builder.model.pieces.is_empty() {
+        builder.add_destinations();
     }
+    builder.model
 }
 
 struct Builder<'a, 'g> {
@@ -59,7 +64,7 @@ impl Builder<'_, '_> {
         let nodes = if self.model.evicts { rack.protected } else { rack.movable };
         let nodes = if is_target || self.effort.is_deep { nodes } else { 0 };
         let mut residents: SmallVec<[_; 8]> = (fleet.residents(id, nodes, false))
-            .filter(|resident| fleet.may_lift(goal, resident))
+            .filter(|resident| may_lift(fleet, goal, resident))
             .map(|resident| (self.tenant(&resident), resident))
             .collect();
         residents.sort_by_key(|(tenant, resident)| {
@@ -74,7 +79,10 @@ impl Builder<'_, '_> {
                 node: rack.nodes(resident.nodes).next().expect("a resident holds a node"),
                 site: self.model.sites.len(),
                 tenant,
-                load: rack.load_on(resident.nodes) + self.claims(id, &resident),
+                load: match goal.swap_in {
+                    Some(_) => rack.load_on(resident.nodes),
+                    None => fleet.load_of(id, &resident),
+                },
                 size: if is_packed { 0 } else { bits::count(resident.nodes) },
                 is_gang: resident.nodes & rack.gang != 0,
                 limits: self.limits(&resident),
@@ -85,34 +93,29 @@ impl Builder<'_, '_> {
         let mut load = rack.load();
         if is_swap {
             // A swap may take any healthy node, whoever has a claim on the room.
-            load.available += rack.claims;
+            load.available += rack.lost;
+        } else {
+            load = load + reserved(fleet, goal, id);
         }
         self.model.sites.push(Site { rack: id, size: rack.size, load, pieces, is_target, is_swap });
     }
 
-    /// The room that a stalled victim keeps in the rack, which its eviction frees too.
-    fn claims(&self, id: RackId, resident: &Resident) -> Load {
-        let Some(index) = resident.index.filter(|_| self.goal.swap_in.is_none()) else {
-            return Load::default();
-        };
-        let record = &self.fleet.jobs[resident.slots[0]];
-        let is_claim = |seat: &&Seat| matches!(seat, Seat::Lost { rack, .. } if *rack == Some(id));
-        let claims = record.slices[index as usize].listed().iter().filter(is_claim).count();
-        Load::of(claims as i32, record.job.is_gang())
-    }
-
     fn limits(&self, resident: &Resident) -> Vec<Request> {
         let is_limited = |slot: &&Slot| {
-            let record = &self.fleet.jobs[**slot];
+            let record = self.fleet.record(**slot);
             !self.model.evicts && (record.job.racks().is_some() || record.slices.len() > 1)
         };
         let limited = resident.slots.iter().filter(is_limited);
-        limited.map(|slot| self.fleet.move_request(*slot, resident.index.unwrap_or(0))).collect()
+        limited
+            .map(|slot| {
+                move_request(self.fleet, *slot, resident.index.unwrap_or(0), self.goal.terms)
+            })
+            .collect()
     }
 
     fn tenant(&mut self, resident: &Resident) -> usize {
         let (fleet, slot) = (self.fleet, resident.slots[0]);
-        let record = &fleet.jobs[slot];
+        let record = fleet.record(slot);
         let next = self.model.tenants.len();
         if record.slices.len() > 1 {
             let known = *self.tenants.entry(slot).or_insert(next);
@@ -120,7 +123,7 @@ impl Builder<'_, '_> {
                 return known;
             }
         }
-        let gpus_per_node = u64::from(fleet.topology.gpus_per_node());
+        let gpus_per_node = u64::from(fleet.topology().gpus_per_node());
         let mut tenant =
             Tenant { cost: 0, slack: 0, slice_cost: 0, pieces: SmallVec::new(), lifted: 0 };
         if !self.model.evicts {
@@ -128,8 +131,9 @@ impl Builder<'_, '_> {
             tenant.cost =
                 u64::from(record.ranks()) * gpus_per_node * GPU_COST + resident.slots.len() as u64;
         } else {
-            let cost =
-                |slot: &Slot| u64::from(fleet.gpus_held(*slot)) * GPU_COST + self.reluctance(*slot);
+            let cost = |slot: &Slot| {
+                u64::from(fleet.gpus_held(*slot)) * self.gpu_cost(*slot) + self.reluctance(*slot)
+            };
             tenant.cost = resident.slots.iter().map(cost).sum();
             if let (Some(least), Size::Nodes(_)) = (record.job.min_nodes, record.job.size) {
                 let slice_size = record.job.slice_size;
@@ -137,23 +141,34 @@ impl Builder<'_, '_> {
                     (record.ranks() / slice_size).saturating_sub(least.div_ceil(slice_size));
                 // With no reluctance, so that a shrink comes before the eviction of as many nodes.
                 tenant.slice_cost =
-                    u64::from(slice_size.min(record.ranks())) * gpus_per_node * GPU_COST;
+                    u64::from(slice_size.min(record.ranks())) * gpus_per_node * self.gpu_cost(slot);
             }
         }
         self.model.tenants.push(tenant);
         next
     }
 
+    /// Where the lowest victims are wanted, a GPU of the highest priority that may go outweighs many
+    /// below it.
+    fn gpu_cost(&self, slot: Slot) -> u64 {
+        let priority = self.fleet.job(slot).priority;
+        let is_highest = matches!(self.goal.means, Means::Evict { below } if below == priority + 1);
+        if is_highest && self.fleet.policy().victims == Victims::Lowest {
+            128 * GPU_COST
+        } else {
+            GPU_COST
+        }
+    }
+
     /// Breaks ties between victims of one size: lower priority first, then less unsaved work.
     fn reluctance(&self, slot: Slot) -> u64 {
-        let record = &self.fleet.jobs[slot];
-        let lowest =
-            self.fleet.priorities.first_key_value().map_or(0, |((priority, _), _)| *priority);
-        let above = u64::from(record.job.priority.abs_diff(lowest));
+        let record = self.fleet.record(slot);
+        let lowest = self.fleet.victims(View::Free).priorities().next().unwrap_or(0);
+        let above = u64::from(record.job.priority.max(lowest).abs_diff(lowest));
         // Exact for small differences, and still in order for the billions that Kubernetes uses.
         let rank = if above < 2048 { above } else { 2048 + u64::from(above.ilog2()) };
         let age =
-            (record.unsaved_s(self.fleet.now) as u64).checked_ilog2().map_or(0, |log| log + 1);
+            (record.unsaved_s(self.fleet.now()) as u64).checked_ilog2().map_or(0, |log| log + 1);
         1 + rank * 64 + u64::from(age.min(62))
     }
 
@@ -161,10 +176,11 @@ impl Builder<'_, '_> {
     fn add_destinations(&mut self) {
         let (fleet, request) = (self.fleet, self.goal.request);
         let whole_targets =
-            self.model.sites.iter().filter(|site| fleet.rack(site.rack).is_whole).count();
-        let mut standby_left = fleet.standby_budget(request).saturating_sub(whole_targets as u32);
+            self.model.sites.iter().filter(|site| fleet.rack(site.rack).has_standby_room).count();
+        let mut standby_left = standby_budget(fleet, request).saturating_sub(whole_targets as u32);
         let mut add = |builder: &mut Self, rack: RackId| {
-            if !builder.racks.contains(&rack) && fleet.may_break(request, rack, &mut standby_left) {
+            if !builder.racks.contains(&rack) && may_break(fleet, request, rack, &mut standby_left)
+            {
                 builder.add_site(rack, false);
             }
         };
@@ -172,14 +188,13 @@ impl Builder<'_, '_> {
             let piece = &self.model.pieces[piece];
             let from = self.model.sites[piece.site].rack;
             let near =
-                piece.limits.iter().filter_map(|limit| fleet.nearest_rack(limit, Some(from)));
+                piece.limits.iter().filter_map(|limit| nearest_rack(fleet, limit, Some(from)));
             near.collect::<Vec<_>>().into_iter().for_each(|rack| add(self, rack));
         }
-        if fleet.topology.rack_count() <= SMALL_FLEET {
-            let open = fleet.topology.racks().filter(|rack| !fleet.rack(*rack).withheld);
-            return open.for_each(|rack| add(self, rack));
+        if fleet.topology().rack_count() <= SMALL_FLEET {
+            return fleet.topology().racks().for_each(|rack| add(self, rack));
         }
-        let index = fleet.index(fleet.widest_lane());
+        let index = fleet.index(fleet.rules().widest_lane(), self.goal.terms.view);
         let mut taken = [0; 129];
         for class in index.classes(1) {
             let enough = request.nodes() as usize / usize::from(class.room()) + 1;

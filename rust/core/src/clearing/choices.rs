@@ -41,47 +41,17 @@ impl Choices {
         Some(order)
     }
 
-    pub fn into_plan(mut self, model: &mut Model, is_gang: bool) -> Plan {
-        if model.evicts {
-            self.reprieve(model, is_gang);
-        }
-        let Model { pieces, sites, evicts, cost, .. } = &*model;
+    pub fn into_plan(self, model: &Model) -> Plan {
+        let Model { pieces, sites, evicts, cost, .. } = model;
+        let step = |piece: usize, to| Step { node: pieces[piece].node, to };
         let stays_nowhere = self.lifted.iter().filter(|piece| *evicts || pieces[**piece].size == 0);
-        let mut steps: Vec<_> =
-            stays_nowhere.map(|piece| Step { node: pieces[*piece].node, to: None }).collect();
-        let moves = self
-            .landed
-            .iter()
-            .map(|(piece, site)| Step { node: pieces[*piece].node, to: Some(sites[*site].rack) });
-        steps.extend(moves);
-        let cleared = self.lifted.iter().map(|piece| sites[pieces[*piece].site].rack).collect();
-        let mut filled: Vec<_> =
-            self.placed.iter().filter(|_| *evicts).map(|(_, site)| *site).collect();
-        filled.sort_unstable();
-        filled.dedup();
-        let also_freed = (filled.into_iter().flat_map(|site| sites[site].pieces.clone()))
-            .filter(|piece| pieces[*piece].lifts > 0 && !self.lifted.contains(piece))
-            .map(|piece| pieces[piece].node)
-            .collect();
-        Plan { cost: *cost, steps, also_freed, cleared, evicts: *evicts }
-    }
-
-    /// Spares each victim that the eviction of a later, larger job made needless.
-    fn reprieve(&mut self, model: &mut Model, is_gang: bool) {
-        for position in (0..self.lifted.len()).rev() {
-            let piece = self.lifted[position];
-            let (site, tenant) = (model.pieces[piece].site, model.pieces[piece].tenant);
-            if model.tenants[tenant].pieces.len() > 1 {
-                continue;
-            }
-            let placed: u8 =
-                self.placed.iter().filter(|(_, at)| *at == site).map(|(size, _)| size).sum();
-            let before = model.sites[site].load - Load::of(placed.into(), is_gang)
-                + model.pieces[piece].load;
-            if model.room_under(site, before, is_gang) >= placed {
-                model.unlift(piece);
-                self.lifted.remove(position);
-            }
-        }
+        let mut steps: Vec<_> = stays_nowhere.map(|piece| step(*piece, None)).collect();
+        steps.extend(self.landed.iter().map(|&(piece, site)| step(piece, Some(sites[site].rack))));
+        // The plan counts on its victims' other pieces, which one that only shrinks would keep.
+        let has_gone = |piece: &usize| pieces[*piece].lifts > 0 && !self.lifted.contains(piece);
+        let beside = self.placed.iter().flat_map(|(_, site)| sites[*site].pieces.clone());
+        steps.extend(beside.filter(has_gone).map(|piece| step(piece, None)));
+        let placed = self.placed.iter().map(|&(size, site)| (sites[site].rack, size)).collect();
+        Plan { cost: *cost, steps, placed }
     }
 }

@@ -3,9 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use super::moves::relocate;
+use super::survey::may_move;
+use crate::action::Cause;
 use crate::bits;
+use crate::call::{Call, Terms};
 use crate::fleet::{Fleet, Resident, Slot};
 use crate::index::{Class, grade};
+use crate::placement::move_request;
 use crate::topology::RackId;
 
 /// How many racks with room are compared as a piece's new home.
@@ -21,120 +26,123 @@ struct Compaction {
     filled: BTreeSet<RackId>,
 }
 
-impl Fleet {
-    /// Moves movable jobs out of the racks that are cheapest to free, restarting at most `max_nodes`.
-    /// With no budget, each rack may cost twice the slice that it makes room for.
-    pub fn compact(&mut self, max_nodes: Option<u32>) {
-        let size = self.rules.standby_size;
-        let mut state = Compaction {
-            nodes_left: max_nodes.unwrap_or(u32::MAX),
-            restarted: BTreeSet::new(),
-            filled: BTreeSet::new(),
-        };
-        let per_rack = max_nodes.unwrap_or(2 * u32::from(size));
-        let mut classes: Vec<_> = self.clearable.classes(size).collect();
-        classes.sort_by_key(|class: &Class| i16::from(class.grade()) - i16::from(class.room()));
-        let candidates =
-            classes.into_iter().flat_map(|class| self.clearable.all(class).map(RackId));
-        let mut racks: Vec<_> = (candidates.filter(|rack| !self.rack(*rack).is_whole))
-            .filter_map(|rack| Some((self.leavers(rack, &state)?.0, rack)))
-            .take((state.nodes_left as usize).saturating_add(MAX_MISSES))
-            .collect();
-        racks.sort_unstable();
+/// Moves movable jobs out of the racks that are cheapest to free, restarting at most `max_nodes`.
+/// With no budget, each rack may cost twice the slice that it makes room for.
+pub fn compact(call: &mut Call, max_nodes: Option<u32>) {
+    let size = call.fleet.rules().standby_size;
+    let mut state = Compaction {
+        nodes_left: max_nodes.unwrap_or(u32::MAX),
+        restarted: BTreeSet::new(),
+        filled: BTreeSet::new(),
+    };
+    let per_rack = max_nodes.unwrap_or(2 * u32::from(size));
+    let mut classes: Vec<_> = call.fleet.clearable().classes(size).collect();
+    classes.sort_by_key(|class: &Class| i16::from(class.grade()) - i16::from(class.room()));
+    let candidates =
+        classes.into_iter().flat_map(|class| call.fleet.clearable().all(class).map(RackId));
+    let mut racks: Vec<_> = (candidates.filter(|rack| !call.fleet.rack(*rack).has_standby_room))
+        .filter_map(|rack| Some((leavers(call.fleet, rack, &state)?.0, rack)))
+        .take((state.nodes_left as usize).saturating_add(MAX_MISSES))
+        .collect();
+    racks.sort_unstable();
 
-        let mut misses = 0;
-        for (_, rack) in racks {
-            if state.nodes_left == 0 || misses == MAX_MISSES {
-                break;
-            }
-            misses =
-                if self.free_rack(rack, per_rack, &mut state).is_some() { 0 } else { misses + 1 };
+    let mut misses = 0;
+    for (_, rack) in racks {
+        if state.nodes_left == 0 || misses == MAX_MISSES {
+            break;
         }
+        misses = if free_rack(call, rack, per_rack, &mut state).is_some() { 0 } else { misses + 1 };
     }
+}
 
-    /// The cheapest residents whose leaving frees the rack, and the nodes that they would restart.
-    fn leavers(&self, id: RackId, state: &Compaction) -> Option<(u32, Vec<Resident>)> {
-        let rack = self.rack(id);
-        let may_move = |resident: &Resident| {
-            resident
-                .slots
-                .iter()
-                .all(|slot| self.may_move(*slot, resident.index.unwrap_or(0), false))
-        };
-        let restarts = |resident: &Resident| {
-            let slot = resident.slots[0];
-            if state.restarted.contains(&slot) { 0 } else { self.jobs[slot].ranks() }
-        };
-        let mut leavers: Vec<_> =
-            self.residents(id, rack.movable, false).filter(may_move).collect();
-        let frees = |leavers: &[Resident]| {
-            let nodes = leavers.iter().fold(0, |mask, resident| mask | resident.nodes);
-            self.rules.reserve.room(rack.size, rack.load() - rack.load_on(nodes), true)
-                >= self.rules.standby_size
-        };
+/// The cheapest residents whose leaving frees the rack, and the nodes that they would restart.
+fn leavers(fleet: &Fleet, id: RackId, state: &Compaction) -> Option<(u32, Vec<Resident>)> {
+    let rack = fleet.rack(id);
+    let is_movable = |resident: &Resident| {
+        resident.slots.iter().all(|slot| may_move(fleet, *slot, resident.index.unwrap_or(0), false))
+    };
+    let restarts = |resident: &Resident| {
+        let slot = resident.slots[0];
+        if state.restarted.contains(&slot) { 0 } else { fleet.record(slot).ranks() }
+    };
+    let mut leavers: Vec<_> = fleet.residents(id, rack.movable, false).filter(is_movable).collect();
+    let frees = |leavers: &[Resident]| {
+        let nodes = leavers.iter().fold(0, |mask, resident| mask | resident.nodes);
+        fleet.rules().reserve.room(rack.size, rack.load() - rack.load_on(nodes), true)
+            >= fleet.rules().standby_size
+    };
+    if !frees(&leavers) {
+        return None;
+    }
+    // Where the rack has room to spare, the dearest may stay.
+    leavers.sort_by_key(|resident| Reverse(restarts(resident)));
+    let mut position = 0;
+    while position < leavers.len() {
+        let resident = leavers.remove(position);
         if !frees(&leavers) {
-            return None;
+            leavers.insert(position, resident);
+            position += 1;
         }
-        // Where the rack has room to spare, the dearest may stay.
-        leavers.sort_by_key(|resident| Reverse(restarts(resident)));
-        let mut position = 0;
-        while position < leavers.len() {
-            let resident = leavers.remove(position);
-            if !frees(&leavers) {
-                leavers.insert(position, resident);
-                position += 1;
-            }
-        }
-        let jobs: BTreeSet<_> =
-            leavers.iter().map(|resident| (resident.slots[0], restarts(resident))).collect();
-        leavers.sort_by_key(|resident| Reverse(bits::count(resident.nodes)));
-        Some((jobs.iter().map(|(_, nodes)| nodes).sum(), leavers))
     }
+    let jobs: BTreeSet<_> =
+        leavers.iter().map(|resident| (resident.slots[0], restarts(resident))).collect();
+    leavers.sort_by_key(|resident| Reverse(bits::count(resident.nodes)));
+    Some((jobs.iter().map(|(_, nodes)| nodes).sum(), leavers))
+}
 
-    fn free_rack(&mut self, id: RackId, limit: u32, state: &mut Compaction) -> Option<()> {
-        let (cost, leavers) = self.leavers(id, state)?;
-        if state.filled.contains(&id) || cost > limit.min(state.nodes_left) {
-            return None;
+fn free_rack(call: &mut Call, id: RackId, limit: u32, state: &mut Compaction) -> Option<()> {
+    let (cost, leavers) = leavers(call.fleet, id, state)?;
+    if state.filled.contains(&id) || cost > limit.min(state.nodes_left) {
+        return None;
+    }
+    let first_action = call.actions().len();
+    call.attempt(|call| {
+        for resident in &leavers {
+            let node = call.fleet.rack(id).nodes(resident.nodes).next()?;
+            let to = destination(call.fleet, id, resident, state);
+            let others = call.fleet.topology().nodes_in(id);
+            relocate(call, Cause::Defrag.into(), node, to, |node| !others.contains(&node.0))?;
         }
-        let first_action = self.actions.len();
-        self.attempt(|fleet| {
-            for resident in &leavers {
-                let node = fleet.rack(id).nodes(resident.nodes).next()?;
-                let to = fleet.destination(id, resident, state);
-                fleet.relocate(node, to, |rack| rack != id)?;
-            }
-            fleet.rack(id).is_whole.then_some(())
-        })?;
-        state.nodes_left -= cost;
-        state.restarted.extend(leavers.iter().flat_map(|resident| resident.slots.iter().copied()));
-        let arrivals = self.actions[first_action..].iter().flat_map(|action| action.transfers());
-        state.filled.extend(
-            arrivals.filter_map(|transfer| transfer.new).map(|node| self.topology.rack_of(node)),
-        );
-        Some(())
-    }
+        call.fleet.rack(id).has_standby_room.then_some(())
+    })?;
+    state.nodes_left -= cost;
+    state.restarted.extend(leavers.iter().flat_map(|resident| resident.slots.iter().copied()));
+    let arrivals = call.actions()[first_action..].iter().flat_map(|action| action.transfers());
+    state.filled.extend(
+        arrivals
+            .filter_map(|transfer| transfer.new)
+            .map(|node| call.fleet.topology().rack_of(node)),
+    );
+    Some(())
+}
 
-    /// A rack in use for a resident: one that could not be freed anyway, or else the tightest.
-    fn destination(&self, from: RackId, resident: &Resident, state: &Compaction) -> Option<RackId> {
-        let index = resident.index.unwrap_or(0);
-        let requests: Vec<_> =
-            resident.slots.iter().map(|slot| self.move_request(*slot, index)).collect();
-        let (lane, size) = (self.index(requests[0].lane), requests[0].slice_size);
-        let mut classes: Vec<_> =
-            lane.classes(size).filter(|class| !class.is(grade::WHOLE)).collect();
-        classes.sort_unstable();
-        let range = requests[0].range(&self.topology);
-        let racks =
-            classes.into_iter().flat_map(|class| lane.members(class, range.clone()).map(RackId));
-        let permitted = |rack: &RackId| {
-            *rack != from && requests.iter().all(|request| request.permits(&self.topology, *rack))
-        };
-        let could_be_freed = |rack: &RackId| {
-            !state.filled.contains(rack)
-                && self.clearable.class_of(rack.0).room() >= self.rules.standby_size
-        };
-        let mut candidates = racks.filter(permitted).take(DESTINATIONS).peekable();
-        let tightest = *candidates.peek()?;
-        candidates.find(|rack| !could_be_freed(rack)).or(Some(tightest))
-    }
+/// A rack in use for a resident: one that could not be freed anyway, or else the tightest.
+fn destination(
+    fleet: &Fleet,
+    from: RackId,
+    resident: &Resident,
+    state: &Compaction,
+) -> Option<RackId> {
+    let index = resident.index.unwrap_or(0);
+    let requests: Vec<_> = resident
+        .slots
+        .iter()
+        .map(|slot| move_request(fleet, *slot, index, Terms::DIRECT))
+        .collect();
+    let (lane, size) = (requests[0].index(fleet), requests[0].slice_size);
+    let mut classes: Vec<_> = lane.classes(size).filter(|class| !class.is(grade::WHOLE)).collect();
+    classes.sort_unstable();
+    let range = requests[0].range(fleet.topology());
+    let racks =
+        classes.into_iter().flat_map(|class| lane.members(class, range.clone()).map(RackId));
+    let permitted = |rack: &RackId| {
+        *rack != from && requests.iter().all(|request| request.permits(fleet.topology(), *rack))
+    };
+    let could_be_freed = |rack: &RackId| {
+        !state.filled.contains(rack)
+            && fleet.clearable().class_of(rack.0).room() >= fleet.rules().standby_size
+    };
+    let mut candidates = racks.filter(permitted).take(DESTINATIONS).peekable();
+    let tightest = *candidates.peek()?;
+    candidates.find(|rack| !could_be_freed(rack)).or(Some(tightest))
 }

@@ -80,7 +80,7 @@ pub fn solve(model: &mut Model, request: &Request, limit: u64) -> Option<Plan> {
         let round = search.round(slices, if left == 0 { request.tail } else { 0 }, limit)?;
         search.commit(&round, &mut all);
         if left == 0 {
-            return Some(all.into_plan(search.model, request.is_gang));
+            return Some(all.into_plan(search.model));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Checks every mask and index against a fleet that is built afresh from the jobs' records.
 
+use super::lagging::GROUPS;
 use super::{Fleet, Rack, Seat, Slice, Slot};
 use crate::bits::{self, Mask};
 use crate::error::{Result, ensure};
-use crate::index::{ClassIndex, Lane};
+use crate::index::ClassIndex;
 use crate::job::Size;
 use crate::topology::{NodeId, RackId};
 
@@ -42,62 +43,71 @@ impl Fleet {
     /// O(fleet).
     pub fn audit(&self) -> Result<()> {
         ensure!(self.jobs.is_consistent(), Audit, "the name table disagrees with the jobs");
-        ensure!(self.journal.is_empty() && self.actions.is_empty(), Audit, "a call is unfinished");
+
+        self.audit_jobs()?;
         let mut fresh = Self::new(self.topology.clone(), self.policy.clone());
-        fresh.inherit_health(self, Some);
-        fresh.jobs = self.jobs.clone();
-        let slots = self.jobs.slots();
-        slots.iter().for_each(|slot| fresh.jobs[*slot].slices.clear());
-        for slot in slots {
-            self.audit_shape(slot)?;
-            for (index, slice) in (0..).zip(&self.jobs[slot].slices) {
+        fresh.inherit_health(self);
+        for (slot, slices) in fresh.inherit_jobs(self) {
+            for slice in slices {
                 fresh
-                    .check_vacant(slice, None)
+                    .check_vacant(&slice, None)
                     .map_err(|error| crate::Error::Audit(error.to_string()))?;
-                fresh.put(slot, index, slice.clone());
+                fresh.push(slot, slice);
             }
         }
 
-        fresh.catch_up(Lane::Borrow);
-        let is_stale = |id: &RackId| self.rack(*id).is_stale;
-        ensure!(
-            self.stale.iter().all(is_stale)
-                && self.topology.racks().filter(is_stale).count() == self.stale.len(),
-            Audit,
-            "the list of changed racks is wrong"
-        );
-        for id in &self.stale {
-            let lagging = self.lanes[Lane::Borrow as usize].class_of(id.0);
-            fresh.lanes[Lane::Borrow as usize].set(id.0, lagging);
+        for id in self.topology.racks() {
+            fresh.set_holds(id, self.holds.in_rack(id).to_vec());
+        }
+        for (turn, reservation) in self.holds.between(..) {
+            fresh.postpone_reservation(turn, reservation.not_before());
+        }
+        ensure!(self.holds == fresh.holds, Audit, "the reservations disagree with their holds");
+        for (group, stale) in self.lagging.stale.iter().enumerate() {
+            let is_stale = |id: &RackId| self.rack(*id).stale >> group & 1 == 1;
+            ensure!(
+                stale.iter().all(is_stale)
+                    && self.topology.racks().filter(is_stale).count() == stale.len(),
+                Audit,
+                "the list of changed racks is wrong"
+            );
         }
 
         for id in self.topology.racks() {
             let (rack, path) = (self.rack(id), self.topology.rack_path(id));
             // These depend on the order of events.
-            let Rack { is_stale, tenant, tabled, .. } = *rack;
-            let expected = Rack { is_stale, tenant, tabled, ..fresh.rack(id).clone() };
+            let Rack { stale, tenant, in_owner_table, .. } = *rack;
+            let expected = Rack { stale, tenant, in_owner_table, ..fresh.rack(id).clone() };
             ensure!(*rack == expected, Audit, "the masks of rack {path:?} are wrong");
             let same = |node: NodeId| self.holders(node) == fresh.holders(node);
             let held = rack.protected | rack.borrowed;
             ensure!(rack.nodes(held).all(same), Audit, "the owners in rack {path:?} are wrong");
         }
         ensure!(self.node_gpus == fresh.node_gpus, Audit, "the GPU masks are wrong");
-        for ((name, index), (_, expected)) in self.indexes().into_iter().zip(fresh.indexes()) {
+        ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
+        ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
+        ensure!(self.vacancies == fresh.vacancies, Audit, "the list of stalled slices is wrong");
+        self.clone().audit_indexes(fresh)
+    }
+
+    fn audit_indexes(mut self, mut fresh: Self) -> Result<()> {
+        for group in GROUPS.into_iter().take(if self.policy.preempt { 4 } else { 3 }) {
+            self.catch_up_group(group);
+            fresh.catch_up_group(group);
+        }
+        for ((name, index), (_, expected)) in self.named_indexes().zip(fresh.named_indexes()) {
             ensure!(
                 index.is_consistent() && index.agrees_with(expected),
                 Audit,
-                "the {name} index is wrong"
+                "an index of {name} is wrong"
             );
         }
+        ensure!(self.lagging.agrees_with(&fresh.lagging), Audit, "an index for claims is wrong");
         ensure!(
-            self.fits.is_consistent(&self.topology, &self.lanes),
+            self.fits.is_consistent(&self.topology, &self.indexes),
             Audit,
             "the counts by domain are wrong"
         );
-        ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
-        ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
-        ensure!(self.damaged == fresh.damaged, Audit, "the list of stalled slices is wrong");
-        ensure!(self.priorities == fresh.priorities, Audit, "the index of priorities is wrong");
         Ok(())
     }
 
@@ -115,19 +125,17 @@ impl Fleet {
         }
     }
 
-    fn indexes(&self) -> [(&'static str, &ClassIndex); 6] {
-        let [gang, single, borrow] = &self.lanes;
-        [
-            ("slice", gang),
-            ("single-node", single),
-            ("borrower", borrow),
-            ("defragmentation", &self.clearable),
-            ("protected GPU", &self.part_protected),
-            ("borrowed GPU", &self.part_borrowed),
-        ]
+    fn named_indexes(&self) -> impl Iterator<Item = (&'static str, &ClassIndex)> {
+        let racks = self.indexes.iter().map(|index| ("racks", index));
+        let nodes = self.part_used.iter().map(|index| ("partly used nodes", index));
+        racks.chain(nodes).chain([("movable work", &self.clearable)])
     }
 
-    /// Checks a job's holdings against what it asked for.
+    /// Checks each job's holdings against what it asked for.
+    pub fn audit_jobs(&self) -> Result<()> {
+        self.jobs.slots().into_iter().try_for_each(|slot| self.audit_shape(slot))
+    }
+
     fn audit_shape(&self, slot: Slot) -> Result<()> {
         let record = &self.jobs[slot];
         let (job, name) = (&record.job, &record.job.name);
@@ -170,8 +178,8 @@ impl Fleet {
 mod tests {
     use super::*;
     use crate::fleet::{Health, History};
-    use crate::index::{Class, Measure, Tier};
-    use crate::{ActionKind, Cause, Job, Policy, Scheduler, Topology};
+    use crate::index::{Class, Lane, Measure, Tier, View};
+    use crate::{Job, Policy, Scheduler, Topology};
 
     const GANG: Slot = 0;
     const TASK: Slot = 1;
@@ -215,24 +223,29 @@ mod tests {
         finds("is held by", |fleet| {
             fleet.jobs[GANG].slices[1] = fleet.jobs[GANG].slices[0].clone();
         });
-        finds("unfinished", |fleet| fleet.vacate(TASK, ActionKind::Stop, Cause::Request));
     }
 
     #[test]
     fn an_index_that_is_out_of_step_is_found() {
-        finds("changed racks", |fleet| fleet.stale.push(FREE_RACK));
-        finds("changed racks", |fleet| fleet.stale[0] = FREE_RACK);
-        finds("changed racks", |fleet| fleet.stale.clear());
+        finds("changed racks", |fleet| fleet.lagging.stale[0].push(FREE_RACK));
+        finds("changed racks", |fleet| fleet.lagging.stale[0][0] = FREE_RACK);
+        finds("changed racks", |fleet| fleet.lagging.stale[0].clear());
         finds("masks of rack", |fleet| fleet.racks[0].gang ^= 1);
         finds("owners", |fleet| fleet.racks[0].tenant = fleet.racks[1].tenant);
         finds("GPU masks", |fleet| fleet.node_gpus[0][0] = 1);
-        finds("slice index", |fleet| _ = fleet.lanes[0].set(FREE_RACK.0, Class::NONE));
+        finds("index of racks", |fleet| _ = fleet.indexes[0].set(FREE_RACK.0, Class::NONE));
         finds("by domain", |fleet| {
             let mut other = Fleet::new(fleet.topology.clone(), Policy::default());
             let tier = Tier::default();
-            let measure =
-                Measure { lane: Lane::Gang, slice_size: 16, spread: false, tier, depth: 1 };
-            other.fits.tree(&other.topology, &other.lanes, measure);
+            let measure = Measure {
+                lane: Lane::Gang,
+                view: View::Free,
+                slice_size: 16,
+                spread: false,
+                tier,
+                depth: 1,
+            };
+            other.fits.tree(&other.topology, &other.indexes, measure);
             fleet.fits = other.fits;
         });
         finds("totals", |fleet| fleet.totals.whole += 1);
@@ -242,7 +255,7 @@ mod tests {
             fleet.health = Health::default();
             fleet.health.histories = histories;
         });
-        finds("stalled slices", |fleet| _ = fleet.damaged.insert((fleet.jobs.turn(GANG), 0)));
-        finds("priorities", |fleet| _ = fleet.priorities.insert((0, FREE_RACK), 1));
+        finds("stalled slices", |fleet| _ = fleet.vacancies.insert((FREE_RACK, GANG, 0)));
+        finds("for claims", |fleet| _ = fleet.lagging.open_nodes[0].set(71, Class::new(1, 0)));
     }
 }

@@ -17,10 +17,23 @@ pub struct History {
     pub repaired_at: f64,
 }
 
+/// What is known of a node that has left the topology, for when it returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Absentee {
+    pub failed: bool,
+    pub is_excused: bool,
+    pub drained_at: Option<f64>,
+    pub history: Option<History>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
     pub histories: BTreeMap<NodeId, History>,
     pub drained_at: BTreeMap<NodeId, f64>,
+    /// The nodes that failed while drained and empty. That is maintenance, and leaves no mark.
+    pub excused: BTreeSet<NodeId>,
+    /// By name. A sound node with no record has no entry.
+    pub absent: BTreeMap<String, Absentee>,
     /// When each node's standing next improves. Times are never negative, so their bits sort.
     reviews: BTreeSet<(u64, NodeId)>,
 }
@@ -65,6 +78,16 @@ impl Fleet {
             return false;
         }
         self.set_failed(node, failed);
+        let is_excused = if failed {
+            self.health.drained_at.contains_key(&node)
+                && self.holders(node).is_empty()
+                && self.health.excused.insert(node)
+        } else {
+            self.health.excused.remove(&node)
+        };
+        if is_excused {
+            return true;
+        }
         let (fresh, now) = (History { failures: 0, streak: 0, repaired_at: NEVER }, self.now);
         let stored = self.health.histories.entry(node).or_insert(fresh);
         let mut history = *stored;
@@ -145,15 +168,40 @@ impl Fleet {
         self.racks.iter().flat_map(|rack| rack.nodes(rack.failed))
     }
 
-    /// Takes over another fleet's clock and its nodes' health. `translate` gives their ids here.
-    pub fn inherit_health(&mut self, old: &Self, translate: impl Fn(NodeId) -> Option<NodeId>) {
+    pub fn excuse(&mut self, node: NodeId) {
+        self.health.excused.insert(node);
+    }
+
+    /// Gives the node of this name its record, or keeps the record until there is such a node.
+    pub fn restore_health(&mut self, name: &str, known: Absentee) {
+        let Some(node) = self.topology.find_node(name) else {
+            self.health.absent.insert(name.to_owned(), known);
+            return;
+        };
+        self.set_failed(node, known.failed);
+        self.set_drained_at(node, known.drained_at);
+        if known.is_excused {
+            self.excuse(node);
+        }
+        if let Some(history) = known.history {
+            self.set_history(node, history);
+        }
+    }
+
+    /// Takes over another fleet's clock and its nodes' health. Nodes are known by their names.
+    pub fn inherit_health(&mut self, old: &Self) {
         self.now = old.now;
-        old.failed_nodes().filter_map(&translate).for_each(|node| self.set_failed(node, true));
-        for (node, history) in &old.health.histories {
-            translate(*node).into_iter().for_each(|node| self.set_history(node, *history));
+        let Health { histories, drained_at, excused, absent, .. } = &old.health;
+        let marked = histories.keys().chain(drained_at.keys()).copied().chain(old.failed_nodes());
+        for node in marked.collect::<BTreeSet<_>>() {
+            let known = Absentee {
+                failed: old.is_failed(node),
+                is_excused: excused.contains(&node),
+                drained_at: drained_at.get(&node).copied(),
+                history: histories.get(&node).copied(),
+            };
+            self.restore_health(old.topology.node_name(node), known);
         }
-        for (node, time) in &old.health.drained_at {
-            translate(*node).into_iter().for_each(|node| self.set_drained_at(node, Some(*time)));
-        }
+        absent.iter().for_each(|(name, known)| self.restore_health(name, *known));
     }
 }

@@ -1,13 +1,11 @@
 //! The table of jobs, running and queued.
 
-use std::cmp::Reverse;
-
 use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
 
-use super::Slice;
 use super::slot_table::SlotTable;
+use super::{ClaimKind, Slice, Turn};
 use crate::error::{Error, Result, rarely};
 use crate::job::Job;
 use crate::names::{self, Name};
@@ -18,18 +16,6 @@ pub const NEVER: f64 = f64::NEG_INFINITY;
 /// A job's place in the table. Slots are reused and not restored, so no decision may depend on one.
 pub type Slot = u32;
 
-/// The order in which jobs are served: by priority, then by arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
-    pub priority: Reverse<i32>,
-    pub arrival: u64,
-    pub slot: Slot,
-}
-
-impl Turn {
-    pub const FIRST: Self = Self { priority: Reverse(i32::MAX), arrival: 0, slot: 0 };
-}
-
 /// What has happened to a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Life {
@@ -39,6 +25,8 @@ pub struct Life {
     pub grew: bool,
     pub flaps: u8,
     pub evictions: u32,
+    /// When it last joined the queue.
+    pub queued_at: f64,
     pub started_at: f64,
     pub saved_at: f64,
     pub resized_at: f64,
@@ -52,6 +40,7 @@ impl Default for Life {
             grew: false,
             flaps: 0,
             evictions: 0,
+            queued_at: NEVER,
             started_at: NEVER,
             saved_at: NEVER,
             resized_at: NEVER,
@@ -65,7 +54,9 @@ pub struct Record {
     pub job: Job,
     pub arrival: u64,
     pub life: Life,
-    /// Empty while it is queued. Only the fleet's `ledger` changes this.
+    /// The number of the last call that gave it a node.
+    pub seated_in: u64,
+    /// Empty while it is queued.
     pub slices: SmallVec<[Slice; 1]>,
     hash: u32,
 }
@@ -135,6 +126,7 @@ impl Jobs {
             job: job.clone(),
             arrival: self.next_arrival,
             life: Life::default(),
+            seated_in: 0,
             slices: SmallVec::new(),
             hash,
         };
@@ -162,9 +154,8 @@ impl Jobs {
     }
 
     #[inline]
-    pub fn turn(&self, slot: Slot) -> Turn {
-        let record = &self[slot];
-        Turn { priority: Reverse(record.job.priority), arrival: record.arrival, slot }
+    pub fn turn(&self, slot: Slot, kind: ClaimKind) -> Turn {
+        Turn::new(&self[slot].job, self[slot].arrival, kind, slot)
     }
 
     /// Every slot in use, in order of arrival.

@@ -1,17 +1,11 @@
-//! The one way in which holdings change, and the journal that takes changes back.
+//! The one way in which holdings change.
 
 use super::rack::Owner;
 use super::{Fleet, Seat, Slice, Slot};
 use crate::bits::{self, Mask};
-use crate::error::rarely;
 use crate::job::Job;
+use crate::risk::Load;
 use crate::topology::{NodeId, RackId};
-
-#[derive(Clone, Debug)]
-pub enum Undo {
-    Put { slot: Slot, index: u32, slice: Slice },
-    Pop { slot: Slot },
-}
 
 /// The GPUs of a node that tasks hold. Bit `i` is GPU `i`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +17,7 @@ pub struct NodeGpus {
 }
 
 /// Which of a rack's masks a job's nodes belong to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Role {
     borrows: bool,
     is_protected: bool,
@@ -46,58 +40,64 @@ impl Role {
 }
 
 impl Fleet {
-    /// Gives a job its next slice, or replaces one. The new slice's nodes must be free by then.
-    pub fn put(&mut self, slot: Slot, index: u32, slice: Slice) {
-        let Some(place) = self.jobs[slot].slices.get_mut(index as usize) else {
-            return self.push(slot, slice);
-        };
-        let old = std::mem::replace(place, Slice::Listed(Box::default()));
+    /// Replaces a slice, and returns the old one. The new one's nodes must be free by then.
+    pub fn put(&mut self, slot: Slot, index: u32, slice: Slice) -> Slice {
+        let old = std::mem::replace(&mut self.jobs[slot].slices[index as usize], Slice::none());
         let role = Role::of(&self.jobs[slot].job);
         self.enter::<false>(role, slot, index, &old);
-        self.enter::<true>(role, slot, index, &slice);
+        let entered = slice.clone();
         self.jobs[slot].slices[index as usize] = slice;
-        if self.open_trials > 0 {
-            self.journal.push(Undo::Put { slot, index, slice: old });
-        }
+        self.enter::<true>(role, slot, index, &entered);
+        old
     }
 
     /// Gives a job its next slice.
     #[inline(always)]
     pub fn push(&mut self, slot: Slot, slice: Slice) {
-        let record = &self.jobs[slot];
-        self.enter::<true>(Role::of(&record.job), slot, record.slices.len() as u32, &slice);
-        self.jobs[slot].slices.push(slice);
-        if self.open_trials > 0 {
-            rarely(|| self.journal.push(Undo::Pop { slot }));
-        }
+        let record = &mut self.jobs[slot];
+        let (role, index) = (Role::of(&record.job), record.slices.len() as u32);
+        record.slices.push(slice.clone());
+        self.enter::<true>(role, slot, index, &slice);
     }
 
-    /// Takes a job's top slice from it, and returns how many are left.
+    pub fn reserve_slices(&mut self, slot: Slot, more: usize) {
+        self.jobs[slot].slices.reserve(more);
+    }
+
+    /// Takes a job's top slice from it.
     #[inline(always)]
-    pub fn pop(&mut self, slot: Slot) -> u32 {
+    pub fn pop(&mut self, slot: Slot) -> Slice {
         let record = &mut self.jobs[slot];
         let slice = record.slices.pop().expect("the job has a slice");
         let (role, index) = (Role::of(&record.job), record.slices.len() as u32);
         self.enter::<false>(role, slot, index, &slice);
-        if self.open_trials > 0 {
-            self.journal.push(Undo::Put { slot, index, slice });
-        }
-        index
+        slice
     }
 
-    /// `pop` outside a trial, for a job whose only slice is these nodes.
-    #[inline(always)]
-    pub fn pop_only(&mut self, slot: Slot, rack: RackId, nodes: Mask) {
-        let record = &mut self.jobs[slot];
-        record.slices.clear();
-        let role = Role::of(&record.job);
-        self.enter::<false>(role, slot, 0, &Slice::packed(rack, nodes));
+    /// Changes what a job asks for. O(its slices), unless no index reads what has changed.
+    pub fn set_job(&mut self, slot: Slot, job: Job) {
+        let indexed = |job: &Job| {
+            let size = if self.policy.preempt { job.ranks() } else { job.ranks().ilog2() };
+            (Role::of(job), job.priority, job.slice_size, size)
+        };
+        let record = &self.jobs[slot];
+        let count = if indexed(&job) == indexed(&record.job) { 0 } else { record.slices.len() };
+        let slices: Vec<_> = (0..count).map(|_| self.pop(slot)).collect();
+        self.jobs[slot].job = job;
+        slices.into_iter().rev().for_each(|slice| self.push(slot, slice));
     }
 
-    /// Gives the rank on `old` the idle node `new` of the same rack, and returns its place in the
-    /// slice. It does what `put` would without reading the slice's other nodes, and is not journalled.
-    pub fn exchange(&mut self, old: NodeId, new: NodeId) -> u32 {
-        assert!(self.open_trials == 0);
+    /// Counts work in a rack that holds no nodes yet, or with a negative load no longer counts it.
+    pub fn pin(&mut self, id: RackId, load: Load) {
+        let rack = &mut self.racks[id.0 as usize];
+        rack.lost += load.nodes();
+        rack.gang_lost += load.gang;
+        self.reindex(id);
+    }
+
+    /// Gives the rank on `old` the idle node `new` of the same rack, and returns its job and
+    /// its rank. It does what `put` would without reading the slice's other nodes.
+    pub fn exchange(&mut self, old: NodeId, new: NodeId) -> (Slot, u32) {
         let (id, (slot, index)) = (self.topology.rack_of(old), self.owner(old));
         let record = &mut self.jobs[slot];
         let (role, slice) = (Role::of(&record.job), &mut record.slices[index as usize]);
@@ -122,40 +122,7 @@ impl Fleet {
         self.enter_nodes::<false>(role, [slot, index], id, self.rack(id).bit(old));
         self.enter_nodes::<true>(role, [slot, index], id, self.rack(id).bit(new));
         self.reindex(id);
-        position as u32
-    }
-
-    /// Runs `change`, and takes back its holdings and actions if it returns `None`.
-    pub fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let (journal_length, actions_length) = (self.journal.len(), self.actions.len());
-        self.open_trials += 1;
-        let outcome = change(self);
-        let still_open = self.open_trials - 1;
-        if outcome.is_none() {
-            self.open_trials = 0;
-            for undo in self.journal.split_off(journal_length).into_iter().rev() {
-                match undo {
-                    Undo::Put { slot, index, slice } => self.put(slot, index, slice),
-                    Undo::Pop { slot } => _ = self.pop(slot),
-                }
-            }
-            self.actions.truncate(actions_length);
-        }
-        self.open_trials = still_open;
-        if still_open == 0 {
-            self.journal.clear();
-        }
-        outcome
-    }
-
-    /// Runs `change` for its answer alone.
-    pub fn dry_run<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
-        let mut answer = None;
-        self.attempt(|fleet| {
-            answer = Some(change(fleet));
-            None::<()>
-        });
-        answer.expect("the change has run")
+        (slot, index * self.jobs[slot].job.slice_size + position as u32)
     }
 
     /// Adds a slice to the masks and indexes, or with `IN` false takes it out.
@@ -170,11 +137,11 @@ impl Fleet {
                 self.enter_gpus::<IN>(role, slot, node, gpus);
             }
             // A waiting task claims no node: it needs only part of one.
-            Slice::Gpus { .. } => self.enter_damage::<IN>(slot, index),
+            Slice::Gpus { seat: Seat::Lost { rack: Some(id), .. }, .. } => {
+                self.enter_vacancy::<IN>(role, id, slot, index);
+            }
+            Slice::Gpus { .. } => {}
             Slice::Listed(ref seats) => self.enter_seats::<IN>(role, slot, index, seats),
-        }
-        if self.policy.preempt && role.is_protected {
-            self.enter_priority::<IN>(slot, slice);
         }
     }
 
@@ -183,11 +150,11 @@ impl Fleet {
         let rack = &mut self.racks[id.0 as usize];
         let held = rack.protected | rack.borrowed;
         if !IN {
-            rack.tabled &= !nodes;
-        } else if held & !(rack.shared | rack.tabled) == 0 {
+            rack.in_owner_table &= !nodes;
+        } else if held & !(rack.shared | rack.in_owner_table) == 0 {
             rack.tenant = owner;
         } else if rack.tenant != owner {
-            rack.tabled |= nodes;
+            rack.in_owner_table |= nodes;
             for run in bits::runs(nodes) {
                 self.owners[(rack.first + run.start) as usize..(rack.first + run.end) as usize]
                     .fill(owner);
@@ -229,36 +196,26 @@ impl Fleet {
             if role.is_protected {
                 let claims =
                     (length as i32 - i32::from(bits::count(nodes))) * if IN { 1 } else { -1 };
-                rack.claims += claims;
-                rack.gang_claims += claims * i32::from(role.is_gang);
+                rack.lost += claims;
+                rack.gang_lost += claims * i32::from(role.is_gang);
+            }
+            if length > bits::count(nodes).into() {
+                self.enter_vacancy::<IN>(role, id, slot, index);
             }
             self.enter_nodes::<IN>(role, [slot, index], id, nodes);
+        }
+        // Only now, since an index may read the slice in all its racks.
+        for id in Slice::racks_of(seats, &self.topology) {
             self.reindex(id);
         }
-        if seats.iter().any(|seat| seat.held().is_none()) {
-            self.enter_damage::<IN>(slot, index);
-        }
     }
 
     #[inline(never)]
-    fn enter_damage<const IN: bool>(&mut self, slot: Slot, index: u32) {
-        let key = (self.jobs.turn(slot), index);
-        if IN && self.jobs[slot].job.managed {
-            self.damaged.insert(key);
+    fn enter_vacancy<const IN: bool>(&mut self, role: Role, id: RackId, slot: Slot, index: u32) {
+        if IN && role.is_protected {
+            self.vacancies.insert((id, slot, index));
         } else {
-            self.damaged.remove(&key);
-        }
-    }
-
-    #[inline(never)]
-    fn enter_priority<const IN: bool>(&mut self, slot: Slot, slice: &Slice) {
-        for rack in slice.racks(&self.topology) {
-            let key = (self.jobs[slot].job.priority, rack);
-            let slices = self.priorities.entry(key).or_insert(0);
-            *slices = if IN { *slices + 1 } else { *slices - 1 };
-            if *slices == 0 {
-                self.priorities.remove(&key);
-            }
+            self.vacancies.remove(&(id, slot, index));
         }
     }
 

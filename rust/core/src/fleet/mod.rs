@@ -1,34 +1,39 @@
-//! Who holds what. Later modules add the decisions, as methods of [`Fleet`].
+//! Who holds what, and the indexes of it. Nothing here decides anything.
 //!
 //! Every change of a holding goes through `ledger`, whose [`Fleet::put`], [`Fleet::push`] and
-//! [`Fleet::pop`] keep the indexes true and can be undone. That is what makes dry runs and
-//! all-or-nothing plans cheap.
+//! [`Fleet::pop`] keep the indexes true.
 
 mod audit;
 mod health;
+mod holds;
 mod indexing;
 mod jobs;
+mod lagging;
 mod ledger;
 mod rack;
 mod read_ahead;
-mod report;
+
 mod residents;
 mod slice;
 mod slot_table;
+mod turn;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use health::{Health, History};
-pub use jobs::{Jobs, Life, NEVER, Record, Slot, Turn};
+pub use health::{Absentee, Health, History};
+pub use holds::{Hold, Holds, Part, Prospect, Viewer, Wait};
+pub use jobs::{Jobs, Life, NEVER, Record, Slot};
 pub use rack::{Rack, Rules};
 pub use residents::Resident;
 pub use slice::{Seat, Seats, Slice};
+pub use turn::{ClaimKind, Turn};
 
-use crate::action::Actions;
 use crate::bits;
-use crate::index::{ClassIndex, FitCache, Lane};
+use crate::error::Result;
+use crate::index::{ClassIndex, FitCache, FitTree, INDEXES, Lane, Measure, View, index_number};
 use crate::job::Job;
+use crate::names::Name;
 use crate::policy::Policy;
 use crate::risk::StandbyModel;
 use crate::topology::{MAX_RACK_SIZE, RackId, Topology};
@@ -47,43 +52,33 @@ pub struct Totals {
 
 #[derive(Clone, Debug)]
 pub struct Fleet {
-    pub topology: Arc<Topology>,
-    pub policy: Policy,
-    pub rules: Rules,
-    pub standby_model: StandbyModel,
-    pub now: f64,
-    pub jobs: Jobs,
-    pub health: Health,
-    /// What the call in progress has decided so far.
-    pub actions: Actions,
-    /// Other protected jobs are decided in this call too, so not even ties go by the borrowers.
-    pub is_blind: bool,
+    topology: Arc<Topology>,
+    policy: Policy,
+    rules: Rules,
+    standby_model: StandbyModel,
+    now: f64,
+    jobs: Jobs,
+    health: Health,
+    holds: Holds,
 
     racks: Vec<Rack>,
-    /// By node that its rack has `tabled`.
+    /// By node that is in its rack's `in_owner_table`.
     owners: Vec<rack::Owner>,
     /// By node held GPU by GPU: its `NodeGpus`, and the slot on each GPU.
     node_gpus: Vec<[u16; 3]>,
     gpu_owners: Vec<Slot>,
 
-    /// Racks by room, for each [`Lane`].
-    pub lanes: [ClassIndex; 3],
-    /// The racks that have changed since the borrowers' lane last caught up.
-    stale: Vec<RackId>,
-    pub clearable: ClassIndex,
+    /// Racks by room, for each lane in each view.
+    indexes: [ClassIndex; INDEXES],
+    clearable: ClassIndex,
     /// Partly used nodes by free GPUs: for protected tasks, graded by how many of those are not
     /// lent; and for borrowers, graded by whether a protected task is there.
-    pub part_protected: ClassIndex,
-    pub part_borrowed: ClassIndex,
-    pub fits: FitCache,
-    pub totals: Totals,
-    /// The managed slices that lack a node, in the order of their recovery.
-    pub damaged: BTreeSet<(Turn, u32)>,
-    /// How many protected slices of each priority each rack holds. Kept only if the policy preempts.
-    pub priorities: BTreeMap<(i32, RackId), u32>,
-
-    journal: Vec<ledger::Undo>,
-    open_trials: u32,
+    part_used: [ClassIndex; 2],
+    lagging: lagging::Lagging,
+    fits: FitCache,
+    totals: Totals,
+    /// (rack, slot, slice) for the managed slices that wait for a node in a rack.
+    vacancies: BTreeSet<(RackId, Slot, u32)>,
 }
 
 impl Fleet {
@@ -103,23 +98,18 @@ impl Fleet {
             now: 0.0,
             jobs: Jobs::default(),
             health: Health::default(),
-            actions: Actions::new(),
-            is_blind: false,
+            holds: Holds::new(rack_count),
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],
             node_gpus: vec![[0; 3]; node_count as usize],
             gpu_owners: vec![0; node_count as usize * usize::from(gpus)],
-            lanes: std::array::from_fn(|_| rack_index()),
-            stale: Vec::new(),
+            indexes: std::array::from_fn(|_| rack_index()),
             clearable: rack_index(),
-            part_protected: ClassIndex::new(node_count, gpus),
-            part_borrowed: ClassIndex::new(node_count, gpus),
+            part_used: std::array::from_fn(|_| ClassIndex::new(node_count, gpus)),
+            lagging: lagging::Lagging::new(&topology, &policy, &rules),
             fits: FitCache::new(rack_count),
             totals: Totals { whole: 0, exposed: 0, rigid_nodes: 0, by_empty_room: [[0; _]; 3] },
-            damaged: BTreeSet::new(),
-            priorities: BTreeMap::new(),
-            journal: Vec::new(),
-            open_trials: 0,
+            vacancies: BTreeSet::new(),
             rules,
             policy,
             topology,
@@ -128,8 +118,68 @@ impl Fleet {
             fleet.count_empty_room(rack, 1);
             fleet.reindex(rack);
         }
-        fleet.catch_up(Lane::Borrow);
+        fleet.catch_up(Lane::Borrow, View::Free);
         fleet
+    }
+
+    #[inline]
+    pub fn topology(&self) -> &Arc<Topology> {
+        &self.topology
+    }
+
+    #[inline]
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    #[inline]
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    #[inline]
+    pub fn standby_model(&self) -> &StandbyModel {
+        &self.standby_model
+    }
+
+    #[inline]
+    pub fn now(&self) -> f64 {
+        self.now
+    }
+
+    #[inline]
+    pub fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    #[inline]
+    pub fn record(&self, slot: Slot) -> &Record {
+        &self.jobs[slot]
+    }
+
+    #[inline]
+    pub fn job(&self, slot: Slot) -> &Job {
+        &self.jobs[slot].job
+    }
+
+    #[inline]
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    #[inline]
+    pub fn holds(&self) -> &Holds {
+        &self.holds
+    }
+
+    #[inline]
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    /// The racks with movable work, by the room that they would have without it.
+    pub fn clearable(&self) -> &ClassIndex {
+        &self.clearable
     }
 
     #[inline]
@@ -148,14 +198,23 @@ impl Fleet {
         }
     }
 
+    /// Racks by room. See [`Fleet::catch_up`].
     #[inline]
-    pub fn index(&self, lane: Lane) -> &ClassIndex {
-        debug_assert!(lane != Lane::Borrow || self.stale.is_empty(), "the lane must catch up");
-        &self.lanes[lane as usize]
+    pub fn index(&self, lane: Lane, view: View) -> &ClassIndex {
+        &self.indexes[index_number(lane, view)]
     }
 
-    pub fn room(&self, lane: Lane, rack: RackId) -> u8 {
-        self.index(lane).class_of(rack.0).room()
+    /// Partly used nodes by free GPUs.
+    #[inline]
+    pub fn part_used(&self, lane: Lane, view: View) -> &ClassIndex {
+        let indexes = if view == View::Free { &self.part_used } else { &self.lagging.open_nodes };
+        &indexes[usize::from(lane == Lane::Borrow)]
+    }
+
+    /// The slices that fit in each domain, with the fleet again for a caller that reads both.
+    pub fn fit_tree(&mut self, measure: Measure) -> (&Self, &FitTree) {
+        self.fits.tree(&self.topology, &self.indexes, measure);
+        (self, self.fits.latest())
     }
 
     /// The room that the rack would have, as healthy as it is, if it were empty.
@@ -164,14 +223,48 @@ impl Fleet {
         self.rules.empty_room(lane, rack.size, bits::count(rack.usable))
     }
 
-    /// Hides these racks' room from protected work, or shows it again.
-    pub fn withhold(&mut self, racks: &[RackId], withheld: bool) {
-        for &rack in racks {
-            self.racks[rack.0 as usize].withheld = withheld;
-            self.reindex(rack);
-            for node in self.rack(rack).nodes(self.rack(rack).shared) {
-                self.reindex_node(rack, node);
-            }
-        }
+    /// Adds a job that holds nothing yet, as the latest arrival.
+    #[inline(always)]
+    pub fn add_job(&mut self, job: &Job) -> Result<Slot> {
+        self.jobs.insert(job)
+    }
+
+    /// Takes back the last `add_job`, leaving no trace.
+    pub fn withdraw_job(&mut self, slot: Slot) {
+        self.jobs.withdraw(slot);
+    }
+
+    /// Forgets a job that holds nothing, and returns its name.
+    #[inline(always)]
+    pub fn remove_job(&mut self, slot: Slot) -> Name {
+        self.jobs.remove(slot)
+    }
+
+    #[inline]
+    pub fn life_mut(&mut self, slot: Slot) -> &mut Life {
+        &mut self.jobs[slot].life
+    }
+
+    /// Notes the call that gave a job nodes.
+    #[inline]
+    pub fn mark_seated(&mut self, slot: Slot, call: u64) {
+        self.jobs[slot].seated_in = call;
+    }
+
+    /// For a restore: the next job to be added gets this arrival.
+    pub fn set_next_arrival(&mut self, arrival: u64) {
+        self.jobs.next_arrival = arrival;
+    }
+
+    /// Takes over another fleet's jobs, and returns each one's slices for the caller to `push`.
+    pub fn inherit_jobs(&mut self, old: &Self) -> Vec<(Slot, Vec<Slice>)> {
+        self.jobs = old.jobs.clone();
+        let slots = self.jobs.slots().into_iter();
+        slots.map(|slot| (slot, std::mem::take(&mut self.jobs[slot].slices).into_vec())).collect()
+    }
+
+    /// Takes an equal topology in place of its own, so that the two are shared.
+    pub fn share_topology(&mut self, topology: Arc<Topology>) {
+        self.topology = topology;
     }
 }

@@ -50,16 +50,24 @@ impl Rules {
         self.reserve.room(size, load + Load::of(self.standby_size.into(), true), false)
     }
 
+    /// On how many more nodes of a rack of `size` the lane's work may be placed. For borrowers the
+    /// load is that of [`Rack::load_for`].
+    #[inline]
+    pub fn room(&self, lane: Lane, size: u8, load: Load) -> u8 {
+        if lane == Lane::Borrow && self.lend {
+            return load.available.clamp(0, size.into()) as u8;
+        }
+        self.reserve.room(size, load, lane == Lane::Gang)
+    }
+
     /// The room in a rack that holds nothing.
     pub fn empty_room(&self, lane: Lane, size: u8, healthy: u8) -> u8 {
-        if lane == Lane::Borrow && self.lend {
-            return healthy;
-        }
-        self.reserve.room(
-            size,
-            Load { available: healthy.into(), ..Load::default() },
-            lane == Lane::Gang,
-        )
+        self.room(lane, size, Load { available: healthy.into(), ..Load::default() })
+    }
+
+    /// The protected lane in which racks have the most room.
+    pub fn widest_lane(&self) -> Lane {
+        if self.reserve.is_pooled() { Lane::Single } else { Lane::Gang }
     }
 }
 
@@ -70,19 +78,18 @@ pub struct Rack {
     /// The id of its first node, which is bit 0 of every mask.
     pub first: u32,
     /// Ranks that wait for a node here, and how many of them belong to gangs.
-    pub claims: i32,
-    pub gang_claims: i32,
+    pub lost: i32,
+    pub gang_lost: i32,
     pub size: u8,
-    /// It is kept for a job that waits, and shows no room to other protected work.
-    pub withheld: bool,
+
     /// Whether it is counted as holding a standby slice, and as being out of spares.
-    pub is_whole: bool,
+    pub has_standby_room: bool,
     pub is_exposed: bool,
-    /// Whether the borrowers' index has yet to hear of a change.
-    pub is_stale: bool,
+    /// Bit `i`: the `i`-th of the indexes that lag has yet to hear of a change.
+    pub stale: u8,
     /// How many of the gangs' nodes also need standby.
     pub rigid: u8,
-    /// The owner of the nodes that are held whole and not `tabled`. Most racks have only this one,
+    /// The owner of the nodes that are held whole and not `in_owner_table`. Most racks have only this one,
     /// and so never touch the table by node.
     pub tenant: Owner,
     /// Neither failed nor draining.
@@ -98,7 +105,7 @@ pub struct Rack {
     /// Held GPU by GPU.
     pub shared: Mask,
     /// Held whole, by an owner that is in the table by node.
-    pub tabled: Mask,
+    pub in_owner_table: Mask,
     pub failed: Mask,
 }
 
@@ -109,7 +116,7 @@ pub type Owner = [u32; 2];
 pub struct Grades {
     pub gang: Class,
     pub single: Class,
-    pub is_whole: bool,
+    pub has_standby_room: bool,
     pub is_exposed: bool,
 }
 
@@ -146,9 +153,25 @@ impl Rack {
 
     #[inline]
     pub fn load(&self) -> Load {
-        let gang = i32::from(bits::count(self.gang)) + self.gang_claims;
-        let single = i32::from(bits::count(self.protected)) + self.claims - gang;
-        Load { single, gang, available: i32::from(bits::count(self.available())) - self.claims }
+        let gang = i32::from(bits::count(self.gang)) + self.gang_lost;
+        let single = i32::from(bits::count(self.protected)) + self.lost - gang;
+        Load { single, gang, available: i32::from(bits::count(self.available())) - self.lost }
+    }
+
+    /// The load as borrowers see it, who cannot evict one another, or else as other work does.
+    pub fn load_for(&self, borrows: bool) -> Load {
+        let load = self.load();
+        if !borrows {
+            return load;
+        }
+        let single = load.single + i32::from(bits::count(self.borrowed & !self.protected));
+        Load { single, available: bits::count(self.idle()).into(), ..load }
+    }
+
+    /// The draining nodes that managed work may be on, which is never on a failed one.
+    #[inline]
+    pub fn draining_in_use(&self) -> Mask {
+        (self.protected | self.borrowed) & !self.usable & !self.failed
     }
 
     /// How many more nodes borrowers may hold under `load` without lending; negative if too many.
@@ -175,7 +198,7 @@ impl Rack {
     /// How many of its available nodes cannot be counted on: one for each repeat offender. An offender
     /// in use will soon need a spare. Besides, which nodes are in use depends on the borrowers.
     #[inline]
-    pub fn doubted(&self) -> u8 {
+    pub fn offender_count(&self) -> u8 {
         bits::count(self.usable & self.offenders)
     }
 
@@ -190,28 +213,40 @@ impl Rack {
     pub fn grades(&self, rules: &Rules) -> Grades {
         let load = self.load();
         let gang_room = rules.reserve.room(self.size, load, true);
-        let is_whole = gang_room >= rules.standby_size;
+        let has_standby_room = gang_room >= rules.standby_size;
         let (gang, single) = if rules.reserve.is_pooled() {
             let single_room = rules.reserve.room(self.size, load, false);
             let [gang, single] = [(gang_room, load.single), (single_room, load.gang)]
-                .map(|(room, others)| self.class(rules, load, room, is_whole, others > 0));
+                .map(|(room, others)| self.class(rules, load, room, has_standby_room, others > 0));
             (gang, single)
         } else {
-            (self.class(rules, load, gang_room, is_whole, false), Class::NONE)
+            (self.class(rules, load, gang_room, has_standby_room, false), Class::NONE)
         };
-        Grades { gang, single, is_whole, is_exposed: self.rigid != 0 && load.available <= 0 }
+        Grades {
+            gang,
+            single,
+            has_standby_room,
+            is_exposed: self.rigid != 0 && load.available <= 0,
+        }
     }
 
     /// Its class for protected work that has this much room in it.
     #[inline(always)]
-    fn class(&self, rules: &Rules, load: Load, room: u8, is_whole: bool, is_mixed: bool) -> Class {
-        if room == 0 || self.withheld {
+    fn class(
+        &self,
+        rules: &Rules,
+        load: Load,
+        room: u8,
+        has_standby_room: bool,
+        is_mixed: bool,
+    ) -> Class {
+        if room == 0 {
             return Class::NONE;
         }
-        let spares = load.available - i32::from(self.doubted()) - i32::from(room);
+        let spares = load.available - i32::from(self.offender_count()) - i32::from(room);
         let grade = spares.clamp(0, grade::SPARES.into()) as u8
             | flag(self.borrowed != 0 && self.lendable(rules, load) < room, grade::CROWDED)
-            | flag(is_whole, grade::WHOLE)
+            | flag(has_standby_room, grade::WHOLE)
             | flag(is_mixed, grade::MIXED)
             | flag(spares < 0, grade::TAINTED);
         Class::new(room, grade)

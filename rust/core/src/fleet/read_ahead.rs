@@ -29,12 +29,12 @@ impl Fleet {
     /// The partly used nodes that so many more tasks like `job` are likely to join.
     pub fn warm_nodes(&self, job: &Job, tasks: usize) {
         let Size::Gpus(gpus) = job.size else { return };
-        let index = if job.borrows() { &self.part_borrowed } else { &self.part_protected };
+        let index = &self.part_used[usize::from(job.borrows())];
         let Some(class) = index.best(gpus, |class| class.room().into()) else { return };
         let nodes: Vec<_> = index.all(class).take(tasks).collect();
         let per_node = usize::from(self.topology.gpus_per_node());
         for &node in &nodes {
-            let classes = [&self.part_protected, &self.part_borrowed].map(|it| it.class_of(node));
+            let classes = self.part_used.each_ref().map(|it| it.class_of(node));
             black_box((
                 classes,
                 self.node_gpus[node as usize],

@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Fleet, Slice, Slot};
+use super::{Fleet, Seat, Slice, Slot};
 use crate::bits::Mask;
-use crate::topology::{MAX_GPUS_PER_NODE, NodeId, RackId};
+use crate::risk::Load;
+use crate::topology::{NodeId, RackId};
 
 /// What leaves a rack as one: a slice's nodes there, or the tasks of one kind on a shared node.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ impl Fleet {
     #[inline]
     pub fn owner_in(&self, id: RackId, node: NodeId) -> (Slot, u32) {
         let rack = self.rack(id);
-        let is_tabled = rack.tabled & rack.bit(node) != 0;
+        let is_tabled = rack.in_owner_table & rack.bit(node) != 0;
         if is_tabled { self.owners[node.0 as usize] } else { rack.tenant }.into()
     }
 
@@ -89,32 +90,40 @@ impl Fleet {
         })
     }
 
-    /// Calls `visit` with the nodes and the jobs of each protected resident of a rack, where a task
-    /// comes once for each of its GPUs. It is `residents` for a caller that reads many racks.
-    #[inline]
-    pub fn each_protected(&self, id: RackId, mut visit: impl FnMut(Mask, &[Slot])) {
+    /// The nodes that borrowers could leave empty, or else those that other work holds.
+    pub fn may_leave(&self, id: RackId, borrows: bool) -> Mask {
         let rack = self.rack(id);
-        let mut rest = rack.protected;
-        while let Some(node) = rack.nodes(rest).next() {
-            let mut nodes = rack.bit(node);
-            if rack.shared & nodes == 0 {
-                let (slot, index) = self.owner_in(id, node);
-                nodes = self.nodes_in_rack(slot, index, id);
-                visit(nodes, &[slot]);
-            } else {
-                let (mut slots, mut count) = ([0; MAX_GPUS_PER_NODE as usize], 0);
-                for slot in self.gpu_holders(node, self.gpus_of(node).protected) {
-                    slots[count] = slot;
-                    count += 1;
-                }
-                visit(nodes, &slots[..count]);
-            }
-            rest &= !nodes;
-        }
+        if borrows { rack.borrowed & !rack.protected } else { rack.protected }
     }
 
+    /// A protected resident's load in a rack, with the room that its lost ranks keep there.
+    pub fn load_of(&self, id: RackId, resident: &Resident) -> Load {
+        let load = self.rack(id).load_on(resident.nodes);
+        let Some(index) = resident.index.filter(|_| self.rack(id).lost > 0) else { return load };
+        let record = &self.jobs[resident.slots[0]];
+        let is_lost = |seat: &&Seat| matches!(seat, Seat::Lost { rack, .. } if *rack == Some(id));
+        let lost = record.slices[index as usize].listed().iter().filter(is_lost).count();
+        load + Load::of(lost as i32 * i32::from(record.job.is_protected()), record.job.is_gang())
+    }
+
+    /// (slot, slice) for the protected slices that wait for a node in this rack.
+    pub fn vacancies_in(&self, id: RackId) -> impl Iterator<Item = (Slot, u32)> + '_ {
+        let range = (id, 0, 0)..=(id, Slot::MAX, u32::MAX);
+        self.vacancies.range(range).map(|(_, slot, index)| (*slot, *index))
+    }
+
+    /// The node that the host's mirror has for each rank.
+    pub fn nodes_of(&self, slot: Slot) -> Vec<Option<NodeId>> {
+        let mut nodes = Vec::with_capacity(self.jobs[slot].ranks() as usize);
+        for slice in &self.jobs[slot].slices {
+            nodes.extend(slice.seats(&self.topology).iter().map(|seat| seat.shown()));
+        }
+        nodes
+    }
+
+    /// The nodes that a slice holds whole in a rack.
     #[inline]
-    fn nodes_in_rack(&self, slot: Slot, index: u32, id: RackId) -> Mask {
+    pub fn nodes_in_rack(&self, slot: Slot, index: u32, id: RackId) -> Mask {
         match &self.jobs[slot].slices[index as usize] {
             Slice::Packed { nodes, .. } => nodes.mask(),
             other => {
@@ -136,22 +145,16 @@ impl Fleet {
         }
     }
 
-    /// The racks of a job's slices, ascending, leaving out the slice `except`.
-    pub fn racks_of(&self, slot: Slot, except: Option<u32>) -> Vec<RackId> {
-        let slices = (0..).zip(&self.jobs[slot].slices).filter(|(index, _)| Some(*index) != except);
-        let mut racks: Vec<_> = slices.flat_map(|(_, slice)| slice.racks(&self.topology)).collect();
+    /// The racks of some of a job's slices, ascending.
+    pub fn racks_of(&self, slot: Slot, indexes: impl Iterator<Item = usize>) -> Vec<RackId> {
+        let slices = &self.jobs[slot].slices;
+        let mut racks: Vec<_> = indexes.flat_map(|at| slices[at].racks(&self.topology)).collect();
         racks.sort_unstable();
         racks.dedup();
         racks
     }
 
-    pub fn is_stalled(&self, slot: Slot) -> bool {
-        !self.damaged.is_empty() && self.damaged_slices(slot).next().is_some()
-    }
-
-    /// The indexes of a job's slices that lack a node, ascending.
-    pub fn damaged_slices(&self, slot: Slot) -> impl DoubleEndedIterator<Item = u32> + '_ {
-        let turn = self.jobs.turn(slot);
-        self.damaged.range((turn, 0)..=(turn, u32::MAX)).map(|(_, index)| *index)
+    pub fn all_racks_of(&self, slot: Slot) -> Vec<RackId> {
+        self.racks_of(slot, 0..self.jobs[slot].slices.len())
     }
 }

@@ -59,6 +59,11 @@ impl Slice {
         Self::Packed { rack, nodes: Words::of(nodes) }
     }
 
+    /// Stands in for a slice that is set aside for a moment.
+    pub fn none() -> Self {
+        Self::Listed(Box::default())
+    }
+
     /// The slice of whole nodes with these seats, packed if it can be.
     pub fn of(seats: &[Seat], topology: &Topology) -> Self {
         let ends = seats.first().zip(seats.last());
@@ -120,6 +125,15 @@ impl Slice {
         }
     }
 
+    /// The same slice once the host has been told of the nodes that it lost.
+    pub fn as_reported(&self, topology: &Topology) -> Self {
+        let forget = |seat| match seat {
+            Seat::Lost { rack, .. } => Seat::Lost { was: None, rack },
+            held => held,
+        };
+        self.reseated(&self.seats(topology).into_iter().map(forget).collect::<Seats>(), topology)
+    }
+
     #[inline]
     pub fn is_damaged(&self) -> bool {
         self.listed().iter().any(|seat| seat.held().is_none())
@@ -130,8 +144,12 @@ impl Slice {
         if let Self::Packed { rack, .. } = self {
             return SmallVec::from_slice(&[*rack]);
         }
+        Self::racks_of(self.listed(), topology)
+    }
+
+    pub fn racks_of(seats: &[Seat], topology: &Topology) -> SmallVec<[RackId; 2]> {
         let mut racks = SmallVec::new();
-        for rack in self.listed().iter().filter_map(|seat| seat.rack(topology)) {
+        for rack in seats.iter().filter_map(|seat| seat.rack(topology)) {
             if !racks.contains(&rack) {
                 racks.push(rack);
             }

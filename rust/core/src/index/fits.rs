@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Class, ClassIndex, Lane, grade};
+use super::{Class, ClassIndex, Lane, View, grade, index_number};
 use crate::topology::{RackId, Topology};
 
 const MAX_TREES: usize = 32;
@@ -21,6 +21,7 @@ pub struct Tier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Measure {
     pub lane: Lane,
+    pub view: View,
     pub slice_size: u8,
     pub spread: bool,
     pub tier: Tier,
@@ -82,7 +83,7 @@ impl FitTree {
     }
 
     fn of_fleet(topology: &Topology, measure: Measure, lanes: &[ClassIndex]) -> Self {
-        let index = &lanes[measure.lane as usize];
+        let index = &lanes[index_number(measure.lane, measure.view)];
         Self::new(topology, measure, topology.racks().map(|rack| (rack, index.class_of(rack.0))))
     }
 
@@ -161,7 +162,7 @@ impl FitCache {
         measure: Measure,
     ) -> &FitTree {
         for (measure, tree) in &mut self.trees {
-            let index = &lanes[measure.lane as usize];
+            let index = &lanes[index_number(measure.lane, measure.view)];
             for rack in &self.changed {
                 tree.set(topology, *rack, measure.fit(index.class_of(rack.0)));
             }
@@ -179,6 +180,11 @@ impl FitCache {
         let (_, tree) = self.trees.last_mut().expect("it was just put last");
         tree.rerank();
         tree
+    }
+
+    /// The tree that `tree` gave last.
+    pub fn latest(&self) -> &FitTree {
+        &self.trees.last().expect("a tree has been asked for").1
     }
 
     /// Whether every tree, once it has caught up, equals a new one.

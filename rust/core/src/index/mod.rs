@@ -2,18 +2,39 @@
 
 mod classes;
 mod fits;
+mod victims;
 
 pub use classes::{Class, ClassIndex};
 pub use fits::{FitCache, FitTree, Measure, Tier};
+pub use victims::{Step, Steps, VictimIndex};
 
 /// A kind of work, each with its own idea of a rack's room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     /// Protected slices. Unless spares are pooled, all protected work uses this lane.
     Gang,
     /// Protected single-node work, for which a pooled rack reserves nothing.
     Single,
     Borrow,
+}
+
+/// Which of a rack's room counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    /// All that is free.
+    Free,
+    /// What is free, and not reserved for a claim.
+    Unreserved,
+    /// What will be free and unreserved once the lane's kind of work has left.
+    Eventual,
+}
+
+/// There is an index for each lane in each view.
+pub const INDEXES: usize = 9;
+
+#[inline]
+pub fn index_number(lane: Lane, view: View) -> usize {
+    3 * view as usize + lane as usize
 }
 
 /// The bits of a rack's grade. For protected work the lowest three count its healthy spares.

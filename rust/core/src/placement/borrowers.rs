@@ -2,8 +2,10 @@
 
 use smallvec::SmallVec;
 
-use crate::action::{ActionKind, Cause};
+use super::sizing::{drop_slice, ranks_without};
+use crate::action::{ActionKind, Cause, Why};
 use crate::bits::{self, Mask};
+use crate::call::Call;
 use crate::fleet::{Fleet, Resident, Slot};
 use crate::risk::Load;
 use crate::topology::{NodeId, RackId};
@@ -64,90 +66,92 @@ pub fn cheapest(victims: &[(u8, Loss)], wanted: u8) -> SmallVec<[usize; 8]> {
     chosen
 }
 
-impl Fleet {
-    /// What the job loses if `gpus` of its GPUs stop now.
-    pub(super) fn loss(&self, slot: Slot, gpus: u32) -> Loss {
-        let (record, gpus) = (&self.jobs[slot], f64::from(gpus));
-        let priority = record.job.priority.into();
-        Loss { suspicion: 0, gpu_seconds: record.unsaved_s(self.now) * gpus, gpus, priority }
-    }
+/// What the job loses if `gpus` of its GPUs stop now.
+pub(super) fn loss_of(fleet: &Fleet, slot: Slot, gpus: u32) -> Loss {
+    let (record, gpus) = (fleet.record(slot), f64::from(gpus));
+    let priority = record.job.priority.into();
+    Loss { suspicion: 0, gpu_seconds: record.unsaved_s(fleet.now()) * gpus, gpus, priority }
+}
 
-    pub(super) fn loss_of_all(&self, slots: &[Slot]) -> Loss {
-        slots
-            .iter()
-            .fold(Loss::default(), |sum, slot| sum.plus(self.loss(*slot, self.gpus_held(*slot))))
-    }
+pub(super) fn loss_of_all(fleet: &Fleet, slots: &[Slot]) -> Loss {
+    slots
+        .iter()
+        .fold(Loss::default(), |sum, slot| sum.plus(loss_of(fleet, *slot, fleet.gpus_held(*slot))))
+}
 
-    pub(super) fn suspicion(&self, id: RackId, nodes: Mask) -> u8 {
-        let rack = self.rack(id);
-        u8::from(nodes & !rack.offenders == 0)
-            + u8::from(nodes & !(rack.offenders | rack.probation) == 0)
-    }
+pub(super) fn suspicion(fleet: &Fleet, id: RackId, nodes: Mask) -> u8 {
+    let rack = fleet.rack(id);
+    u8::from(nodes & !rack.offenders == 0)
+        + u8::from(nodes & !(rack.offenders | rack.probation) == 0)
+}
 
-    /// Evicts borrowers until `nodes` of the rack are idle. `placed` is the new work, unless this is
-    /// a swap: without lending, borrowers must also stay off the reserve that it leaves.
-    #[inline]
-    pub fn make_way(&mut self, id: RackId, nodes: u8, placed: Option<Load>) {
-        let rack = self.rack(id);
-        if rack.borrowed == 0 {
-            return;
-        }
-        let idle = bits::count(rack.idle());
-        let mut wanted = nodes.saturating_sub(idle);
-        if let Some(placed) = placed.filter(|_| !self.rules.lend) {
-            let excess = -rack.unlent_room(&self.rules, rack.load() + placed);
-            wanted = wanted.max(excess.clamp(0, 128) as u8);
-        }
-        if wanted > 0 {
-            self.reclaim(id, wanted, idle.saturating_add(wanted));
-        }
+/// Evicts borrowers until `nodes` of the rack are idle. `placed` is the new work, unless this is
+/// a swap: without lending, borrowers must also stay off the reserve that it leaves.
+#[inline]
+pub fn make_way(call: &mut Call, by: Slot, id: RackId, nodes: u8, placed: Option<Load>) {
+    let rack = call.fleet.rack(id);
+    if rack.borrowed == 0 {
+        return;
     }
+    let idle = bits::count(rack.idle());
+    let mut wanted = nodes.saturating_sub(idle);
+    if let Some(placed) = placed.filter(|_| !call.fleet.rules().lend) {
+        let excess = -rack.unlent_room(call.fleet.rules(), rack.load() + placed);
+        wanted = wanted.max(excess.clamp(0, 128) as u8);
+    }
+    if wanted > 0 {
+        reclaim(call, by, id, wanted, idle.saturating_add(wanted));
+    }
+}
 
-    fn reclaim(&mut self, id: RackId, wanted: u8, idle_after: u8) {
-        let available = self.rack(id).available();
-        let mut victims = SmallVec::<[(Resident, Loss); 4]>::new();
-        for mut resident in self.residents(id, available, true) {
-            resident.nodes &= available;
-            let slot = resident.slots[0];
-            let mut loss = self.loss_of_all(&resident.slots);
-            if let Some(index) = resident.index.filter(|_| self.jobs[slot].slices.len() > 1) {
-                if let Some(ranks) = self.ranks_without(slot, index) {
-                    let dropped = self.jobs[slot].ranks() - ranks;
-                    loss = self.loss(slot, dropped * u32::from(self.topology.gpus_per_node()));
-                } else if let Some((known, _)) =
-                    victims.iter_mut().find(|(known, _)| known.slots[0] == slot)
-                {
-                    known.nodes |= resident.nodes;
-                    continue;
-                }
-            }
-            loss.suspicion = self.suspicion(id, resident.nodes);
-            victims.push((resident, loss));
-        }
-        let prices: SmallVec<[_; 4]> =
-            victims.iter().map(|(resident, loss)| (bits::count(resident.nodes), *loss)).collect();
-        for position in cheapest(&prices, wanted) {
-            // By node, since a shrink renumbers a job's slices.
-            for node in self.rack(id).nodes(victims[position].0.nodes) {
-                if bits::count(self.rack(id).idle()) >= idle_after {
-                    return;
-                }
-                self.clear_node(node, Cause::Reclaim);
+fn reclaim(call: &mut Call, by: Slot, id: RackId, wanted: u8, idle_after: u8) {
+    let available = call.fleet.rack(id).available();
+    let mut victims = SmallVec::<[(Resident, Loss); 4]>::new();
+    for mut resident in call.fleet.residents(id, available, true) {
+        resident.nodes &= available;
+        let slot = resident.slots[0];
+        let mut loss = loss_of_all(call.fleet, &resident.slots);
+        if let Some(index) = resident.index.filter(|_| call.fleet.record(slot).slices.len() > 1) {
+            if let Some(ranks) = ranks_without(call.fleet, slot, index) {
+                let dropped = call.fleet.record(slot).ranks() - ranks;
+                loss = loss_of(
+                    call.fleet,
+                    slot,
+                    dropped * u32::from(call.fleet.topology().gpus_per_node()),
+                );
+            } else if let Some((known, _)) =
+                victims.iter_mut().find(|(known, _)| known.slots[0] == slot)
+            {
+                known.nodes |= resident.nodes;
+                continue;
             }
         }
+        loss.suspicion = suspicion(call.fleet, id, resident.nodes);
+        victims.push((resident, loss));
     }
-
-    /// Sends away every job on a node.
-    pub fn clear_node(&mut self, node: NodeId, cause: Cause) {
-        for (slot, index) in self.holders(node) {
-            self.displace(slot, index, cause);
+    let prices: SmallVec<[_; 4]> =
+        victims.iter().map(|(resident, loss)| (bits::count(resident.nodes), *loss)).collect();
+    for position in cheapest(&prices, wanted) {
+        // By node, since a shrink renumbers a job's slices.
+        for node in call.fleet.rack(id).nodes(victims[position].0.nodes) {
+            if bits::count(call.fleet.rack(id).idle()) >= idle_after {
+                return;
+            }
+            clear_node(call, node, Cause::Reclaim.by(by));
         }
     }
+}
 
-    /// Takes one slice from a job: it shrinks if it can, and is evicted if not.
-    pub fn displace(&mut self, slot: Slot, index: u32, cause: Cause) {
-        if !self.drop_slice(slot, index, cause) {
-            self.vacate(slot, ActionKind::Evict, cause);
-        }
+/// Sends away every job on a node.
+pub fn clear_node(call: &mut Call, node: NodeId, why: Why) {
+    for (slot, index) in call.fleet.holders(node) {
+        displace(call, slot, index, why);
+    }
+}
+
+/// Takes one slice from a job: it shrinks if it can, and is evicted if not.
+pub fn displace(call: &mut Call, slot: Slot, index: u32, why: Why) {
+    if !drop_slice(call, slot, index, why) {
+        call.vacate(slot, ActionKind::Evict, why);
     }
 }

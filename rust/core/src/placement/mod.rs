@@ -1,18 +1,30 @@
 //! Where new slices go, and taking their nodes.
 //!
-//! A job becomes a [`Request`]; `domains` chooses the fewest zones and blocks, `racks` the best
-//! racks in them, and `standby` checks the cost; `seating` then takes the nodes, and `borrowers`
-//! clears them first. No step before `seating` changes anything.
+//! A job becomes a [`Request`]; `capacity` says how many of its slices fit, `domains` chooses the
+//! fewest zones and blocks, and `racks` the best racks in them; `seating` then takes the nodes, and
+//! `borrowers` clears them first. No step before `seating` changes anything.
 
 mod borrowers;
+mod capacity;
 mod domains;
 mod gpus;
 mod racks;
 mod refuse;
 mod request;
+mod reserved;
 mod search;
 mod seating;
 mod sizing;
-mod standby;
 
-pub use request::Request;
+pub use borrowers::{displace, make_way};
+pub use capacity::{could_ever_fit, fits, most, most_in_view, standby_budget, whole_if_empty};
+pub use gpus::{cheapest_tasks, open_node, part_used_node, take_gpus};
+pub use racks::nearest_rack;
+pub use refuse::{refuse_growth, refuse_start};
+pub use request::{
+    Request, growth_request, move_request, new_request, request, standby_for, standby_with,
+};
+pub use reserved::{open_nodes, open_room};
+pub use search::find;
+pub use seating::{could_start, move_slice, plain_seat, start, start_as, take_idle};
+pub use sizing::{drop_slice, grow, ranks_without, shrink};

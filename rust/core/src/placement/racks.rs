@@ -77,175 +77,172 @@ impl Supply<'_> {
     }
 }
 
-impl Fleet {
-    pub(super) fn supply<'a>(
-        &'a self,
-        request: &Request,
-        listed: Option<&'a [Offer]>,
-    ) -> Supply<'a> {
-        Supply { topology: &self.topology, index: self.index(request.lane), listed }
-    }
+pub(super) fn supply<'a>(
+    fleet: &'a Fleet,
+    request: &Request,
+    listed: Option<&'a [Offer]>,
+) -> Supply<'a> {
+    Supply { topology: fleet.topology(), index: request.index(fleet), listed }
+}
 
-    /// The order in which a slice of `size` takes racks: the class's rank, refined by how many
-    /// offenders it would use and how many lent nodes it would take back.
-    #[inline]
-    fn preference(&self, request: &Request, size: u8, (id, class): Offer) -> u64 {
-        let (mut offenders, mut lent) = (0, 0);
-        if request.lane != Lane::Borrow && class.is(grade::TAINTED | grade::CROWDED) {
-            let rack = self.rack(id);
-            if class.is(grade::TAINTED) {
-                let sound = match request.is_blind {
-                    true => bits::count(rack.available()).saturating_sub(rack.doubted()),
-                    false => bits::count(rack.available() & !rack.offenders),
-                };
-                offenders = 1 + size.saturating_sub(sound);
-            }
-            if !request.is_blind {
-                lent = size.saturating_sub(bits::count(rack.idle()));
-            }
+/// The order in which a slice of `size` takes racks: the class's rank, refined by how many
+/// offenders it would use and how many lent nodes it would take back.
+#[inline]
+fn preference(fleet: &Fleet, request: &Request, size: u8, (id, class): Offer) -> u64 {
+    let (mut offenders, mut lent) = (0, 0);
+    if request.lane != Lane::Borrow && class.is(grade::TAINTED | grade::CROWDED) {
+        let rack = fleet.rack(id);
+        if class.is(grade::TAINTED) {
+            let sound = if request.spares_borrowers() {
+                bits::count(rack.available() & !rack.offenders)
+            } else {
+                bits::count(rack.available()).saturating_sub(rack.offender_count())
+            };
+            offenders = 1 + size.saturating_sub(sound);
         }
-        let rank = u64::from(request.rank(class, size));
-        let order =
-            if request.takes_last(class) { self.topology.rack_count() - id.0 } else { id.0 };
-        u64::from(offenders) << 56 | rank << 32 | u64::from(lent) << 24 | u64::from(order)
+        if request.spares_borrowers() {
+            lent = size.saturating_sub(bits::count(rack.idle()));
+        }
     }
+    let rank = u64::from(request.rank(class, size));
+    let order = if request.takes_last(class) { fleet.topology().rack_count() - id.0 } else { id.0 };
+    u64::from(offenders) << 56 | rank << 32 | u64::from(lent) << 24 | u64::from(order)
+}
 
-    /// The best rack in the ranges for one slice.
-    pub(super) fn best_rack(
-        &self,
-        request: &Request,
-        supply: Supply,
-        ranges: &[Range<u32>],
-    ) -> Option<RackId> {
-        let size = request.slice_size;
-        let offers = supply.shortlist(request, ranges, size, 1).into_iter();
-        offers.min_by_key(|offer| self.preference(request, size, *offer)).map(|(rack, _)| rack)
+/// The best rack in the ranges for one slice.
+pub(super) fn best_rack(
+    fleet: &Fleet,
+    request: &Request,
+    supply: Supply,
+    ranges: &[Range<u32>],
+) -> Option<RackId> {
+    let size = request.slice_size;
+    let offers = supply.shortlist(request, ranges, size, 1).into_iter();
+    offers.min_by_key(|offer| preference(fleet, request, size, *offer)).map(|(rack, _)| rack)
+}
+
+/// The best racks in the ranges for the full slices, in the topology's order.
+pub(super) fn fill(
+    fleet: &Fleet,
+    request: &Request,
+    supply: Supply,
+    ranges: &[Range<u32>],
+) -> Option<Placement> {
+    let size = request.slice_size;
+    let mut offers = supply.shortlist(request, ranges, size, request.slices);
+    offers.sort_by_cached_key(|offer| preference(fleet, request, size, *offer));
+    // A borrower takes a slice's last idle spare only after all else.
+    let guards = |class: Class| request.lane == Lane::Borrow && class.is(grade::GUARDED);
+    let freely = |class: Class| request.fit(class.room() - u8::from(guards(class)));
+    let first = offers.iter().map(|(rack, class)| (*rack, freely(*class)));
+    let last =
+        offers.iter().map(|(rack, class)| (*rack, request.fit(class.room()) - freely(*class)));
+    let slots = first.chain(last).flat_map(|(rack, fit)| std::iter::repeat_n(rack, fit as usize));
+    let mut placement = Placement::with_capacity(request.count() as usize);
+    placement.extend(slots.take(request.slices as usize));
+    placement.sort_unstable();
+    (placement.len() == request.slices as usize).then_some(placement)
+}
+
+/// The rack for the short last slice: the best that is nearest to the job's other racks.
+pub(super) fn tail_rack(
+    fleet: &Fleet,
+    request: &Request,
+    supply: Supply,
+    placed: &[RackId],
+) -> Option<RackId> {
+    let after_placing = |(rack, class): Offer| {
+        let slices =
+            placed.partition_point(|id| *id <= rack) - placed.partition_point(|id| *id < rack);
+        if slices == 0 {
+            return Some((rack, class));
+        }
+        let room = class.room() - slices as u8 * request.slice_size;
+        let class = Class::new(room, class.grade() & !grade::WHOLE);
+        (room >= request.tail && !request.spread).then_some((rack, class))
+    };
+    widening(fleet, request).find_map(|level| {
+        let ranges = ranges_around(fleet, level, placed.iter().chain(&request.anchors).copied());
+        let offers = supply.shortlist(request, &ranges, request.tail, request.count());
+        let left = offers.into_iter().filter_map(after_placing);
+        left.min_by_key(|offer| preference(fleet, request, request.tail, *offer))
+            .map(|(rack, _)| rack)
+    })
+}
+
+/// The rack for one slice that is nearest to `from`. Among the equally near, a block that the
+/// job already spans comes first.
+pub fn nearest_rack(fleet: &Fleet, request: &Request, from: Option<RackId>) -> Option<RackId> {
+    if request.slice_size > fleet.rules().largest_rack {
+        return None;
     }
-
-    /// The best racks in the ranges for the full slices, in the topology's order.
-    pub(super) fn fill(
-        &self,
-        request: &Request,
-        supply: Supply,
-        ranges: &[Range<u32>],
-    ) -> Option<Placement> {
-        let size = request.slice_size;
-        let mut offers = supply.shortlist(request, ranges, size, request.slices);
-        offers.sort_by_cached_key(|offer| self.preference(request, size, *offer));
-        // A borrower takes a slice's last idle spare only after all else.
-        let guards = |class: Class| request.lane == Lane::Borrow && class.is(grade::GUARDED);
-        let freely = |class: Class| request.fit(class.room() - u8::from(guards(class)));
-        let first = offers.iter().map(|(rack, class)| (*rack, freely(*class)));
-        let last =
-            offers.iter().map(|(rack, class)| (*rack, request.fit(class.room()) - freely(*class)));
-        let slots =
-            first.chain(last).flat_map(|(rack, fit)| std::iter::repeat_n(rack, fit as usize));
-        let mut placement = Placement::with_capacity(request.count() as usize);
-        placement.extend(slots.take(request.slices as usize));
-        placement.sort_unstable();
-        (placement.len() == request.slices as usize).then_some(placement)
-    }
-
-    /// The rack for the short last slice: the best that is nearest to the job's other racks.
-    pub(super) fn tail_rack(
-        &self,
-        request: &Request,
-        supply: Supply,
-        placed: &[RackId],
-    ) -> Option<RackId> {
-        let after_placing = |(rack, class): Offer| {
-            let slices =
-                placed.partition_point(|id| *id <= rack) - placed.partition_point(|id| *id < rack);
-            if slices == 0 {
-                return Some((rack, class));
-            }
-            let room = class.room() - slices as u8 * request.slice_size;
-            let class = Class::new(room, class.grade() & !grade::WHOLE);
-            (room >= request.tail && !request.spread).then_some((rack, class))
-        };
-        self.widening(request).find_map(|level| {
-            let ranges = self.ranges_around(level, placed.iter().chain(&request.anchors).copied());
-            let offers = supply.shortlist(request, &ranges, request.tail, request.count());
-            let left = offers.into_iter().filter_map(after_placing);
-            left.min_by_key(|offer| self.preference(request, request.tail, *offer))
-                .map(|(rack, _)| rack)
-        })
-    }
-
-    /// The rack for one slice that is nearest to `from`. Among the equally near, a block that the
-    /// job already spans comes first.
-    pub fn nearest_rack(&self, request: &Request, from: Option<RackId>) -> Option<RackId> {
-        if request.slice_size > self.rules.largest_rack {
+    request.index(fleet).classes(request.slice_size).next()?;
+    let listed = request.racks.is_some().then(|| list_offers(fleet, request));
+    let supply = supply(fleet, request, listed.as_deref());
+    let whole = request.range(fleet.topology());
+    let finest = fleet.topology().rack_level().checked_sub(1);
+    let mut spanned = None;
+    let levels = (0..fleet.topology().rack_level()).rev().map(Some).chain([None]);
+    levels.filter(|level| from.is_some() || level.is_none()).find_map(|level| {
+        let near = from.map_or(whole.clone(), |rack| fleet.topology().around(level, rack));
+        let near = near.start.max(whole.start)..near.end.min(whole.end);
+        if near.is_empty() {
             return None;
         }
-        self.index(request.lane).classes(request.slice_size).next()?;
-        let listed = request.racks.is_some().then(|| self.list_offers(request));
-        let supply = self.supply(request, listed.as_deref());
-        let whole = request.range(&self.topology);
-        let finest = self.topology.rack_level().checked_sub(1);
-        let mut spanned = None;
-        let levels = (0..self.topology.rack_level()).rev().map(Some).chain([None]);
-        levels.filter(|level| from.is_some() || level.is_none()).find_map(|level| {
-            let near = from.map_or(whole.clone(), |rack| self.topology.around(level, rack));
-            let near = near.start.max(whole.start)..near.end.min(whole.end);
-            if near.is_empty() {
-                return None;
+        if level != finest {
+            let spanned = spanned.get_or_insert_with(|| {
+                ranges_around(fleet, finest, request.anchors.iter().copied())
+            });
+            let inside = spanned.iter().filter(|range| near.contains(&range.start));
+            let found = best_rack(fleet, request, supply, &inside.cloned().collect::<Vec<_>>());
+            if found.is_some() {
+                return found;
             }
-            if level != finest {
-                let spanned = spanned.get_or_insert_with(|| {
-                    self.ranges_around(finest, request.anchors.iter().copied())
-                });
-                let inside = spanned.iter().filter(|range| near.contains(&range.start));
-                let found = self.best_rack(request, supply, &inside.cloned().collect::<Vec<_>>());
-                if found.is_some() {
-                    return found;
-                }
-            }
-            self.best_rack(request, supply, &[near])
-        })
-    }
-
-    /// The levels that a job may spread over, narrowest first. `None` is the whole fleet.
-    fn widening(&self, request: &Request) -> impl Iterator<Item = Option<usize>> + use<> {
-        let depth = request.measure(&self.topology, Default::default()).depth;
-        let levels = (request.within.unwrap_or(0)..depth).rev().map(Some);
-        levels.chain(request.within.is_none().then_some(None))
-    }
-
-    fn ranges_around(
-        &self,
-        level: Option<usize>,
-        racks: impl Iterator<Item = RackId>,
-    ) -> Vec<Range<u32>> {
-        match level {
-            Some(level) => (self.topology.domains_of(level, racks).into_iter())
-                .map(|domain| self.topology.racks_in(level, domain))
-                .collect(),
-            None => std::iter::once(0..self.topology.rack_count()).collect(),
         }
-    }
+        best_rack(fleet, request, supply, &[near])
+    })
+}
 
-    /// The racks that could take any slice of the request, in rack order. This is the slower path:
-    /// O(the racks that it names), or O(the racks with room).
-    pub(super) fn list_offers(&self, request: &Request) -> Vec<Offer> {
-        let index = self.index(request.lane);
-        let permitted = |(rack, _): &Offer| request.permits(&self.topology, *rack);
-        if let Some(racks) = &request.racks {
-            let offers = racks.iter().map(|rack| (*rack, index.class_of(rack.0)));
-            return offers
-                .filter(|(_, class)| class.room() >= request.least_size())
-                .filter(permitted)
-                .collect();
-        }
-        let mut offers = Vec::new();
-        for class in index.classes(request.least_size()) {
-            // Racks that can take only the tail are all alike, unless its domain is still open.
-            let is_alike = class.room() < request.slice_size && request.open_level().is_none();
-            let members = index.members(class, request.range(&self.topology));
-            let members = members.map(|rack| (RackId(rack), class)).filter(permitted);
-            offers.extend(members.take(if is_alike { PROBES } else { usize::MAX }));
-        }
-        offers.sort_unstable();
-        offers
+/// The levels that a job may spread over, narrowest first. `None` is the whole fleet.
+fn widening(fleet: &Fleet, request: &Request) -> impl Iterator<Item = Option<usize>> + use<> {
+    let depth = request.measure(fleet.topology(), Default::default()).depth;
+    let levels = (request.within.unwrap_or(0)..depth).rev().map(Some);
+    levels.chain(request.within.is_none().then_some(None))
+}
+
+fn ranges_around(
+    fleet: &Fleet,
+    level: Option<usize>,
+    racks: impl Iterator<Item = RackId>,
+) -> Vec<Range<u32>> {
+    match level {
+        Some(level) => (fleet.topology().domains_of(level, racks).into_iter())
+            .map(|domain| fleet.topology().racks_in(level, domain))
+            .collect(),
+        None => std::iter::once(0..fleet.topology().rack_count()).collect(),
     }
+}
+
+/// The racks that could take any slice of the request, in rack order. This is the slower path:
+/// O(the racks that it names), or O(the racks with room).
+pub(super) fn list_offers(fleet: &Fleet, request: &Request) -> Vec<Offer> {
+    let index = request.index(fleet);
+    let permitted = |(rack, _): &Offer| request.permits(fleet.topology(), *rack);
+    if let Some(racks) = &request.racks {
+        let offers = racks.iter().map(|rack| (*rack, index.class_of(rack.0)));
+        return offers
+            .filter(|(_, class)| class.room() >= request.least_size())
+            .filter(permitted)
+            .collect();
+    }
+    let mut offers = Vec::new();
+    for class in index.classes(request.least_size()) {
+        // Racks that can take only the tail are all alike, unless its domain is still open.
+        let is_alike = class.room() < request.slice_size && request.open_level().is_none();
+        let members = index.members(class, request.range(fleet.topology()));
+        let members = members.map(|rack| (RackId(rack), class)).filter(permitted);
+        offers.extend(members.take(if is_alike { PROBES } else { usize::MAX }));
+    }
+    offers.sort_unstable();
+    offers
 }

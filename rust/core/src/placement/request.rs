@@ -2,15 +2,21 @@
 
 use std::ops::Range;
 
+use crate::call::{Terms, TieBreak};
 use crate::fleet::{Fleet, Slot};
-use crate::index::{Class, Lane, Measure, Tier, grade};
+use crate::index::{Class, ClassIndex, Lane, Measure, Tier, View, grade};
 use crate::job::Job;
 use crate::policy::Standby;
 use crate::topology::{RackId, Topology};
 
+/// A new slice is placed near this many of its neighbours in rank, so that its cost does not grow
+/// with its job.
+const ANCHORS: usize = 64;
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub lane: Lane,
+    pub view: View,
     pub is_gang: bool,
     /// `slices` of `slice_size` nodes, and then a shorter one if `tail` is not 0. A size that no
     /// rack could hold is cut to 255.
@@ -21,12 +27,11 @@ pub struct Request {
     pub within: Option<usize>,
     /// Only these racks, ascending.
     pub racks: Option<Vec<RackId>>,
-    /// The racks of the job's other slices, ascending.
+    /// The racks of the job's other slices, or of the nearest of very many, ascending.
     pub anchors: Vec<RackId>,
     /// How many standby slices must be left afterwards.
     pub standby: u32,
-    /// Do not even break ties by where the borrowers are, or by what they may have swayed.
-    pub is_blind: bool,
+    pub tie_break: TieBreak,
 }
 
 impl Request {
@@ -35,6 +40,7 @@ impl Request {
     pub fn anywhere(lane: Lane, slice_size: u8) -> Self {
         Self {
             lane,
+            view: View::Free,
             is_gang: lane == Lane::Gang,
             slice_size,
             slices: 1,
@@ -44,8 +50,24 @@ impl Request {
             racks: None,
             anchors: Vec::new(),
             standby: 0,
-            is_blind: false,
+            tie_break: TieBreak::SpareBorrowers,
         }
+    }
+
+    #[inline(always)]
+    pub fn spares_borrowers(&self) -> bool {
+        self.tie_break == TieBreak::SpareBorrowers
+    }
+
+    /// Racks by the room that it may take.
+    #[inline(always)]
+    pub fn index<'a>(&self, fleet: &'a Fleet) -> &'a ClassIndex {
+        fleet.index(self.lane, self.view)
+    }
+
+    #[inline]
+    pub fn room(&self, fleet: &Fleet, rack: RackId) -> u8 {
+        self.index(fleet).class_of(rack.0).room()
     }
 
     /// Cuts `ranks` into slices of `slice_size`.
@@ -125,7 +147,8 @@ impl Request {
 
     pub fn measure(&self, topology: &Topology, tier: Tier) -> Measure {
         let depth = topology.rack_level().max(self.within.map_or(0, |level| level + 1));
-        Measure { lane: self.lane, slice_size: self.slice_size, spread: self.spread, tier, depth }
+        let Self { lane, view, slice_size, spread, .. } = *self;
+        Measure { lane, view, slice_size, spread, tier, depth }
     }
 
     /// Protected work takes the first of equal racks, so a borrower in its room takes the last.
@@ -155,72 +178,84 @@ impl Request {
         } else {
             flag(grade::WHOLE) << 9 | flag(grade::MIXED) << 8 | room
         };
-        fit << 4 | health << 1 | flag(grade::CROWDED) & u32::from(!self.is_blind)
+        fit << 4 | health << 1 | flag(grade::CROWDED) & u32::from(self.spares_borrowers())
     }
 }
 
-impl Fleet {
-    /// The request for `ranks` of a job, as if it held nothing and there were no standby.
-    #[inline(always)]
-    pub fn request(&self, slot: Slot, ranks: u32) -> Request {
-        let job = &self.jobs[slot].job;
-        let mut request = Request::anywhere(self.lane_of(job), 1);
-        request.cut(ranks, job.slice_size);
-        (request.is_gang, request.spread) = (job.is_gang(), job.spread);
-        request.is_blind = self.is_blind;
-        if job.scope.is_some() {
-            (request.within, request.racks) = self.resolve_scope(job);
-        }
-        request
+/// The request for `ranks` of a job, as if it held nothing and there were no standby.
+#[inline(always)]
+pub fn request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
+    let job = fleet.job(slot);
+    let mut request = Request::anywhere(fleet.lane_of(job), 1);
+    request.cut(ranks, job.slice_size);
+    (request.is_gang, request.spread) = (job.is_gang(), job.spread);
+    (request.view, request.tie_break) = (terms.view, terms.tie_break);
+    if job.scope.is_some() {
+        (request.within, request.racks) = resolve_scope(fleet, job);
     }
+    request
+}
 
-    #[cold]
-    fn resolve_scope(&self, job: &Job) -> (Option<usize>, Option<Vec<RackId>>) {
-        // A name that a change of topology took away no longer matches anything.
-        let within = job.within().and_then(|level| self.topology.find_level(level));
-        let racks = job.racks().map(|paths| {
-            let mut racks: Vec<_> =
-                paths.iter().filter_map(|path| self.topology.find_rack(path)).collect();
-            racks.sort_unstable();
-            racks.dedup();
-            racks
-        });
-        (within, racks)
+#[cold]
+fn resolve_scope(fleet: &Fleet, job: &Job) -> (Option<usize>, Option<Vec<RackId>>) {
+    // A name that a change of topology took away no longer matches anything.
+    let within = job.within().and_then(|level| fleet.topology().find_level(level));
+    let racks = job.racks().map(|paths| {
+        let mut racks: Vec<_> =
+            paths.iter().filter_map(|path| fleet.topology().find_rack(path)).collect();
+        racks.sort_unstable();
+        racks.dedup();
+        racks
+    });
+    (within, racks)
+}
+
+/// The request for `ranks` new ranks of a job, which must leave the standby alone.
+#[inline(always)]
+pub fn new_request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
+    let mut request = request(fleet, slot, ranks, terms);
+    request.standby = standby_for(fleet, slot, ranks).min(fleet.totals().whole);
+    request
+}
+
+/// The request for a new home for one slice. It may use the standby: that is what it is for.
+pub fn move_request(fleet: &Fleet, slot: Slot, index: u32, terms: Terms) -> Request {
+    let request = request(fleet, slot, fleet.record(slot).slices[index as usize].len(), terms);
+    Request { anchors: anchors(fleet, slot, index as usize), ..request }
+}
+
+/// The request for `ranks` more, in slices above those that the job has.
+pub fn growth_request(fleet: &Fleet, slot: Slot, mut request: Request, ranks: u32) -> Request {
+    request.cut(ranks, fleet.job(slot).slice_size);
+    Request { anchors: anchors(fleet, slot, fleet.record(slot).slices.len()), ..request }
+}
+
+/// The racks of the slices around `index`. A spread job must keep off all its racks.
+fn anchors(fleet: &Fleet, slot: Slot, index: usize) -> Vec<RackId> {
+    let record = fleet.record(slot);
+    let reach = if record.job.spread { record.slices.len() } else { ANCHORS };
+    let around = index.saturating_sub(reach)..record.slices.len().min(index + reach + 1);
+    fleet.racks_of(slot, around.filter(|other| *other != index))
+}
+
+/// The standby slices that the policy wants once the job has `ranks` more.
+#[inline(always)]
+pub fn standby_for(fleet: &Fleet, slot: Slot, ranks: u32) -> u32 {
+    let job = fleet.job(slot);
+    if job.borrows() {
+        return 0;
     }
+    standby_with(fleet, if job.is_rigid_gang() { ranks } else { 0 })
+}
 
-    /// The request for `ranks` new ranks of a job, which must leave the standby alone.
-    #[inline(always)]
-    pub fn new_request(&self, slot: Slot, ranks: u32) -> Request {
-        let mut request = self.request(slot, ranks);
-        request.standby = self.standby_for(slot, ranks).min(self.totals.whole);
-        request
-    }
-
-    /// The request for a new home for one slice. It may use the standby: that is what it is for.
-    pub fn move_request(&self, slot: Slot, index: u32) -> Request {
-        let request = self.request(slot, self.jobs[slot].slices[index as usize].len());
-        Request { anchors: self.racks_of(slot, Some(index)), ..request }
-    }
-
-    /// The standby slices that the policy wants once the job has `ranks` more.
-    #[inline(always)]
-    pub fn standby_for(&self, slot: Slot, ranks: u32) -> u32 {
-        let job = &self.jobs[slot].job;
-        if job.borrows() {
-            return 0;
-        }
-        self.standby_with(if job.is_rigid_gang() { ranks } else { 0 })
-    }
-
-    #[inline]
-    pub fn standby_with(&self, more_rigid_nodes: u32) -> u32 {
-        match self.policy.standby {
-            Standby::Count(slices) => slices,
-            Standby::Auto => {
-                let nodes = self.totals.rigid_nodes + more_rigid_nodes;
-                let slices = nodes.div_ceil(self.rules.standby_size.into());
-                self.standby_model.slices(slices, self.totals.exposed)
-            }
+#[inline]
+pub fn standby_with(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
+    match fleet.policy().standby {
+        Standby::Count(slices) => slices,
+        Standby::Auto => {
+            let nodes = fleet.totals().rigid_nodes + more_rigid_nodes;
+            let slices = nodes.div_ceil(fleet.rules().standby_size.into());
+            fleet.standby_model().slices(slices, fleet.totals().exposed)
         }
     }
 }

@@ -1,5 +1,11 @@
-//! Keeping jobs whole: after a failure, and ahead of a drain.
+//! Keeping jobs whole: after a failure, and ahead of a drain. `claims` says when, and for whom.
 
-mod drain;
 mod ladder;
+mod losses;
+mod preempt;
 mod rungs;
+mod vacancy;
+
+pub use ladder::{Damage, Rescue, climb, swap_some};
+pub use losses::{displace_damaged, lose, spare_for};
+pub use vacancy::Vacancy;

@@ -1,54 +1,62 @@
 //! Recording what is really running.
 
 use super::Scheduler;
+use super::update::{attach, detach};
 use crate::action::{ActionKind, Cause, Change, Decision, Transfer};
 use crate::bits;
 use crate::error::{Result, ensure};
 use crate::fleet::{Seat, Slice, Slot};
 use crate::job::{Job, Size};
+use crate::recovery::lose;
 use crate::topology::{MAX_RACK_SIZE, NodeId, RackId};
 
 impl Scheduler {
     /// Records a job on these nodes, whatever the rules, in place of any earlier record. Ranks that
-    /// are `None` or on failed nodes are then recovered.
+    /// are `None` or on failed nodes are then recovered. Its timers run on.
     pub fn adopt(
         &mut self,
         job: &Job,
         nodes: &[Option<NodeId>],
         gpus: Option<&[u8]>,
     ) -> Result<Decision> {
-        job.check_on(&self.fleet.topology)?;
+        let known = self.fleet.jobs().find(&job.name);
+        // The racks or the level that a known job names may have left the topology since.
+        match known.filter(|slot| self.fleet.job(*slot).scope == job.scope) {
+            Some(_) => job.check()?,
+            None => job.check_on(self.fleet.topology())?,
+        }
         self.check_nodes(nodes.iter().flatten().copied())?;
-        let known = self.fleet.jobs.find(&job.name);
         let slices = self.slices_for(job, nodes, gpus, known)?;
         slices.iter().try_for_each(|slice| self.fleet.check_vacant(slice, known))?;
 
-        let slot = known.map_or_else(|| self.fleet.jobs.insert(job), Ok)?;
-        let (fleet, agenda) = (&mut self.fleet, &mut self.agenda);
-        let before = fleet.nodes_of(slot);
-        let mut action = fleet.action(slot, ActionKind::Adopt, Cause::Request);
-        action.old_gpus = fleet.jobs[slot].slices.first().map_or(0, Slice::gpus);
-        action.new_gpus = slices[0].gpus();
-        action.changes.extend((0..before.len().max(nodes.len())).map(|rank| {
-            let [old, new] = [&before[..], nodes].map(|nodes| nodes.get(rank).copied().flatten());
-            Change::One(Transfer { rank: rank as u32, old, new })
-        }));
-        fleet.actions.push(action);
-
-        if known.is_some() {
-            agenda.leave(fleet, slot);
-        }
-        if before.is_empty() {
-            fleet.jobs[slot].life.started_at = fleet.now;
-        }
-        while !before.is_empty() && fleet.pop(slot) > 0 {}
-        fleet.jobs[slot].job = job.clone();
-        slices.into_iter().for_each(|slice| fleet.push(slot, slice));
-        agenda.enter(fleet, slot);
-        let held: Vec<_> = nodes.iter().flatten().copied().collect();
-        fleet.lose(&held);
-        held.into_iter().for_each(|node| agenda.note_drain(fleet, node));
-        Ok(self.finish())
+        let slot = known.map_or_else(|| self.fleet.add_job(job), Ok)?;
+        Ok(self.decide(|call, claims| {
+            let (record, before) = (call.fleet.record(slot), call.fleet.nodes_of(slot));
+            let mut action = call.action(slot, ActionKind::Adopt, Cause::Request.into());
+            (action.old_gpus, action.new_gpus) =
+                (record.slices.first().map_or(0, Slice::gpus), slices[0].gpus());
+            action.changes.extend((0..before.len().max(nodes.len())).map(|rank| {
+                let [old, new] =
+                    [&before[..], nodes].map(|nodes| nodes.get(rank).copied().flatten());
+                Change::One(Transfer { rank: rank as u32, old, new })
+            }));
+            let is_same = record.job == *job && record.slices[..] == slices[..];
+            call.add(action);
+            if is_same {
+                return;
+            }
+            let waits = known.map(|slot| detach(call, claims, slot)).unwrap_or_default();
+            if before.is_empty() {
+                call.fleet.life_mut(slot).started_at = call.fleet.now();
+            }
+            while call.fleet.record(slot).is_running() {
+                call.fleet.pop(slot);
+            }
+            call.fleet.set_job(slot, job.clone());
+            slices.into_iter().for_each(|slice| call.fleet.push(slot, slice));
+            lose(call, &nodes.iter().flatten().copied().collect::<Vec<_>>());
+            attach(call, claims, slot, waits);
+        }))
     }
 
     fn slices_for(
@@ -58,7 +66,7 @@ impl Scheduler {
         gpus: Option<&[u8]>,
         known: Option<Slot>,
     ) -> Result<Vec<Slice>> {
-        let (name, topology) = (&job.name, &self.fleet.topology);
+        let (name, topology) = (&job.name, self.fleet.topology());
         let (least, most) = (job.min_nodes.unwrap_or(job.ranks()), job.ranks());
         ensure!(
             (least as usize..=most as usize).contains(&nodes.len()),
@@ -90,21 +98,37 @@ impl Scheduler {
             repeated.unwrap_or("")
         );
 
-        let slice = |nodes: &[Option<NodeId>]| {
-            let rack = nodes.contains(&None).then(|| self.main_rack(nodes)).flatten();
-            let seats: Vec<_> = nodes
-                .iter()
-                .map(|node| node.map_or(Seat::Lost { was: None, rack }, Seat::Held))
-                .collect();
-            Slice::of(&seats, topology)
+        let slice = |(index, nodes): (usize, &[Option<NodeId>])| {
+            self.unchanged(known, index, nodes)
+                .filter(|slice| matches!(slice, Slice::Listed(_)))
+                .cloned()
+                .unwrap_or_else(|| {
+                    let rack = nodes.contains(&None).then(|| self.main_rack(nodes)).flatten();
+                    let seat = |node: &Option<NodeId>| {
+                        node.map_or(Seat::Lost { was: None, rack }, Seat::Held)
+                    };
+                    Slice::of(&nodes.iter().map(seat).collect::<Vec<_>>(), topology)
+                })
         };
-        Ok(nodes.chunks(job.slice_size as usize).map(slice).collect())
+        Ok(nodes.chunks(job.slice_size as usize).enumerate().map(slice).collect())
+    }
+
+    /// The earlier record of a slice that lacks nodes, if it lacks the same. It knows their rack.
+    fn unchanged(
+        &self,
+        known: Option<Slot>,
+        index: usize,
+        nodes: &[Option<NodeId>],
+    ) -> Option<&Slice> {
+        let slice = self.fleet.record(known?).slices.get(index)?;
+        let is_same = slice.listed().iter().map(|seat| seat.held()).eq(nodes.iter().copied());
+        (is_same && slice.is_damaged()).then_some(slice)
     }
 
     /// The rack that holds most of a slice, where its missing ranks belong.
     fn main_rack(&self, nodes: &[Option<NodeId>]) -> Option<RackId> {
         let mut racks: Vec<_> =
-            nodes.iter().flatten().map(|node| self.fleet.topology.rack_of(*node)).collect();
+            nodes.iter().flatten().map(|node| self.fleet.topology().rack_of(*node)).collect();
         racks.sort_unstable();
         racks
             .chunk_by(|one, next| one == next)
@@ -122,14 +146,20 @@ impl Scheduler {
         gpus: Option<&[u8]>,
         known: Option<Slot>,
     ) -> Result<Slice> {
-        let (name, fleet, per_node) = (&job.name, &self.fleet, self.fleet.topology.gpus_per_node());
+        let (name, fleet, per_node) =
+            (&job.name, &self.fleet, self.fleet.topology().gpus_per_node());
         ensure!(
             count <= per_node,
             Invalid,
             "job {name:?} asks for {count} GPUs, and a node has {per_node}"
         );
         let Some(node) = node else {
-            return Ok(Slice::Gpus { seat: Seat::Lost { was: None, rack: None }, gpus: 0 });
+            let earlier = self
+                .unchanged(known, 0, &[None])
+                .filter(|slice| matches!(slice, Slice::Gpus { .. }));
+            return Ok(earlier
+                .cloned()
+                .unwrap_or(Slice::Gpus { seat: Seat::Lost { was: None, rack: None }, gpus: 0 }));
         };
         let mask = if let Some(gpus) = gpus {
             let mask =
@@ -141,7 +171,7 @@ impl Scheduler {
             );
             mask
         } else {
-            let earlier = known.and_then(|slot| fleet.jobs[slot].slices.first());
+            let earlier = known.and_then(|slot| fleet.record(slot).slices.first());
             let own =
                 earlier.filter(|slice| slice.listed() == [Seat::Held(node)]).map_or(0, Slice::gpus);
             let all = bits::first(per_node.into()) as u16;

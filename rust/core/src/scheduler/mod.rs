@@ -1,24 +1,29 @@
 //! The facade: it checks each call's input, runs the decision, and settles the books.
 
 mod adopt;
-mod dry_runs;
+mod explain;
+mod nodes;
+mod plans;
 mod reshape;
 mod short_cuts;
+mod update;
 mod views;
 
 use std::sync::Arc;
 
-pub use dry_runs::{DefragPlan, Explanation};
-pub use views::{JobState, JobStatus, NodeStatus, RackStatus};
+pub use explain::Explanation;
+pub use plans::DefragPlan;
+pub use views::{Claim, JobState, JobStatus, NodeStatus, RackStatus};
 
 use crate::action::{ActionKind, Cause, Decision};
-use crate::clearing::Means;
+use crate::call::Call;
+use crate::claims::{Claims, Occasion, Pass, Waits, start_by_any_means};
 use crate::error::{Result, check_seconds, ensure};
-use crate::fleet::{Fleet, NEVER, Slice, Slot};
-use crate::job::{Job, Size};
+use crate::fleet::{Fleet, Slice, Slot};
+use crate::job::Job;
+use crate::placement::{could_ever_fit, plain_seat, refuse_start};
 use crate::policy::Policy;
-use crate::queue::{Agenda, Cycle};
-use crate::topology::{NodeId, Topology};
+use crate::topology::Topology;
 
 /// One pool of like hardware, as a deterministic state machine: events in, actions out.
 ///
@@ -26,106 +31,85 @@ use crate::topology::{NodeId, Topology};
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     pub(crate) fleet: Fleet,
-    pub(crate) agenda: Agenda,
+    pub(crate) claims: Claims,
     /// Counts the calls that changed something, so that a plan can tell that it is stale.
     pub(crate) revision: u64,
+    /// Counts the calls that decided anything, to tell them apart. It is no part of the state.
+    calls: u64,
 }
 
 impl Scheduler {
     pub fn new(topology: Arc<Topology>, policy: Policy) -> Result<Self> {
         policy.check()?;
-        let fleet = Fleet::new(topology, policy);
-        Ok(Self { agenda: Agenda::of(&fleet), fleet, revision: 0 })
+        let mut fleet = Fleet::new(topology, policy);
+        let claims = Claims::of(&mut fleet, |_| Waits::default());
+        Ok(Self::of(fleet, claims, 0))
     }
 
-    /// Starts a job now, ahead of the queue, or refuses it.
+    pub(crate) fn of(fleet: Fleet, claims: Claims, revision: u64) -> Self {
+        Self { fleet, claims, revision, calls: 0 }
+    }
+
+    /// Starts a job now, ahead of all that waits, or refuses it.
     #[inline]
     pub fn place(&mut self, job: &Job) -> Result<Decision> {
         let slot = self.enroll(job)?;
-        if self.is_calm()
-            && let Some((rack, nodes)) = self.fleet.seat_plain(slot)
+        if self.claims.nothing_sleeps()
+            && let Some((rack, nodes)) = plain_seat(&self.fleet, slot)
         {
-            return Ok(self.started(slot, job, rack, nodes));
+            return Ok(self.start_one_slice(slot, job, rack, nodes));
         }
-        self.place_any(slot)
+        Ok(self.place_any(slot))
     }
 
     #[inline(never)]
-    fn place_any(&mut self, slot: Slot) -> Result<Decision> {
-        if self.fleet.start(slot, Cause::Request) || self.preempt(slot) {
-            return Ok(self.finish());
-        }
-        Ok(self.turn_away(slot))
+    fn place_any(&mut self, slot: Slot) -> Decision {
+        let started = self.decide_if(Occasion::Event, |call, _| start_now(call, slot));
+        started.unwrap_or_else(|| self.refuse(slot))
     }
 
     /// Queues a job for `cycle`. One that could never fit is refused, or it would wait for ever.
     pub fn submit(&mut self, job: &Job) -> Result<Decision> {
         let slot = self.enroll(job)?;
-        if !self.fleet.could_ever_fit(slot) {
-            return Ok(self.turn_away(slot));
+        if !could_ever_fit(&self.fleet, slot) {
+            return Ok(self.refuse(slot));
         }
-        self.fleet.jobs[slot].life.submitted = true;
-        self.agenda.enter(&self.fleet, slot);
-        self.stir();
+        let now = self.fleet.now();
+        let life = self.fleet.life_mut(slot);
+        (life.submitted, life.queued_at) = (true, now);
+        self.claims.attach(&mut self.fleet, slot, Waits::default());
+        self.revision += 1;
         Ok(Decision::default())
     }
 
     #[inline]
     pub fn release(&mut self, name: &str) -> Result<Decision> {
-        let slot = self.fleet.jobs.slot_of(name)?;
-        if self.is_calm()
-            && let [Slice::Packed { rack, nodes }] = self.fleet.jobs[slot].slices[..]
+        let slot = self.fleet.jobs().slot_of(name)?;
+        if self.claims.nothing_sleeps()
+            && let [Slice::Packed { rack, nodes }] = self.fleet.record(slot).slices[..]
         {
-            return Ok(self.stop(slot, rack, nodes.mask()));
+            return Ok(self.stop_one_slice(slot, rack, nodes.mask()));
         }
-        self.release_any(slot)
+        Ok(self.release_any(slot))
     }
 
     #[inline(never)]
-    fn release_any(&mut self, slot: Slot) -> Result<Decision> {
-        if self.fleet.jobs[slot].is_running() {
-            self.fleet.vacate(slot, ActionKind::Stop, Cause::Request);
-        } else {
-            self.agenda.leave(&self.fleet, slot);
-            self.fleet.jobs.remove(slot);
-        }
-        Ok(self.finish())
-    }
-
-    /// Gives a job of whole nodes exactly this size, which is then the size that it regrows to.
-    pub fn resize(&mut self, name: &str, nodes: u32) -> Result<Decision> {
-        let slot = self.fleet.jobs.slot_of(name)?;
-        let record = &self.fleet.jobs[slot];
-        let (old_size, ranks) = (record.job.size, record.ranks());
-        ensure!(
-            matches!(old_size, Size::Nodes(_)),
-            Invalid,
-            "job {name:?} asked for gpus, so it has no nodes to resize"
-        );
-        Job { size: Size::Nodes(nodes), ..record.job.clone() }.check()?;
-
-        self.set_size(slot, Size::Nodes(nodes));
-        let refusal = if ranks == 0 {
-            (!self.fleet.could_ever_fit(slot)).then(|| self.fleet.refuse_start(slot))
-        } else if nodes > ranks {
-            (!self.fleet.grow(slot, nodes, false, Cause::Request))
-                .then(|| self.fleet.refuse_growth(slot, nodes))
-        } else {
-            (nodes < ranks).then(|| self.fleet.shrink(slot, nodes, Cause::Request));
-            None
-        };
-        if let Some(refusal) = refusal {
-            self.set_size(slot, old_size);
-            return Ok(Decision::refused(refusal));
-        }
-        Ok(self.finish())
+    fn release_any(&mut self, slot: Slot) -> Decision {
+        self.decide(|call, claims| {
+            if call.fleet.record(slot).is_running() {
+                call.vacate(slot, ActionKind::Stop, Cause::Request.into());
+            } else {
+                claims.detach(call.fleet, slot);
+                call.fleet.remove_job(slot);
+            }
+        })
     }
 
     /// Tells the time, in seconds.
     #[inline]
     pub fn advance(&mut self, now: f64) -> Result<()> {
         check_seconds("now", now)?;
-        let before = self.fleet.now;
+        let before = self.fleet.now();
         ensure!(now >= before, Invalid, "time went backwards, from {before:?} to {now:?}");
         // Times are sorted by their bits, where -0.0 would come last.
         self.fleet.advance(now.abs());
@@ -135,148 +119,101 @@ impl Scheduler {
     /// Tells the time and does what is due. O(1) if nothing is.
     pub fn cycle(&mut self, now: f64) -> Result<Decision> {
         self.advance(now)?;
-        if now < self.agenda.due {
+        if now < self.claims.next_due() {
             return Ok(Decision::default());
         }
-        Cycle::new(&mut self.fleet, &mut self.agenda).run();
-        self.revision += u64::from(!self.fleet.actions.is_empty());
-        Ok(Decision { actions: self.agenda.take_actions(&mut self.fleet), refusal: None })
+        Ok(self.serve(Occasion::Cycle))
     }
 
     /// The earliest time at which `cycle` may have something to do.
     pub fn next_due(&self) -> Option<f64> {
-        Some(self.agenda.due.max(self.fleet.now)).filter(|time| time.is_finite())
-    }
-
-    pub fn fail(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.change_nodes(nodes, |fleet, _, node| fleet.record_health(node, true))
-    }
-
-    pub fn repair(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.change_nodes(nodes, |fleet, _, node| fleet.record_health(node, false))
-    }
-
-    pub fn drain(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.change_nodes(nodes, |fleet, agenda, node| {
-            let is_news = !fleet.health.drained_at.contains_key(&node);
-            if is_news {
-                fleet.set_drained_at(node, Some(fleet.now));
-                agenda.note_drain(fleet, node);
-            }
-            is_news
-        })
-    }
-
-    pub fn undrain(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.change_nodes(nodes, |fleet, agenda, node| {
-            let Some(time) = fleet.health.drained_at.get(&node) else { return false };
-            agenda.leaving.remove(&(time.to_bits(), node));
-            fleet.set_drained_at(node, None);
-            true
-        })
+        Some(self.claims.next_due().max(self.fleet.now())).filter(|time| time.is_finite())
     }
 
     /// The job has just saved its state: it leaves draining nodes, and regrows.
     pub fn checkpointed(&mut self, name: &str) -> Result<Decision> {
-        let slot = self.fleet.jobs.slot_of(name)?;
-        if !self.fleet.jobs[slot].is_running() {
+        let slot = self.fleet.jobs().slot_of(name)?;
+        if !self.fleet.record(slot).is_running() {
             return Ok(Decision::default());
         }
-        self.fleet.jobs[slot].life.saved_at = self.fleet.now;
-        // Where its ranks go may decide whether it regrows, or a stalled job recovers.
-        self.fleet.is_blind = !self.fleet.damaged.is_empty()
-            || self.agenda.shrunk.contains(&self.fleet.jobs.turn(slot));
-        self.fleet.leave_draining(slot);
-        if !self.fleet.actions.is_empty() {
-            self.agenda.settle(&mut self.fleet);
+        self.fleet.life_mut(slot).saved_at = self.fleet.now();
+        if self.claims.waits(&self.fleet, slot) == Waits::default() {
+            return Ok(Decision::default());
         }
-        self.fleet.is_blind = false;
-        if let Some(slot) = self.fleet.jobs.find(name) {
-            Cycle::new(&mut self.fleet, &mut self.agenda).regrow_at_checkpoint(slot);
-            if self.agenda.shrunk.contains(&self.fleet.jobs.turn(slot)) {
-                // If its reports stop, `cycle` regrows it later than it would have.
-                let wait_over = self.fleet.now + self.fleet.policy.checkpoint_wait_s;
-                self.agenda.due = self.agenda.due.min(wait_over);
-            }
-        }
-        Ok(if self.fleet.actions.is_empty() { Decision::default() } else { self.finish() })
+        self.claims.wake_job(&self.fleet, slot);
+        Ok(self.serve(Occasion::Checkpoint(slot)))
     }
 
     /// Checks every index against the occupancy. O(fleet).
     pub fn audit(&self) -> Result<()> {
         self.fleet.audit()?;
-        self.agenda.audit(&self.fleet)
+        self.claims.audit(&self.fleet)
     }
 
     #[inline(always)]
     fn enroll(&mut self, job: &Job) -> Result<Slot> {
-        job.check_on(&self.fleet.topology)?;
-        self.fleet.jobs.insert(job)
+        job.check_on(self.fleet.topology())?;
+        self.fleet.add_job(job)
     }
 
-    fn preempt(&mut self, slot: Slot) -> bool {
-        self.fleet.policy.preempt && self.fleet.start_by(slot, Means::Evict, Cause::Request)
-    }
-
-    fn turn_away(&mut self, slot: Slot) -> Decision {
-        let refusal = self.fleet.refuse_start(slot);
-        self.fleet.jobs.withdraw(slot);
+    /// Refuses a job that has just been enrolled, and forgets it.
+    fn refuse(&mut self, slot: Slot) -> Decision {
+        let refusal = refuse_start(&mut self.fleet, slot);
+        self.fleet.withdraw_job(slot);
         Decision::refused(refusal)
     }
 
-    /// Changes the size that a job asks for. Between one node and two, it changes kind.
-    fn set_size(&mut self, slot: Slot, size: Size) {
-        self.agenda.leave(&self.fleet, slot);
-        let job = &self.fleet.jobs[slot].job;
-        let changes_kind = job.is_gang() != Job { size, ..job.clone() }.is_gang();
-        let slices = if changes_kind { self.fleet.jobs[slot].slices.to_vec() } else { Vec::new() };
-        slices.iter().for_each(|_| _ = self.fleet.pop(slot));
-        self.fleet.jobs[slot].job.size = size;
-        slices.into_iter().for_each(|slice| self.fleet.push(slot, slice));
-        self.agenda.enter(&self.fleet, slot);
-    }
-
-    fn check_nodes(&self, nodes: impl IntoIterator<Item = NodeId>) -> Result<()> {
-        for NodeId(id) in nodes {
-            ensure!(id < self.fleet.topology.node_count(), Unknown, "no node has the id {id}");
-        }
-        Ok(())
-    }
-
-    /// Applies `change`, which says whether it was news, to all the nodes before anything recovers.
-    fn change_nodes(
-        &mut self,
-        nodes: &[NodeId],
-        change: impl Fn(&mut Fleet, &mut Agenda, NodeId) -> bool,
-    ) -> Result<Decision> {
-        self.check_nodes(nodes.iter().copied())?;
-        let mut is_news = false;
-        for &node in nodes {
-            if change(&mut self.fleet, &mut self.agenda, node) {
-                is_news = true;
-                self.agenda.note_change(&self.fleet, node);
-            }
-        }
-        if !is_news {
-            return Ok(Decision::default());
-        }
-        if !matches!(nodes, [node] if self.fleet.swap_at_once(*node)) {
-            self.fleet.lose(nodes);
-        }
-        Ok(self.finish())
-    }
-
-    #[inline]
-    fn stir(&mut self) {
-        self.revision += 1;
-        self.agenda.due = NEVER;
-    }
-
-    /// Ends a call that changed something.
     #[inline(always)]
-    fn finish(&mut self) -> Decision {
-        self.agenda.settle(&mut self.fleet);
-        self.stir();
-        Decision { actions: self.agenda.take_actions(&mut self.fleet), refusal: None }
+    fn begin(&mut self) -> (Call<'_>, &mut Claims) {
+        self.calls += 1;
+        (Call::new(&mut self.fleet, self.calls), &mut self.claims)
     }
+
+    /// Makes a change, and then serves the claims that it concerns.
+    #[inline(always)]
+    fn decide(&mut self, change: impl FnOnce(&mut Call, &mut Claims)) -> Decision {
+        let always = |call: &mut Call, claims: &mut Claims| {
+            change(call, claims);
+            true
+        };
+        self.decide_if(Occasion::Event, always).unwrap_or_default()
+    }
+
+    /// The same for a change that may fail, and has then changed nothing.
+    #[inline(always)]
+    fn decide_if(
+        &mut self,
+        occasion: Occasion,
+        change: impl FnOnce(&mut Call, &mut Claims) -> bool,
+    ) -> Option<Decision> {
+        let (mut call, claims) = self.begin();
+        if !change(&mut call, claims) {
+            return None;
+        }
+        settle(&mut call, claims, occasion);
+        let decision = Decision { actions: call.into_actions(), refusal: None };
+        self.revision += u64::from(occasion == Occasion::Event || !decision.actions.is_empty());
+        Some(decision)
+    }
+
+    #[inline(never)]
+    fn serve(&mut self, occasion: Occasion) -> Decision {
+        self.decide_if(occasion, |_, _| true).unwrap_or_default()
+    }
+}
+
+/// Books what a call has done so far. While only queued jobs wait, the rest is left to `cycle`.
+#[inline(always)]
+fn settle(call: &mut Call, claims: &mut Claims, occasion: Occasion) {
+    claims.book(call);
+    if occasion == Occasion::Cycle || claims.has_running_claims() {
+        Pass::run(call, claims, occasion);
+    }
+}
+
+/// What `place` does: it may preempt, and never defragments.
+#[inline]
+fn start_now(call: &mut Call, slot: Slot) -> bool {
+    let may_preempt = call.fleet.policy().preempt;
+    start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, may_preempt))
 }

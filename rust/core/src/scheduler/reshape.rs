@@ -2,37 +2,40 @@
 
 use std::sync::Arc;
 
-use super::Scheduler;
+use super::{Scheduler, settle};
 use crate::action::{ActionKind, Cause, Decision};
+use crate::call::Call;
+use crate::claims::{Change, Claims, Occasion};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, Seat, Slice};
-use crate::job::{Scope, Size};
+use crate::job::{Job, Scope, Size};
 use crate::names::Names;
 use crate::policy::Policy;
+use crate::recovery::displace_damaged;
 use crate::topology::{NodeId, RackId, Topology};
 
 impl Scheduler {
     pub fn set_policy(&mut self, policy: Policy) -> Result<Decision> {
         policy.check()?;
-        if policy == self.fleet.policy {
+        if policy == *self.fleet.policy() {
             return Ok(Decision::default());
         }
-        self.rebuild(self.fleet.topology.clone(), policy, Some, |slice, _| slice);
-        Ok(self.finish())
+        self.rebuild(self.fleet.topology().clone(), policy, Scope::clone, |slice, _| slice);
+        Ok(self.decide(|_, _| {}))
     }
 
     /// Also returns the nodes that vanished from under jobs. The decision's node ids run on past
     /// the new topology's into that list.
     pub fn set_topology(&mut self, new: Arc<Topology>) -> Result<(Decision, Names)> {
-        let old = self.fleet.topology.clone();
+        let old = self.fleet.topology().clone();
         if new == old {
-            self.fleet.topology = new;
+            self.fleet.share_topology(new);
             return Ok(Default::default());
         }
         self.check_gpus(new.gpus_per_node())?;
         let find = |node| new.find_node(old.node_name(node));
         let racks: Vec<_> = old.racks().map(|rack| same_rack(&old, &new, rack)).collect();
-        self.rename_scopes(&old, &new, &racks);
+        let rename = |scope: &Scope| renamed(scope, &old, &new, &racks);
         let (mut vanished, mut strayed) = (Names::default(), Vec::new());
         let mut translate = |seat: Seat, managed: bool| {
             let rack = seat.rack(&old).and_then(|rack| racks[rack.0 as usize]);
@@ -52,51 +55,30 @@ impl Scheduler {
                 }
             }
         };
-        self.rebuild(new.clone(), self.fleet.policy.clone(), find, |slice, managed| {
+        self.rebuild(new.clone(), self.fleet.policy().clone(), rename, |slice, managed| {
             let seats: Vec<_> =
                 slice.seats(&old).into_iter().map(|seat| translate(seat, managed)).collect();
             slice.reseated(&seats, &new)
         });
 
-        // A node that changed rack is given to nobody until its job has been told to leave it.
-
-        strayed.iter().for_each(|node| self.fleet.set_failed(*node, true));
-        self.agenda.settle(&mut self.fleet);
-        strayed.iter().for_each(|node| self.fleet.set_failed(*node, false));
-        Ok((self.finish(), vanished))
-    }
-
-    /// Jobs name racks and levels, and go on meaning the same ones when those are renamed.
-    fn rename_scopes(&mut self, old: &Topology, new: &Topology, racks: &[Option<RackId>]) {
-        let rack = |path: &String| {
-            let id = old.find_rack(path).and_then(|rack| racks[rack.0 as usize]);
-            id.map_or(path.as_str(), |id| new.rack_path(id)).to_owned()
-        };
-        let level = |name: &String| {
-            let is_lost =
-                new.find_level(name).is_none() && new.levels().len() == old.levels().len();
-            let heir = old.find_level(name).filter(|_| is_lost).map(|level| &new.levels()[level]);
-            heir.filter(|heir| old.find_level(heir).is_none()).unwrap_or(name).clone()
-        };
-        for slot in self.fleet.jobs.slots() {
-            let Some(scope) = &self.fleet.jobs[slot].job.scope else { continue };
-            let renamed = Scope {
-                within: scope.within.as_ref().map(level),
-                racks: scope.racks.as_ref().map(|paths| paths.iter().map(rack).collect()),
-            };
-            if renamed != **scope {
-                self.agenda.leave(&self.fleet, slot);
-                self.fleet.jobs[slot].job.scope = Some(Arc::new(renamed));
-                self.agenda.enter(&self.fleet, slot);
+        let decision = self.decide(|call, claims| {
+            // A node that changed rack is given to nobody until its job has been told to leave it.
+            strayed.iter().for_each(|node| call.fleet.set_failed(*node, true));
+            give_up_vanished(call);
+            settle(call, claims, Occasion::Event);
+            for node in strayed {
+                call.fleet.set_failed(node, false);
+                claims.note(call.fleet, new.rack_of(node), Change::Enlarged);
             }
-        }
+        });
+        Ok((decision, vanished))
     }
 
     fn check_gpus(&self, per_node: u8) -> Result<()> {
-        if per_node >= self.fleet.topology.gpus_per_node() {
+        if per_node >= self.fleet.topology().gpus_per_node() {
             return Ok(());
         }
-        for record in self.fleet.jobs.slots().into_iter().map(|slot| &self.fleet.jobs[slot]) {
+        for record in self.fleet.jobs().slots().into_iter().map(|slot| self.fleet.record(slot)) {
             let held = record.slices.first().map_or(0, Slice::gpus);
             ensure!(
                 u32::from(held) >> per_node == 0
@@ -109,37 +91,27 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Makes the fleet anew, with every claim awake and as old as it was.
     fn rebuild(
         &mut self,
         topology: Arc<Topology>,
         policy: Policy,
-        find: impl Fn(NodeId) -> Option<NodeId>,
+        rename: impl Fn(&Scope) -> Scope,
         mut translate: impl FnMut(Slice, bool) -> Slice,
     ) {
         let mut fleet = Fleet::new(topology, policy);
-        fleet.inherit_health(&self.fleet, find);
-        fleet.jobs = std::mem::take(&mut self.fleet.jobs);
-        for slot in fleet.jobs.slots() {
-            let managed = fleet.jobs[slot].job.managed;
-            for (index, slice) in (0..).zip(std::mem::take(&mut fleet.jobs[slot].slices)) {
-                fleet.put(slot, index, translate(slice, managed));
-                let slice = &fleet.jobs[slot].slices[index as usize];
-                // Nothing recovers unmanaged work, but the host must still hear of a node that is gone.
-                if !managed && slice.is_damaged() {
-                    fleet.replace(
-                        slot,
-                        index,
-                        fleet.as_reported(slice),
-                        ActionKind::Stall,
-                        Cause::Failure,
-                    );
-                }
+        fleet.inherit_health(&self.fleet);
+        for (slot, slices) in fleet.inherit_jobs(&self.fleet) {
+            let job = fleet.job(slot);
+            let managed = job.managed;
+            if let Some(scope) = &job.scope {
+                fleet.set_job(slot, Job { scope: Some(Arc::new(rename(scope))), ..job.clone() });
             }
+            slices.into_iter().for_each(|slice| fleet.push(slot, translate(slice, managed)));
         }
-        self.agenda.reservations.clear();
-        self.agenda.retries.clear();
-        self.agenda.relist_drains(&fleet);
-        self.fleet = fleet;
+        let mut claims = Claims::of(&mut fleet, |slot| self.claims.waits(&self.fleet, slot));
+        claims.moved_at = self.claims.moved_at;
+        (self.fleet, self.claims) = (fleet, claims);
     }
 }
 
@@ -156,5 +128,41 @@ fn same_rack(old: &Topology, new: &Topology, rack: RackId) -> Option<RackId> {
     match homes(old, new, rack)[..] {
         [home] if Some(home) != by_path && homes(new, old, home) == [rack] => Some(home),
         _ => by_path,
+    }
+}
+
+/// Borrowers give up the slices that have lost a node. Nothing recovers unmanaged work, but the host
+/// must still hear of a node that is gone.
+fn give_up_vanished(call: &mut Call) {
+    let mut damaged = Vec::new();
+    for slot in call.fleet.jobs().slots() {
+        let slices = (0..).zip(&call.fleet.record(slot).slices);
+        damaged
+            .extend(slices.filter(|(_, slice)| slice.is_damaged()).map(|(index, _)| (slot, index)));
+    }
+    for &(slot, index) in &damaged {
+        if !call.fleet.job(slot).managed {
+            let slice =
+                call.fleet.record(slot).slices[index as usize].as_reported(call.fleet.topology());
+            call.replace(slot, index, slice, ActionKind::Stall, Cause::Failure.into());
+        }
+    }
+    displace_damaged(call, &damaged);
+}
+
+/// Jobs name racks and levels, and go on meaning the same ones when those are renamed.
+fn renamed(scope: &Scope, old: &Topology, new: &Topology, racks: &[Option<RackId>]) -> Scope {
+    let rack = |path: &String| {
+        let id = old.find_rack(path).and_then(|rack| racks[rack.0 as usize]);
+        id.map_or(path.as_str(), |id| new.rack_path(id)).to_owned()
+    };
+    let level = |name: &String| {
+        let is_lost = new.find_level(name).is_none() && new.levels().len() == old.levels().len();
+        let heir = old.find_level(name).filter(|_| is_lost).map(|level| &new.levels()[level]);
+        heir.filter(|heir| old.find_level(heir).is_none()).unwrap_or(name).clone()
+    };
+    Scope {
+        within: scope.within.as_ref().map(level),
+        racks: scope.racks.as_ref().map(|paths| paths.iter().map(rack).collect()),
     }
 }

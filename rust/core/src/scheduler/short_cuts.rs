@@ -1,43 +1,56 @@
-//! Starting and stopping one slice while nothing waits. There is then one action and nothing to
-//! recover, so the decision is written straight to the caller.
+//! The three commonest calls, while no claim sleeps. Each has one action and nothing to serve
+//! afterwards, so it needs no journal, and its decision is written straight to the caller.
+//! docs/performance.md gives what each gains.
 
 use smallvec::SmallVec;
 
 use super::Scheduler;
-use crate::action::{Action, ActionKind, Cause, Change, Decision};
+use crate::action::{Action, ActionKind, Cause, Change, Decision, Transfer};
 use crate::bits::Mask;
-use crate::fleet::Slot;
+use crate::fleet::{Slice, Slot};
 use crate::job::Job;
 use crate::names::Name;
-use crate::topology::RackId;
+use crate::topology::{NodeId, RackId};
 
 impl Scheduler {
-    /// Whether no job is stalled, and none has racks kept for it.
     #[inline(always)]
-    pub(super) fn is_calm(&self) -> bool {
-        self.fleet.damaged.is_empty() && self.agenda.reservations.is_empty()
+    pub(super) fn start_one_slice(
+        &mut self,
+        slot: Slot,
+        job: &Job,
+        rack: RackId,
+        nodes: Mask,
+    ) -> Decision {
+        self.fleet.push(slot, Slice::packed(rack, nodes));
+        self.claims.book_start(&mut self.fleet, slot);
+        let change =
+            Change::Run { rank: 0, first: self.fleet.rack(rack).first, nodes, taken: true };
+        self.only(ActionKind::Start, Cause::Request, job.name.clone(), change)
     }
 
     #[inline(always)]
-    pub(super) fn started(&mut self, slot: Slot, job: &Job, rack: RackId, nodes: Mask) -> Decision {
-        self.agenda.book_start(&mut self.fleet, slot);
-        self.only(ActionKind::Start, job.name.clone(), rack, nodes)
+    pub(super) fn stop_one_slice(&mut self, slot: Slot, rack: RackId, nodes: Mask) -> Decision {
+        self.fleet.pop(slot);
+        self.claims.book_stop(&mut self.fleet, slot);
+        let change =
+            Change::Run { rank: 0, first: self.fleet.rack(rack).first, nodes, taken: false };
+        let name = self.fleet.remove_job(slot);
+        self.only(ActionKind::Stop, Cause::Request, name, change)
     }
 
     #[inline(always)]
-    pub(super) fn stop(&mut self, slot: Slot, rack: RackId, nodes: Mask) -> Decision {
-        self.fleet.pop_only(slot, rack, nodes);
-        let name = self.agenda.book_stop(&mut self.fleet, slot);
-        self.only(ActionKind::Stop, name, rack, nodes)
+    pub(super) fn swap_one_rank(&mut self, old: NodeId, new: NodeId) -> Decision {
+        let (slot, rank) = self.fleet.exchange(old, new);
+        let change = Change::One(Transfer { rank, old: Some(old), new: Some(new) });
+        self.only(ActionKind::Swap, Cause::Failure, self.fleet.job(slot).name.clone(), change)
     }
 
     #[inline(always)]
-    fn only(&mut self, kind: ActionKind, job: Name, rack: RackId, nodes: Mask) -> Decision {
-        self.stir();
-        let (first, taken) = (self.fleet.rack(rack).first, kind == ActionKind::Start);
-        let changes = SmallVec::from_buf([Change::Run { rank: 0, first, nodes, taken }]);
-        let cause = Cause::Request;
-        let action = Action { kind, cause, job, old_gpus: 0, new_gpus: 0, slot: 0, changes };
+    fn only(&mut self, kind: ActionKind, cause: Cause, job: Name, change: Change) -> Decision {
+        self.revision += 1;
+        let changes = SmallVec::from_buf([change]);
+        let action =
+            Action { kind, cause, job, by: None, old_gpus: 0, new_gpus: 0, slot: 0, changes };
         Decision { actions: SmallVec::from_buf([action]), refusal: None }
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::Scheduler;
 use crate::bits::{self, Mask};
 use crate::error::{Result, ensure};
-use crate::fleet::{Slice, Slot};
-use crate::index::Lane;
+use crate::fleet::{ClaimKind, Slice, Slot, Turn};
+use crate::index::{Lane, View};
 use crate::job::{Job, Size};
 use crate::names::Name;
-use crate::placement::Request;
+use crate::placement::{Request, most_in_view, standby_with};
 use crate::policy::Policy;
 use crate::topology::{NodeId, RackId, Topology};
 
@@ -28,6 +28,14 @@ pub struct JobStatus {
     /// Bit `i` is GPU `i`. Zero for a job of whole nodes.
     pub gpus: u16,
     pub evictions: u32,
+}
+
+/// Something that waits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub job: Name,
+    pub kind: ClaimKind,
+    pub since: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,51 +65,60 @@ pub struct RackStatus {
 
 impl Scheduler {
     pub fn topology(&self) -> &Arc<Topology> {
-        &self.fleet.topology
+        self.fleet.topology()
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.fleet.policy
+        self.fleet.policy()
     }
 
     pub fn now(&self) -> f64 {
-        self.fleet.now
+        self.fleet.now()
     }
 
     pub fn has_job(&self, name: &str) -> bool {
-        self.fleet.jobs.find(name).is_some()
+        self.fleet.jobs().find(name).is_some()
     }
 
     pub fn job_count(&self) -> usize {
-        self.fleet.jobs.len()
+        self.fleet.jobs().len()
     }
 
     /// In order of arrival.
     pub fn job_names(&self) -> Vec<Name> {
         self.fleet
-            .jobs
+            .jobs()
             .slots()
             .into_iter()
-            .map(|slot| self.fleet.jobs[slot].job.name.clone())
+            .map(|slot| self.fleet.job(slot).name.clone())
             .collect()
+    }
+
+    /// The claims, in the order in which they are served.
+    pub fn waiting(&self) -> Vec<Claim> {
+        let claim = |(turn, since): (Turn, f64)| Claim {
+            job: self.fleet.job(turn.slot).name.clone(),
+            kind: turn.kind,
+            since,
+        };
+        self.claims.all(&self.fleet).into_iter().map(claim).collect()
     }
 
     /// In rank order. Empty for a queued job.
     pub fn nodes_of(&self, name: &str) -> Result<Vec<Option<NodeId>>> {
-        Ok(self.fleet.nodes_of(self.fleet.jobs.slot_of(name)?))
+        Ok(self.fleet.nodes_of(self.fleet.jobs().slot_of(name)?))
     }
 
     /// The nodes that a swap could use, lent or idle. Only protected jobs have any.
     pub fn spares_of(&self, name: &str) -> Result<Vec<NodeId>> {
-        let (fleet, slot) = (&self.fleet, self.fleet.jobs.slot_of(name)?);
-        let racks =
-            fleet.racks_of(slot, None).into_iter().filter(|_| fleet.jobs[slot].job.is_protected());
+        let (fleet, slot) = (&self.fleet, self.fleet.jobs().slot_of(name)?);
+        let racks = fleet.all_racks_of(slot).into_iter().filter(|_| fleet.job(slot).is_protected());
         Ok(racks.flat_map(|rack| fleet.rack(rack).nodes(fleet.rack(rack).available())).collect())
     }
 
     pub fn job(&self, name: &str) -> Result<JobStatus> {
-        let slot = self.fleet.jobs.slot_of(name)?;
-        let record = &self.fleet.jobs[slot];
+        let slot = self.fleet.jobs().slot_of(name)?;
+        let record = self.fleet.record(slot);
         Ok(JobStatus {
             job: record.job.clone(),
             state: self.state_of(slot),
@@ -112,7 +129,7 @@ impl Scheduler {
     }
 
     pub(super) fn state_of(&self, slot: Slot) -> JobState {
-        match &self.fleet.jobs[slot].slices[..] {
+        match &self.fleet.record(slot).slices[..] {
             [] => JobState::Queued,
             slices if slices.iter().any(Slice::is_damaged) => JobState::Stalled,
             _ => JobState::Running,
@@ -120,20 +137,20 @@ impl Scheduler {
     }
 
     pub fn node(&self, node: NodeId) -> NodeStatus {
-        let (fleet, rack) = (&self.fleet, self.fleet.rack(self.fleet.topology.rack_of(node)));
+        let (fleet, rack) = (&self.fleet, self.fleet.rack(self.fleet.topology().rack_of(node)));
         let is_in = |mask: Mask| mask & rack.bit(node) != 0;
         let [gpus_protected, gpus_borrowed] = self.gpus_held(node);
         NodeStatus {
             failed: is_in(rack.failed),
-            draining: fleet.health.drained_at.contains_key(&node),
+            draining: fleet.health().drained_at.contains_key(&node),
             jobs: fleet
                 .holders(node)
                 .into_iter()
-                .map(|(slot, _)| fleet.jobs[slot].job.name.clone())
+                .map(|(slot, _)| fleet.job(slot).name.clone())
                 .collect(),
             gpus_protected,
             gpus_borrowed,
-            failures: fleet.health.histories.get(&node).map_or(0, |history| history.failures),
+            failures: fleet.health().histories.get(&node).map_or(0, |history| history.failures),
             on_probation: is_in(rack.probation),
             repeat_offender: is_in(rack.offenders),
         }
@@ -141,7 +158,7 @@ impl Scheduler {
 
     /// How many of a node's GPUs protected and unmanaged jobs hold, and how many borrowers do.
     pub fn gpus_held(&self, node: NodeId) -> [u8; 2] {
-        let (topology, held) = (&self.fleet.topology, self.fleet.gpus_of(node));
+        let (topology, held) = (self.fleet.topology(), self.fleet.gpus_of(node));
         let rack = self.fleet.rack(topology.rack_of(node));
         [(rack.protected, held.protected), (rack.borrowed, held.borrowed)].map(|(nodes, gpus)| {
             let is_whole = nodes & !rack.shared & rack.bit(node) != 0;
@@ -150,7 +167,7 @@ impl Scheduler {
     }
 
     pub fn rack(&self, id: RackId) -> RackStatus {
-        let (rack, reserve) = (self.fleet.rack(id), &self.fleet.rules.reserve);
+        let (rack, reserve) = (self.fleet.rack(id), &self.fleet.rules().reserve);
         RackStatus {
             protected: rack.protected,
             borrowed: rack.borrowed,
@@ -163,7 +180,7 @@ impl Scheduler {
 
     /// The slices that the policy holds back now.
     pub fn standby(&self) -> u32 {
-        self.fleet.standby_with(0).min(self.fleet.totals.whole)
+        standby_with(&self.fleet, 0).min(self.fleet.totals().whole)
     }
 
     /// How many more protected slices of this size could be placed.
@@ -173,11 +190,12 @@ impl Scheduler {
         let job = Job { slice_size: size, ..Job::new("", Size::Nodes(size)) };
         let lane: Lane = fleet.lane_of(&job);
         let fit_with = |slices: u32| {
-            let standby = fleet.standby_with(if job.is_rigid_gang() { slices * size } else { 0 });
-            fleet.most_in_fleet(&Request {
-                standby: standby.min(fleet.totals.whole),
+            let standby = standby_with(fleet, if job.is_rigid_gang() { slices * size } else { 0 });
+            let request = Request {
+                standby: standby.min(fleet.totals().whole),
                 ..Request::anywhere(lane, size as u8)
-            })
+            };
+            most_in_view(fleet, &request, View::Free)
         };
         // An "auto" standby grows with what is placed, so look for the most that leaves its own.
         let (mut fits, mut most) = (0, fit_with(0));

@@ -1,13 +1,15 @@
 //! From the current format to a scheduler. Nothing in it is trusted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::v1::{self, copy, copy_policy};
+use super::{v2, waiting};
+use crate::claims::Claims;
 use crate::error::{Result, check_seconds, ensure};
-use crate::fleet::{Fleet, History, Life, NEVER, Seat, Slice, Slot};
+use crate::fleet::{Absentee, Fleet, History, Life, NEVER, Seat, Slice, Slot};
 use crate::job::{Job, Scope, Size};
-use crate::policy::{Policy, Spares, Standby};
-use crate::queue::{Agenda, Reservation, Retry};
+use crate::policy::{Policy, Spares, Standby, Victims};
 use crate::scheduler::Scheduler;
 use crate::topology::{MAX_RACK_SIZE, NodeId, RackId, Topology, TopologyBuilder};
 
@@ -23,10 +25,12 @@ pub fn topology(saved: v1::Topology) -> Result<Topology> {
     builder.build(Some(owned(&saved.levels)), saved.gpus_per_node)
 }
 
-pub fn state(saved: v1::State) -> Result<Scheduler> {
+pub fn state(whole: v2::State) -> Result<Scheduler> {
+    let saved = whole.fleet;
+    let victims = if whole.wants_lowest_victims { Victims::Lowest } else { Victims::Fewest };
     let spares = saved.policy.spares.map_or(Spares::Pooled, Spares::Count);
     let standby = saved.policy.standby.map_or(Standby::Auto, Standby::Count);
-    let policy = copy_policy!(saved.policy => Policy { spares, standby });
+    let policy = copy_policy!(saved.policy => Policy { spares, standby, victims });
     policy.check()?;
     check_seconds("now", saved.now)?;
     ensure!(
@@ -34,9 +38,9 @@ pub fn state(saved: v1::State) -> Result<Scheduler> {
         Invalid,
         "a counter is out of range"
     );
-    ensure!(!saved.cycle_due.is_nan(), Invalid, "the next cycle's time is not a number");
+    ensure!(whole.queued_at.len() == saved.jobs.len(), Invalid, "a job has no time of queueing");
     let mut fleet = Fleet::new(Arc::new(topology(saved.topology)?), policy);
-    fleet.now = saved.now.abs();
+    fleet.advance(saved.now.abs());
 
     for id in saved.failed {
         fleet.set_failed(node(&fleet, id)?, true);
@@ -51,50 +55,49 @@ pub fn state(saved: v1::State) -> Result<Scheduler> {
             copy!(history => History { failures, streak; repaired_at }),
         );
     }
-    let mut stalls = Vec::new();
-    for job in &saved.jobs {
+    for id in whole.excused {
+        fleet.excuse(node(&fleet, id)?);
+    }
+    for saved in whole.absent {
+        let is_absent = fleet.topology().find_node(saved.name).is_none();
+        ensure!(is_absent, Invalid, "node {:?} is both absent and present", saved.name);
+        let drained_at = saved.drained_at.map(|time| past(&fleet, time)).transpose()?;
+        let history = saved.history.map(|(failures, streak, repaired_at)| {
+            Ok(History { failures, streak, repaired_at: past_or_never(&fleet, repaired_at)? })
+        });
+        let history = history.transpose()?;
+        fleet.restore_health(
+            saved.name,
+            copy!(saved => Absentee { failed, is_excused; drained_at, history }),
+        );
+    }
+    let mut stalled_at = BTreeMap::new();
+    for (job, queued_at) in saved.jobs.iter().zip(whole.queued_at) {
         ensure!(
-            (fleet.jobs.next_arrival..saved.next_arrival).contains(&job.arrival),
+            (fleet.jobs().next_arrival..saved.next_arrival).contains(&job.arrival),
             Invalid,
             "the jobs are out of order"
         );
-        let slot = add_job(&mut fleet, job)?;
+        let slot = add_job(&mut fleet, job, queued_at)?;
         if let Some(time) = job.stalled_at {
-            stalls.push((fleet.jobs.turn(slot), past(&fleet, time)?));
+            stalled_at.insert(slot, past(&fleet, time)?);
         }
     }
-    fleet.jobs.next_arrival = saved.next_arrival;
+    fleet.set_next_arrival(saved.next_arrival);
+    // Claims can be worked out only for a sound fleet.
+    fleet.audit_jobs()?;
 
-    let mut agenda = Agenda::of(&fleet);
-    agenda.stalled_at = stalls.into_iter().collect();
-    (agenda.due, agenda.moved_at) = (saved.cycle_due, past_or_never(&fleet, saved.moved_at)?);
-    for reservation in saved.reservations {
-        agenda.reservations.push(Reservation {
-            arrival: reservation.arrival,
-            racks: reservation
-                .racks
-                .into_iter()
-                .map(|id| rack(&fleet, id))
-                .collect::<Result<_>>()?,
-            changed: reservation
-                .changed
-                .into_iter()
-                .map(|id| rack(&fleet, id))
-                .collect::<Result<_>>()?,
-        });
+    let mut claims = Claims::of(&mut fleet, |slot| [stalled_at.get(&slot).copied(), None, None]);
+    claims.moved_at = past_or_never(&fleet, saved.moved_at)?;
+    if let Some(saved) = whole.waiting {
+        waiting::load(&mut fleet, &mut claims, saved)?;
     }
-    for retry in saved.retries {
-        let failed_at = past(&fleet, retry.failed_at)?;
-        agenda
-            .retries
-            .push(copy!(retry => Retry { arrival, nodes_free, doublings, is_owed; failed_at }));
-    }
-    let scheduler = Scheduler { fleet, agenda, revision: saved.revision };
+    let scheduler = Scheduler::of(fleet, claims, saved.revision);
     scheduler.audit()?;
     Ok(scheduler)
 }
 
-fn add_job(fleet: &mut Fleet, saved: &v1::Job) -> Result<Slot> {
+fn add_job(fleet: &mut Fleet, saved: &v1::Job, queued_at: f64) -> Result<Slot> {
     let size = match saved.size {
         v1::Size::Nodes(nodes) => Size::Nodes(nodes),
         v1::Size::Gpus(gpus) => Size::Gpus(gpus),
@@ -114,7 +117,7 @@ fn add_job(fleet: &mut Fleet, saved: &v1::Job) -> Result<Slot> {
         "job {name:?} holds too many nodes"
     );
     ensure!(ranks > 0 || saved.submitted, Invalid, "job {name:?} neither runs nor was submitted");
-    let per_node = fleet.topology.gpus_per_node();
+    let per_node = fleet.topology().gpus_per_node();
     ensure!(
         u32::from(saved.gpus) >> per_node == 0
             && !matches!(size, Size::Gpus(gpus) if gpus > per_node),
@@ -122,27 +125,28 @@ fn add_job(fleet: &mut Fleet, saved: &v1::Job) -> Result<Slot> {
         "job {name:?} has GPUs that do not exist"
     );
 
-    fleet.jobs.next_arrival = saved.arrival;
-    let slot = fleet.jobs.insert(&job)?;
-    fleet.jobs[slot].life = copy!(saved => Life {
+    fleet.set_next_arrival(saved.arrival);
+    let slot = fleet.add_job(&job)?;
+    *fleet.life_mut(slot) = copy!(saved => Life {
         submitted, grew, evictions;
         flaps: saved.flaps.min(127),
+        queued_at: if ranks == 0 { past(fleet, queued_at)? } else { past_or_never(fleet, queued_at)? },
         started_at: if ranks > 0 { past(fleet, saved.started_at)? } else { past_or_never(fleet, saved.started_at)? },
         saved_at: past_or_never(fleet, saved.saved_at)?,
         resized_at: past_or_never(fleet, saved.resized_at)?,
         moved_at: past_or_never(fleet, saved.moved_at)?,
     });
-    for (index, seats) in (0..).zip(saved.seats.chunks(job.slice_size as usize)) {
+    for seats in saved.seats.chunks(job.slice_size as usize) {
         let seats = seats
             .iter()
             .map(|saved| seat(fleet, saved))
             .collect::<Result<crate::fleet::Seats>>()?;
         let slice = match size {
-            Size::Nodes(_) => Slice::of(&seats, &fleet.topology),
+            Size::Nodes(_) => Slice::of(&seats, fleet.topology()),
             Size::Gpus(_) => Slice::Gpus { seat: seats[0], gpus: saved.gpus },
         };
         fleet.check_vacant(&slice, None)?;
-        fleet.put(slot, index, slice);
+        fleet.push(slot, slice);
     }
     Ok(slot)
 }
@@ -161,17 +165,17 @@ fn owned(names: &[&str]) -> Vec<String> {
 }
 
 fn node(fleet: &Fleet, id: u32) -> Result<NodeId> {
-    ensure!(id < fleet.topology.node_count(), Invalid, "no node has the number {id}");
+    ensure!(id < fleet.topology().node_count(), Invalid, "no node has the number {id}");
     Ok(NodeId(id))
 }
 
-fn rack(fleet: &Fleet, id: u32) -> Result<RackId> {
-    ensure!(id < fleet.topology.rack_count(), Invalid, "no rack has the number {id}");
+pub fn rack(fleet: &Fleet, id: u32) -> Result<RackId> {
+    ensure!(id < fleet.topology().rack_count(), Invalid, "no rack has the number {id}");
     Ok(RackId(id))
 }
 
-fn past(fleet: &Fleet, time: f64) -> Result<f64> {
-    ensure!((0.0..=fleet.now).contains(&time), Invalid, "the time {time:?} is not in the past");
+pub fn past(fleet: &Fleet, time: f64) -> Result<f64> {
+    ensure!((0.0..=fleet.now()).contains(&time), Invalid, "the time {time:?} is not in the past");
     Ok(time.abs())
 }
 
@@ -193,7 +197,7 @@ mod tests {
         scheduler.place(&Job::new("task", Size::Gpus(2))).unwrap();
         scheduler.advance(100.0).unwrap();
         let mut saved = save::state(&scheduler);
-        damage(&mut saved);
+        damage(&mut saved.fleet);
         let error = state(saved).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
     }
@@ -204,7 +208,7 @@ mod tests {
         refuses("now", |saved| saved.now = f64::INFINITY);
         refuses("counter", |saved| saved.revision = MAX_COUNTER);
         refuses("counter", |saved| saved.next_arrival = MAX_COUNTER);
-        refuses("not a number", |saved| saved.cycle_due = f64::NAN);
+        refuses("no time of queueing", |saved| _ = saved.jobs.pop());
         refuses("not in the past", |saved| saved.drained_at.push((0, 101.0)));
         refuses("no node", |saved| saved.failed.push(18));
         refuses("no rack", |saved| saved.jobs[0].seats[0] = v1::Seat::Waiting(Some(1)));

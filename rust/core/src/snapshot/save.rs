@@ -1,44 +1,57 @@
 //! From a scheduler to the current format.
 
 use super::v1::{self, copy, copy_policy};
-use crate::fleet::{Seat, Slice, Slot};
+use super::{v2, waiting};
+use crate::fleet::{ClaimKind, Seat, Slice, Slot};
 use crate::job::Size;
-use crate::policy::{Spares, Standby};
+use crate::policy::{Spares, Standby, Victims};
 use crate::scheduler::Scheduler;
 use crate::topology::{NodeId, Topology};
 
-pub fn state(scheduler: &Scheduler) -> v1::State<'_> {
-    let Scheduler { fleet, agenda, revision } = scheduler;
-    let spares = match fleet.policy.spares {
+pub fn state(scheduler: &Scheduler) -> v2::State<'_> {
+    let (fleet, slots) = (&scheduler.fleet, scheduler.fleet.jobs().slots());
+    let absent = fleet.health().absent.iter().map(|(name, known)| {
+        let history = known.history.map(|it| (it.failures, it.streak, it.repaired_at));
+        copy!(known => v2::Absentee { failed, is_excused, drained_at; name, history })
+    });
+    v2::State {
+        wants_lowest_victims: fleet.policy().victims == Victims::Lowest,
+        queued_at: slots.iter().map(|slot| fleet.record(*slot).life.queued_at).collect(),
+        excused: fleet.health().excused.iter().map(|node| node.0).collect(),
+        absent: absent.collect(),
+        waiting: Some(waiting::save(fleet, &scheduler.claims)),
+        fleet: fleet_state(scheduler, &slots),
+    }
+}
+
+fn fleet_state<'a>(scheduler: &'a Scheduler, slots: &[Slot]) -> v1::State<'a> {
+    let Scheduler { fleet, claims, revision, .. } = scheduler;
+    let spares = match fleet.policy().spares {
         Spares::Count(count) => Some(count),
         Spares::Pooled => None,
     };
-    let standby = match fleet.policy.standby {
+    let standby = match fleet.policy().standby {
         Standby::Count(count) => Some(count),
         Standby::Auto => None,
     };
-    let histories = fleet.health.histories.iter();
-    let reservations = agenda.reservations.iter().map(|reservation| v1::Reservation {
-        arrival: reservation.arrival,
-        racks: reservation.racks.iter().map(|rack| rack.0).collect(),
-        changed: reservation.changed.iter().map(|rack| rack.0).collect(),
+    let histories = fleet.health().histories.iter();
+    let histories = histories.map(|(node, history)| {
+        copy!(history => v1::History { failures, streak, repaired_at; node: node.0 })
     });
-    let retries = agenda.retries.iter().map(
-        |retry| copy!(retry => v1::Retry { arrival, nodes_free, failed_at, doublings, is_owed; }),
-    );
-    v1::State { topology: topology(&fleet.topology),
-        policy: copy_policy!(fleet.policy => v1::Policy { spares, standby }),
-        now: fleet.now,
+    v1::State {
+        topology: topology(fleet.topology()),
+        policy: copy_policy!(fleet.policy() => v1::Policy { spares, standby }),
+        now: fleet.now(),
         revision: *revision,
-        next_arrival: fleet.jobs.next_arrival,
-        cycle_due: agenda.due,
-        moved_at: agenda.moved_at,
+        next_arrival: fleet.jobs().next_arrival,
+        cycle_due: 0.0,
+        moved_at: claims.moved_at,
         failed: fleet.failed_nodes().map(|node| node.0).collect(),
-        drained_at: fleet.health.drained_at.iter().map(|(node, time)| (node.0, *time)).collect(),
-        histories: histories.map(|(node, history)| copy!(history => v1::History { failures, streak, repaired_at; node: node.0 })).collect(),
-        jobs: fleet.jobs.slots().into_iter().map(|slot| job(scheduler, slot)).collect(),
-        reservations: reservations.collect(),
-retries: retries.collect(),
+        drained_at: fleet.health().drained_at.iter().map(|(node, time)| (node.0, *time)).collect(),
+        histories: histories.collect(),
+        jobs: slots.iter().map(|slot| job(scheduler, *slot)).collect(),
+        reservations: Vec::new(),
+        retries: Vec::new(),
     }
 }
 
@@ -52,11 +65,11 @@ pub fn topology(topology: &Topology) -> v1::Topology<'_> {
     v1::Topology { racks: racks.collect(), gpus_per_node: topology.gpus_per_node(), levels }
 }
 
-fn job(Scheduler { fleet, agenda, .. }: &Scheduler, slot: Slot) -> v1::Job<'_> {
-    let record = &fleet.jobs[slot];
+fn job(Scheduler { fleet, claims, .. }: &Scheduler, slot: Slot) -> v1::Job<'_> {
+    let record = fleet.record(slot);
     let (job, life) = (&record.job, &record.life);
     let seats =
-        record.slices.iter().flat_map(|slice| slice.seats(&fleet.topology)).map(
+        record.slices.iter().flat_map(|slice| slice.seats(fleet.topology())).map(
             |seat| match seat {
                 Seat::Held(node) => v1::Seat::Node(node.0),
                 Seat::Lost { rack, .. } => v1::Seat::Waiting(rack.map(|rack| rack.0)),
@@ -81,7 +94,7 @@ fn job(Scheduler { fleet, agenda, .. }: &Scheduler, slot: Slot) -> v1::Job<'_> {
         saved_at: life.saved_at,
         resized_at: life.resized_at,
         moved_at: life.moved_at,
-        stalled_at: agenda.stalled_at.get(&fleet.jobs.turn(slot)).copied(),
+        stalled_at: claims.get(fleet, slot, ClaimKind::Stalled).map(|claim| claim.since),
         seats: seats.collect(),
         gpus: record.slices.first().map_or(0, Slice::gpus),
     })

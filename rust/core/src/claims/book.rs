@@ -1,0 +1,366 @@
+//! Keeping the claims true to the fleet.
+//!
+//! A call's decisions can be taken back; these books cannot. So they are written only from changes
+//! that stand.
+
+use smallvec::SmallVec;
+
+use super::claim::rescue;
+use super::outlook::could_swap;
+use super::timers::{MAX_FLAPS, damper_s};
+use super::{Change, Claim, Claims};
+use crate::action::{ActionKind, Cause};
+use crate::call::{Call, Entry};
+use crate::fleet::{ClaimKind, Fleet, Seat, Slice, Slot, Turn};
+use crate::job::{Job, Size};
+use crate::topology::RackId;
+
+/// Since when a running job has had each of [`ClaimKind::RUNNING`].
+pub type Waits = [Option<f64>; 3];
+
+impl Claims {
+    /// Enters a job as its record says: queued, or running. O(its slices).
+    pub fn attach(&mut self, fleet: &mut Fleet, slot: Slot, waits: Waits) {
+        if !fleet.record(slot).is_running() {
+            return self.enqueue(fleet, slot);
+        }
+        self.list(fleet, slot);
+        for index in 0..fleet.record(slot).slices.len() as u32 {
+            self.review_slice(fleet, slot, index);
+        }
+        for (kind, since) in ClaimKind::RUNNING.into_iter().zip(waits) {
+            if let Some((claim, since)) =
+                self.open.get_mut(&fleet.jobs().turn(slot, kind)).zip(since)
+            {
+                claim.since = since;
+            }
+        }
+    }
+
+    /// Undoes `attach`, before a change to the job's request or its removal.
+    pub fn detach(&mut self, fleet: &mut Fleet, slot: Slot) -> Waits {
+        if !fleet.record(slot).is_running() {
+            self.leave_queue(fleet, slot);
+            return Waits::default();
+        }
+        let waits = self.waits(fleet, slot);
+        self.unlist(fleet, slot);
+        waits
+    }
+
+    pub fn leave_queue(&mut self, fleet: &mut Fleet, slot: Slot) {
+        let next = self.dequeue(fleet, fleet.jobs().turn(slot, ClaimKind::Queued));
+        self.woken.extend(next);
+    }
+
+    pub fn waits(&self, fleet: &Fleet, slot: Slot) -> Waits {
+        ClaimKind::RUNNING.map(|kind| self.get(fleet, slot, kind).map(|claim| claim.since))
+    }
+
+    fn enqueue(&mut self, fleet: &mut Fleet, slot: Slot) {
+        let turn = fleet.jobs().turn(slot, ClaimKind::Queued);
+        match self.queue.insert(fleet.job(slot), turn) {
+            // It may be short enough to pass the first.
+            Some(first) if first < turn => {
+                self.woken.extend(fleet.job(slot).duration_s.map(|_| first))
+            }
+            first => {
+                if let Some(first) = first {
+                    self.close(fleet, first);
+                }
+                self.woken.insert(turn);
+            }
+        }
+    }
+
+    /// Takes a job out of the queue. If it led its line, returns the next, which must be woken.
+    #[inline]
+    pub(super) fn dequeue(&mut self, fleet: &mut Fleet, turn: Turn) -> Option<Turn> {
+        if !(self.open.is_empty() && self.woken.is_empty() && self.deferred.is_empty()) {
+            self.close(fleet, turn);
+        }
+        self.queue.remove(fleet.job(turn.slot), turn)
+    }
+
+    /// Enters a job that has started.
+    #[inline(always)]
+    pub fn book_start(&mut self, fleet: &mut Fleet, slot: Slot) {
+        fleet.life_mut(slot).started_at = fleet.now();
+        if is_listed(fleet.job(slot)) {
+            self.list(fleet, slot);
+        }
+    }
+
+    /// Takes out a job that has given up its nodes.
+    #[inline(always)]
+    pub fn book_stop(&mut self, fleet: &mut Fleet, slot: Slot) {
+        if is_listed(fleet.job(slot)) || self.has_running_claims() {
+            self.unlist(fleet, slot);
+        }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, fleet: &mut Fleet, slot: Slot) {
+        if let Some((side, key)) = ending_key(fleet, slot) {
+            self.ending[side].insert(key);
+        }
+        self.review_size(fleet, slot);
+    }
+
+    #[inline(never)]
+    fn unlist(&mut self, fleet: &mut Fleet, slot: Slot) {
+        if let Some((side, key)) = ending_key(fleet, slot) {
+            self.ending[side].remove(&key);
+        }
+        if self.has_running_claims() {
+            for kind in ClaimKind::RUNNING {
+                self.close(fleet, fleet.jobs().turn(slot, kind));
+            }
+        }
+    }
+
+    /// The claim of this turn, which is opened if it is not.
+    pub fn open_claim(&mut self, fleet: &Fleet, turn: Turn) -> &mut Claim {
+        self.open.entry(turn).or_insert_with(|| {
+            if turn.kind == ClaimKind::Queued {
+                return Claim::new(fleet.record(turn.slot).life.queued_at);
+            }
+            self.running[turn.side()] += 1;
+            if turn.kind == ClaimKind::Stalled {
+                self.stalled.insert(turn);
+            }
+            Claim::new(fleet.now())
+        })
+    }
+
+    fn close(&mut self, fleet: &mut Fleet, turn: Turn) {
+        self.woken.remove(&turn);
+        self.deferred.remove(&turn);
+        if !self.open.contains_key(&turn) {
+            return;
+        }
+        self.set_timer(turn, None);
+        self.set_watches(turn, Default::default());
+        self.open.remove(&turn);
+        self.running[turn.side()] -= usize::from(turn.kind != ClaimKind::Queued);
+        self.stalled.remove(&turn);
+        self.release_all(fleet, turn);
+        if !self.has_open(turn.side()) {
+            self.changes[turn.side()].clear();
+            self.deferred_changes[turn.side()].clear();
+        }
+    }
+
+    pub(super) fn has_open(&self, side: usize) -> bool {
+        let end = if side == 0 { self.open.first_key_value() } else { self.open.last_key_value() };
+        end.is_some_and(|(turn, _)| turn.side() == side)
+    }
+
+    /// Opens or closes a running job's claim for the nodes that it is short of.
+    pub fn review_size(&mut self, fleet: &mut Fleet, slot: Slot) {
+        let (record, turn) = (fleet.record(slot), fleet.jobs().turn(slot, ClaimKind::Shrunk));
+        if record.is_running() && record.job.managed && record.ranks() < record.job.ranks() {
+            self.open_claim(fleet, turn);
+            self.wake_job(fleet, slot);
+        } else if record.job.min_nodes.is_some() {
+            self.close(fleet, turn);
+        }
+    }
+
+    /// Wakes a running job's claims, since what they ask for may have changed.
+    pub fn wake_job(&mut self, fleet: &Fleet, slot: Slot) {
+        for turn in ClaimKind::RUNNING.map(|kind| fleet.jobs().turn(slot, kind)) {
+            if let Some(claim) = self.open.get_mut(&turn) {
+                (claim.is_untried, claim.is_unplanned) = (true, true);
+                self.woken.insert(turn);
+            }
+        }
+    }
+
+    /// Enters what a slice needs now, and wakes its claim. One that this leaves with no slice is
+    /// closed when it is next looked at.
+    pub fn review_slice(&mut self, fleet: &Fleet, slot: Slot, index: u32) {
+        for kind in [ClaimKind::Stalled, ClaimKind::Draining] {
+            let turn = fleet.jobs().turn(slot, kind);
+            let was_needy = self.open.get_mut(&turn).is_some_and(|claim| claim.forget_slice(index));
+            let vacancy = rescue(turn).and_then(|rescue| rescue.vacancy(fleet, index));
+            if was_needy || vacancy.is_some() {
+                self.woken.insert(turn);
+            }
+            let Some(vacancy) = vacancy else { continue };
+            let seats = fleet.record(slot).slices[index as usize].listed();
+            if seats.iter().any(|seat| seat.held() != seat.shown()) {
+                self.unreported.insert((turn, index));
+            }
+            let claim = self.open_claim(fleet, turn);
+            claim.damage.all.insert(index);
+            claim.damage.untried.insert(index);
+            claim.changed.insert(index);
+            if kind == ClaimKind::Draining {
+                claim.set_drained_at(index, vacancy.drained_at(fleet));
+            }
+            if !turn.borrows() {
+                claim.damage.movers.extend(vacancy.may_leave(fleet).then_some(index));
+                claim.damage.stayers.extend(could_swap(fleet, &vacancy).then_some(index));
+                claim.crowded.extend(vacancy.crowding(fleet).map(|crowding| (index, crowding)));
+            }
+        }
+    }
+
+    /// Closes a claim that has no slice left, and returns whether it is gone.
+    pub(super) fn close_if_met(&mut self, fleet: &mut Fleet, turn: Turn) -> bool {
+        if rescue(turn).is_some() && self.open.get(&turn).is_some_and(|it| it.damage.all.is_empty())
+        {
+            self.close(fleet, turn);
+        }
+        turn.kind != ClaimKind::Queued && !self.open.contains_key(&turn)
+    }
+
+    /// Notes a change to a rack's health or its protected work. All of that may leave borrowers more.
+    pub fn note(&mut self, fleet: &Fleet, rack: RackId, change: Change) {
+        self.note_for(fleet, 0, rack, change);
+        self.note_for(
+            fleet,
+            1,
+            rack,
+            if change == Change::Touched { change } else { Change::Enlarged },
+        );
+    }
+
+    pub(super) fn note_for(&mut self, fleet: &Fleet, side: usize, id: RackId, change: Change) {
+        let matters = || {
+            change > Change::Touched
+                || !fleet.holds().of_side(id, side == 1).is_empty()
+                || side == 0 && fleet.vacancies_in(id).next().is_some()
+                || fleet.rack(id).draining_in_use() != 0
+        };
+        if self.has_open(side) && matters() {
+            let known = self.changes[side].entry(id).or_insert(change);
+            *known = change.max(*known);
+        }
+    }
+
+    /// Books what the call has done since the last booking. That can no longer be taken back.
+    #[inline(always)]
+    pub fn book(&mut self, call: &mut Call) {
+        if !self.nothing_sleeps() {
+            self.read_journal(call);
+        }
+        call.forget_journal();
+        while let Some(action) = call.take_news() {
+            let (slot, kind, cause) = (action.slot, action.kind, action.cause);
+            match kind {
+                ActionKind::Start => self.book_start(call.fleet, slot),
+                ActionKind::Stop | ActionKind::Evict => self.book_departure(call.fleet, slot, kind),
+                ActionKind::Grow | ActionKind::Shrink => {
+                    self.book_resize(call.fleet, slot, kind, cause)
+                }
+                _ if cause == Cause::Defrag => {
+                    self.moved_at = call.fleet.now();
+                    call.fleet.life_mut(slot).moved_at = self.moved_at;
+                }
+                _ => {}
+            }
+            if matches!(
+                kind,
+                ActionKind::Start | ActionKind::Grow | ActionKind::Swap | ActionKind::Move
+            ) {
+                call.fleet.mark_seated(slot, call.number());
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_journal(&mut self, call: &Call) {
+        let (fleet, topology) = (&*call.fleet, call.fleet.topology());
+        for entries in call.journal().chunk_by(|one, next| one.slot == next.slot) {
+            let (slot, job) = (entries[0].slot, fleet.job(entries[0].slot));
+            let has_claims =
+                self.has_running_claims() && self.waits(fleet, slot) != Waits::default();
+            if has_claims {
+                self.wake_job(fleet, slot);
+            }
+            for Entry { index, old, .. } in entries {
+                let new = fleet.record(slot).slices.get(*index as usize);
+                let taken = new.iter().flat_map(|slice| slice.racks(topology));
+                let mut changes: SmallVec<[_; 2]> = taken.map(|id| (id, Change::Touched)).collect();
+                for (old, id) in old
+                    .iter()
+                    .flat_map(|old| old.racks(topology).into_iter().map(move |id| (old, id)))
+                {
+                    changes.push((id, departure(fleet, job, old, new, id)));
+                }
+                for (id, change) in changes {
+                    if job.borrows() {
+                        self.note_for(fleet, 1, id, change);
+                    } else {
+                        self.note(fleet, id, change);
+                    }
+                }
+                if has_claims {
+                    self.review_slice(fleet, slot, *index);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn book_departure(&mut self, fleet: &mut Fleet, slot: Slot, kind: ActionKind) {
+        self.book_stop(fleet, slot);
+        let now = fleet.now();
+        let life = fleet.life_mut(slot);
+        if kind == ActionKind::Evict && life.submitted {
+            (life.evictions, life.queued_at) = (life.evictions.saturating_add(1), now);
+            self.enqueue(fleet, slot);
+        } else {
+            fleet.remove_job(slot);
+        }
+    }
+
+    #[cold]
+    fn book_resize(&mut self, fleet: &mut Fleet, slot: Slot, kind: ActionKind, cause: Cause) {
+        let (now, damper_s) = (fleet.now(), damper_s(fleet, slot));
+        let life = fleet.life_mut(slot);
+        if kind == ActionKind::Shrink && life.grew {
+            let is_flap = cause != Cause::Request && now < life.resized_at + 2.0 * damper_s;
+            life.flaps = if is_flap { (life.flaps + 1).min(MAX_FLAPS) } else { 0 };
+        }
+        (life.grew, life.resized_at) = (kind == ActionKind::Grow, now);
+        self.review_size(fleet, slot);
+    }
+}
+
+/// What it means for a rack that a slice which was there is now `new`.
+fn departure(fleet: &Fleet, job: &Job, old: &Slice, new: Option<&Slice>, id: RackId) -> Change {
+    let (topology, rack) = (fleet.topology(), fleet.rack(id));
+    let here = |slice: &Slice| {
+        let mut seats = slice.seats(topology);
+        seats.retain(|seat| seat.rack(topology) == Some(id));
+        seats
+    };
+    let (before, after) = (here(old), new.map(here).unwrap_or_default());
+    let taken = if job.borrows() { rack.borrowed | rack.protected } else { rack.protected };
+    let is_taken = |seat: &Seat| seat.held().is_some_and(|node| taken & rack.bit(node) != 0);
+    // A slice that lacked a node kept room that nobody could count on. One that has left the rack
+    // is also no longer in the way of its own job's claims.
+    let was_staying = !job.managed || old.is_damaged() || job.min_nodes.is_some();
+    if after.len() < before.len() && was_staying {
+        Change::Enlarged
+    } else if old.gpus() != 0 || after.len() < before.len() && !before.iter().all(is_taken) {
+        Change::Freed
+    } else {
+        Change::Touched
+    }
+}
+
+/// Whether the job, while it runs, may be in `ending` or below its size.
+#[inline]
+fn is_listed(job: &Job) -> bool {
+    job.duration_s.is_some() || job.min_nodes.is_some()
+}
+
+fn ending_key(fleet: &Fleet, slot: Slot) -> Option<(usize, (u64, u64, Slot))> {
+    let record = fleet.record(slot);
+    let end = record.ends_at().filter(|_| matches!(record.job.size, Size::Nodes(_)))?;
+    Some((record.job.borrows().into(), (end.to_bits(), record.arrival, slot)))
+}

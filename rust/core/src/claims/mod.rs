@@ -1,0 +1,223 @@
+//! Everything that waits: a queued job, a stalled slice, a job below its size, and a rank that must
+//! leave a draining node. Each is a claim, and all go through the same steps.
+//!
+//! 1. `book` reads what a call has changed, opens and closes claims, and notes the changed racks.
+//! 2. `pass` wakes the claims that those racks could serve, which `watch` finds, in their turns.
+//! 3. `serve` tries to meet a claim.
+//! 4. If it cannot, `reserve` keeps room for it, and the claim sleeps again.
+
+mod book;
+mod candidates;
+mod claim;
+mod forecast;
+mod needs;
+mod outlook;
+mod pass;
+mod picker;
+mod queue;
+mod reserve;
+mod retry;
+mod serve;
+mod timers;
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use book::Waits;
+pub use claim::Claim;
+pub use forecast::in_turn;
+pub use pass::{Occasion, Pass};
+pub use retry::Retry;
+pub use serve::{regrow, start_by_any_means};
+pub use timers::{damped_until, due_at};
+
+use crate::error::{Result, ensure};
+use crate::fleet::{ClaimKind, Fleet, NEVER, Slot, Turn};
+use crate::topology::RackId;
+
+/// What has happened in a rack. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    /// Its reservations and its waiting slices may be affected.
+    Touched,
+    /// Work has left it.
+    Freed,
+    /// More of it could be reserved than before: a repair, unmanaged work gone, a hold given up.
+    Enlarged,
+}
+
+/// Changed racks, as protected work sees them and as borrowers do.
+pub type Changes = [BTreeMap<RackId, Change>; 2];
+
+#[derive(Clone, Debug)]
+pub struct Claims {
+    pub queue: queue::Queue,
+    /// The claims of running jobs, and those of the queued jobs that lead a line and did not fit.
+    pub open: BTreeMap<Turn, Claim>,
+    /// The claims to look at in the next pass, and those that only a cycle can serve.
+    pub woken: BTreeSet<Turn>,
+    pub deferred: BTreeSet<Turn>,
+    /// What has changed since the last pass, and what deferred claims have yet to be offered.
+    pub changes: Changes,
+    pub deferred_changes: Changes,
+    /// When a job was last moved to make room.
+    pub moved_at: f64,
+
+    /// How many of the open claims are of running jobs, for each side.
+    running: [usize; 2],
+    stalled: BTreeSet<Turn>,
+    watchers: watch::Watchers,
+    /// By the bits of their times.
+    timers: BTreeSet<(u64, Turn)>,
+    /// The running jobs of whole nodes that gave a duration, by the bits of their end, for each side.
+    ending: [BTreeSet<(u64, u64, Slot)>; 2],
+    /// The slices with a lost node of which the host has not been told. Empty between calls.
+    unreported: BTreeSet<(Turn, u32)>,
+}
+
+impl Claims {
+    /// The claims of a fleet's present state, all awake. A job's are as old as `waits` says.
+    pub fn of(fleet: &mut Fleet, mut waits: impl FnMut(Slot) -> Waits) -> Self {
+        let mut claims = Self {
+            queue: queue::Queue::new(fleet.policy().backfill),
+            open: BTreeMap::new(),
+            woken: BTreeSet::new(),
+            deferred: BTreeSet::new(),
+            changes: Changes::default(),
+            deferred_changes: Changes::default(),
+            moved_at: NEVER,
+            running: [0; 2],
+            stalled: BTreeSet::new(),
+            watchers: watch::Watchers::default(),
+            timers: BTreeSet::new(),
+            ending: Default::default(),
+            unreported: BTreeSet::new(),
+        };
+        for slot in fleet.jobs().slots() {
+            claims.attach(fleet, slot, waits(slot));
+        }
+        claims
+    }
+
+    /// For a restore: puts the claims back to sleep, with these timers.
+    pub fn resume(&mut self, fleet: &mut Fleet, timers: Vec<(Turn, Option<f64>)>) {
+        for (turn, time) in timers {
+            if turn.kind == ClaimKind::Shrunk {
+                fleet.postpone_reservation(turn, damped_until(fleet, turn.slot));
+            }
+            self.watch(fleet, turn);
+            self.set_timer(turn, time);
+        }
+        self.open.values_mut().for_each(|claim| claim.changed.clear());
+    }
+
+    /// Whether no claim sleeps, so that no change needs noting.
+    #[inline(always)]
+    pub fn nothing_sleeps(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    #[inline]
+    pub fn has_running_claims(&self) -> bool {
+        self.running != [0; 2]
+    }
+
+    pub fn get(&self, fleet: &Fleet, slot: Slot, kind: ClaimKind) -> Option<&Claim> {
+        self.open.get(&fleet.jobs().turn(slot, kind))
+    }
+
+    pub fn is_stalled(&self, fleet: &Fleet, slot: Slot) -> bool {
+        self.stalled.contains(&fleet.jobs().turn(slot, ClaimKind::Stalled))
+    }
+
+    /// Every claim, with the time since which it has waited, in the order of service.
+    pub fn all(&self, fleet: &Fleet) -> Vec<(Turn, f64)> {
+        let running = self.open.iter().filter(|(turn, _)| turn.kind != ClaimKind::Queued);
+        let running =
+            running.map(|(turn, claim)| (*turn, claim.drained_at().unwrap_or(claim.since)));
+        let queued = self.queue.all().map(|turn| (turn, fleet.record(turn.slot).life.queued_at));
+        let mut all: Vec<_> = running.chain(queued).collect();
+        all.sort_unstable_by_key(|(turn, _)| *turn);
+        all
+    }
+
+    /// Whether any claim is awake, or any change has still to be looked at.
+    #[inline]
+    fn has_news(&self) -> bool {
+        !self.woken.is_empty() || self.changes.iter().any(|racks| !racks.is_empty())
+    }
+
+    /// When `cycle` next has something to do: `NEVER` if it has now, and infinity if nothing is due.
+    #[inline]
+    pub fn next_due(&self) -> f64 {
+        if self.has_news() || !self.deferred.is_empty() {
+            return NEVER;
+        }
+        self.timers.first().map_or(f64::INFINITY, |(time, _)| f64::from_bits(*time))
+    }
+
+    pub fn audit(&self, fleet: &Fleet) -> Result<()> {
+        let fresh = Self::of(&mut fleet.clone(), |_| Waits::default());
+        ensure!(self.queue == fresh.queue, Audit, "the queue disagrees with the jobs");
+        ensure!(self.ending == fresh.ending, Audit, "the list of jobs' ends is wrong");
+        let running = self.open.iter().filter(|(turn, _)| turn.kind != ClaimKind::Queued);
+        ensure!(
+            (self.running, &self.stalled) == (fresh.running, &fresh.stalled)
+                && running.clone().map(|(turn, _)| turn).eq(fresh.open.keys())
+                && running.zip(fresh.open.values()).all(|((_, own), other)| own.agrees_with(other)),
+            Audit,
+            "the claims of running jobs are wrong"
+        );
+        let is_seen_to = |turn: &Turn| {
+            self.open.contains_key(turn)
+                || self.woken.contains(turn)
+                || self.deferred.contains(turn)
+        };
+        let is_claim = |turn: &Turn| fresh.woken.contains(turn);
+        ensure!(
+            fresh.woken.iter().all(is_seen_to)
+                && self.open.keys().chain(&self.woken).chain(&self.deferred).all(is_claim),
+            Audit,
+            "a claim has been forgotten, or left over"
+        );
+        ensure!(
+            fleet.holds().between(..).all(|(turn, _)| self.open.contains_key(&turn)),
+            Audit,
+            "room is reserved for no claim"
+        );
+        ensure!(self.unreported.is_empty(), Audit, "a stall has not been reported");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Job, NodeId, Policy, Scheduler, Size, Topology};
+
+    #[track_caller]
+    fn finds(complaint: &str, damage: impl FnOnce(&mut Claims)) {
+        let topology = Topology::nvl72(1, 1).unwrap().into();
+        let mut scheduler = Scheduler::new(topology, Policy::default()).unwrap();
+        let job = Job::new("shrunk", Size::Nodes(32));
+        scheduler.place(&Job { min_nodes: Some(16), duration_s: Some(60.0), ..job }).unwrap();
+        scheduler.drain(&[NodeId(0)]).unwrap();
+        scheduler.submit(&Job::new("queued", Size::Nodes(1))).unwrap();
+        scheduler.audit().unwrap();
+        damage(&mut scheduler.claims);
+        let error = scheduler.audit().unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+
+    #[test]
+    fn books_that_are_out_of_step_are_found() {
+        finds("the queue", |claims| claims.queue = queue::Queue::new(true));
+        finds("jobs' ends", |claims| claims.ending[0].clear());
+        finds("running jobs", |claims| _ = claims.open.pop_last());
+        finds("running jobs", |claims| {
+            claims.open.values_mut().for_each(|it| it.damage.all.clear())
+        });
+        finds("forgotten", |claims| claims.woken.clear());
+        finds("not been reported", |claims| _ = claims.unreported.insert((Turn::first(false), 0)));
+    }
+}

@@ -1,0 +1,200 @@
+//! How long a claim would wait for room in a rack, going by the jobs that are there.
+//!
+//! A job that gave no duration may never end. The best sign that a rack's jobs do end is that they
+//! started while the claim was waiting, so such racks come first. One of those may be endless too.
+//! So the wait is cut into periods that keep doubling, and only a start in the present period is
+//! recent. Sooner or later a period outlasts every job that ends.
+
+use smallvec::SmallVec;
+
+use crate::bits::{self, Mask};
+use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Resident, Slot, Turn, Wait};
+use crate::index::Lane;
+use crate::job::Size;
+use crate::recovery::Vacancy;
+use crate::risk::Load;
+use crate::topology::RackId;
+
+const FIRST_PERIOD_S: f64 = 3600.0;
+/// A known end is soon if it comes this long after the claim's start, or within the present period.
+const SOON_S: f64 = 86_400.0;
+
+/// The number of the period that a wait of this length is in.
+pub(super) fn period(waited_s: f64) -> u8 {
+    ((waited_s / FIRST_PERIOD_S) as u64).checked_ilog2().map_or(0, |log| log as u8 + 1)
+}
+
+fn period_start_s(period: u8) -> f64 {
+    FIRST_PERIOD_S * (1_u64 << period.min(62) >> 1) as f64
+}
+
+/// A claim, so far as waiting cares.
+#[derive(Clone, Copy)]
+pub(super) struct Waiter {
+    pub turn: Turn,
+    pub lane: Lane,
+    /// The GPUs that it needs of a node that tasks share.
+    gpus: u8,
+    recent_from: f64,
+    soon_until: f64,
+}
+
+/// The room that one hold is for.
+#[derive(Clone, Copy)]
+pub(super) struct Want {
+    pub part: Part,
+    pub nodes: u8,
+    /// The slice that would swap, for a hold in its own rack.
+    pub home: Option<u32>,
+}
+
+/// One resident's leaving.
+#[derive(Clone, Copy)]
+struct Exit {
+    /// Its `gpus` are the resident's own.
+    wait: Wait,
+    load: Load,
+    /// Its node, if that is shared by tasks.
+    shared: Mask,
+}
+
+/// A rack's residents that may leave, the soonest first.
+pub(super) struct Outlook {
+    waiter: Waiter,
+    rack: RackId,
+    exits: SmallVec<[Exit; 8]>,
+}
+
+impl Waiter {
+    pub fn new(fleet: &Fleet, turn: Turn, since: f64, period: u8) -> Self {
+        let job = fleet.job(turn.slot);
+        let gpus = match job.size {
+            Size::Gpus(gpus) => gpus,
+            Size::Nodes(_) => fleet.topology().gpus_per_node(),
+        };
+        let recent_from = since + period_start_s(period);
+        let soon_until = since + period_start_s(period.saturating_add(1)).max(SOON_S);
+        Self { turn, lane: fleet.lane_of(job), gpus, recent_from, soon_until }
+    }
+
+    /// `None` for a job that will not make way: unmanaged work, and the claim's own.
+    fn wait_for(&self, fleet: &Fleet, slot: Slot, gpus: u32) -> Option<Wait> {
+        let record = fleet.record(slot);
+        let is_recent =
+            (record.life.started_at, record.arrival) > (self.recent_from, self.turn.arrival);
+        // A job that has outrun its duration may run for ever.
+        let (prospect, until) = match record.ends_at() {
+            _ if !record.job.managed || slot == self.turn.slot => return None,
+            Some(end) if end < fleet.now() => (Prospect::Unknown, 0.0),
+            Some(end) if end <= self.soon_until => (Prospect::Soon, end.max(f64::MIN_POSITIVE)),
+            Some(end) => (Prospect::Distant, end),
+            None => (if is_recent { Prospect::Recent } else { Prospect::Unknown }, 0.0),
+        };
+        Some(Wait { prospect, until: until.to_bits(), gpus: gpus as u16 })
+    }
+
+    fn exit(&self, fleet: &Fleet, id: RackId, resident: &Resident) -> Option<Exit> {
+        let (per_node, load) =
+            (fleet.topology().gpus_per_node(), fleet.rack(id).load_on(resident.nodes));
+        if resident.index.is_some() {
+            let gpus = resident.nodes.count_ones() * u32::from(per_node);
+            return Some(Exit {
+                wait: self.wait_for(fleet, resident.slots[0], gpus)?,
+                load,
+                shared: 0,
+            });
+        }
+        // A shared node is of use once enough of its tasks have ended.
+        let held: u32 = resident.slots.iter().map(|task| fleet.gpus_held(*task)).sum();
+        let missing = (held + u32::from(self.gpus)).saturating_sub(per_node.into());
+        let waits = resident
+            .slots
+            .iter()
+            .filter_map(|task| self.wait_for(fleet, *task, fleet.gpus_held(*task)));
+        let mut waits: SmallVec<[_; 4]> = waits.collect();
+        waits.sort_unstable();
+        let (mut wait, mut waits) = (Wait::default(), waits.into_iter());
+        while u32::from(wait.gpus) < missing {
+            wait = then(wait, waits.next()?);
+        }
+        Some(Exit { wait, load, shared: resident.nodes })
+    }
+
+    pub fn outlook(&self, fleet: &Fleet, rack: RackId) -> Outlook {
+        let borrows = self.turn.borrows();
+        let residents = fleet.residents(rack, fleet.may_leave(rack, borrows), borrows);
+        let mut exits: SmallVec<[_; 8]> =
+            residents.filter_map(|resident| self.exit(fleet, rack, &resident)).collect();
+        exits.sort_by_key(|exit| exit.wait);
+        Outlook { waiter: *self, rack, exits }
+    }
+
+    /// The load of the holds in a rack that are its own or come before it.
+    pub fn ahead(&self, fleet: &Fleet, rack: RackId) -> Load {
+        let holds = fleet.holds().of_side(rack, self.turn.borrows()).iter();
+        holds
+            .take_while(|hold| hold.turn <= self.turn)
+            .fold(Load::default(), |sum, hold| sum + hold.load)
+    }
+
+    /// At most how much more it could reserve in a rack. The eventual view must have caught up.
+    pub fn eventual_room(&self, fleet: &Fleet, rack: RackId) -> u8 {
+        let load = fleet.eventual_load(rack, self.turn.borrows()) + self.ahead(fleet, rack);
+        fleet.rules().room(self.lane, fleet.rack(rack).size, load)
+    }
+}
+
+/// The wait for two things, of which the second comes later.
+fn then(first: Wait, second: Wait) -> Wait {
+    Wait { gpus: first.gpus + second.gpus, ..second }
+}
+
+impl Outlook {
+    /// A hold behind others of load `ahead`, if the rack will ever have the room.
+    pub fn hold(
+        &self,
+        fleet: &Fleet,
+        ahead: Load,
+        Want { part, nodes, home }: Want,
+    ) -> Option<Hold> {
+        let (Waiter { turn, lane, .. }, rack) = (self.waiter, fleet.rack(self.rack));
+        let lane = if part == Part::Standby { Lane::Gang } else { lane };
+        let (now, wanted) = (rack.load_for(turn.borrows()), i32::from(nodes));
+        let has_room = |freed: Load| match home {
+            // A swap may take any healthy node, whoever else waits for it.
+            Some(_) => i32::from(bits::count(rack.available())) - freed.available >= wanted,
+            None => fleet.rules().room(lane, rack.size, now + ahead - freed) >= nodes,
+        };
+        let load = match home {
+            // The rack's load counts a lost rank already.
+            Some(_) if turn.kind == ClaimKind::Stalled && fleet.job(turn.slot).is_gang() => {
+                Load::default()
+            }
+            Some(_) => Load { available: -wanted, ..Load::default() },
+            None => Load::of(wanted, lane == Lane::Gang),
+        };
+        let (mut wait, mut freed, mut closed) = (Wait::default(), Load::default(), 0);
+        let mut exits = self.exits.iter();
+        while !has_room(freed) {
+            let exit = exits.next()?;
+            (wait, freed, closed) =
+                (then(wait, exit.wait), freed + exit.load, closed | exit.shared);
+        }
+        // Without dates, all that is sure is that the first to leave is no smaller than the smallest.
+        if matches!(wait.prospect, Prospect::Recent | Prospect::Unknown) {
+            freed = self.exits.iter().map(|exit| exit.load).max_by_key(|load| load.available)?;
+        }
+        Some(Hold { turn, part, home, nodes, load, wait, kept: ahead + load - freed, closed })
+    }
+}
+
+/// Whether the slice's own rack would have the nodes for a swap once other managed jobs had left.
+pub(super) fn could_swap(fleet: &Fleet, vacancy: &Vacancy) -> bool {
+    vacancy.home().is_some_and(|(rack, nodes)| {
+        let turn = fleet.jobs().turn(vacancy.slot, ClaimKind::Stalled);
+        let want = Want { part: Part::Full, nodes, home: Some(vacancy.index) };
+        let outlook = || Waiter::new(fleet, turn, 0.0, 0).outlook(fleet, rack);
+        bits::count(fleet.rack(rack).available()) >= nodes
+            || outlook().hold(fleet, Load::default(), want).is_some()
+    })
+}

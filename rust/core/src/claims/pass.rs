@@ -1,0 +1,473 @@
+//! One pass over the claims that are awake, in their turns. It ends when all are met or asleep.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::claim::rescue;
+use super::reserve::Offers;
+use super::retry::Searches;
+use super::serve::{Search, least_slices, regrow, start_by_any_means, start_in_turn};
+use super::timers::{damped_until, due_at, times_out_at, wake_at};
+use super::watch::{Line, Watch, Watches};
+use super::{Change, Claims};
+use crate::action::{ActionKind, Cause};
+use crate::call::{Call, TieBreak};
+use crate::clearing::could_move_for;
+use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
+use crate::index::View;
+use crate::placement::{Request, fits, new_request, open_room};
+use crate::recovery::{Damage, climb, swap_some};
+
+/// How many searches for moves may fail in one cycle.
+const FAILED_SEARCHES: u8 = 2;
+/// A long queue's records are not in the cache, so a run of admissions reads this many at once.
+const READ_AHEAD: usize = 32;
+/// How far down a line backfill looks in order of arrival before it takes the shortest job.
+const BACKFILL_DEPTH: usize = 32;
+/// A queued job that has reserved more slices than this takes free room only once it has them all.
+const MANY_SLICES: u32 = 32;
+
+/// What a call may do for claims. Every call mends stalled slices, and keeps reservations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Event,
+    /// This job has just saved its state.
+    Checkpoint(Slot),
+    Cycle,
+}
+
+pub struct Pass<'a, 'f> {
+    call: &'a mut Call<'f>,
+    claims: &'a mut Claims,
+    occasion: Occasion,
+    /// Each with the lines that woke it, which go on to their next claim if it has a use for the room.
+    awake: BTreeMap<Turn, Watches>,
+    offers: [Offers; 2],
+    /// All that has been offered, for the claims that are deferred to a cycle.
+    offered: [Offers; 2],
+    /// The draining claims that have been due. One overdue node takes a job off all its draining ones.
+    leaving: BTreeSet<Turn>,
+    timed_out: BTreeSet<Turn>,
+    searches: Searches,
+    tie_break: TieBreak,
+}
+
+impl<'a, 'f> Pass<'a, 'f> {
+    /// The call's changes so far must be booked.
+    pub fn run(call: &'a mut Call<'f>, claims: &'a mut Claims, occasion: Occasion) {
+        claims.ring_timers(call.fleet.now());
+        if occasion == Occasion::Cycle {
+            claims.woken.append(&mut claims.deferred);
+            for (side, changes) in
+                std::mem::take(&mut claims.deferred_changes).into_iter().enumerate()
+            {
+                changes
+                    .into_iter()
+                    .for_each(|(rack, change)| claims.note_for(call.fleet, side, rack, change));
+            }
+        }
+        let searches = Searches {
+            failures_left: FAILED_SEARCHES,
+            was_put_off: false,
+            moved_at: claims.moved_at,
+        };
+        let mut pass = Self {
+            call,
+            claims,
+            occasion,
+            awake: BTreeMap::new(),
+            offers: Default::default(),
+            offered: Default::default(),
+            leaving: BTreeSet::new(),
+            timed_out: BTreeSet::new(),
+            searches,
+            tie_break: TieBreak::SpareBorrowers,
+        };
+        pass.absorb(None);
+        loop {
+            while let Some((turn, watches)) = pass.awake.pop_first() {
+                pass.visit(turn, watches);
+            }
+            if !pass.take_last_resort() {
+                break;
+            }
+            pass.claims.book(pass.call);
+            pass.absorb(None);
+        }
+        pass.finish();
+    }
+
+    /// Wakes the claims that the noted changes concern. Holds that the claim `after` has given up
+    /// concern only those behind it.
+    fn absorb(&mut self, after: Option<Turn>) {
+        for side in 0..2 {
+            if !self.claims.changes[side].is_empty() {
+                self.absorb_side(side, after);
+            }
+        }
+        while let Some(turn) = self.claims.woken.pop_first() {
+            self.awake.entry(turn).or_default();
+        }
+    }
+
+    fn absorb_side(&mut self, side: usize, after: Option<Turn>) {
+        let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
+        let mut freed = Vec::new();
+        for (id, change) in std::mem::take(&mut claims.changes[side]) {
+            if after.is_none() {
+                let draining = fleet.residents(id, fleet.rack(id).draining_in_use(), side == 1);
+                let draining = draining.flat_map(|it| {
+                    it.slots.into_iter().map(move |slot| (slot, it.index.unwrap_or(0)))
+                });
+                for (slot, index) in draining.chain(fleet.vacancies_in(id).filter(|_| side == 0)) {
+                    claims.review_slice(fleet, slot, index);
+                }
+            }
+            let holds = fleet.holds().of_side(id, side == 1);
+            // A later date leaves more time for backfill.
+            let dates =
+                |holds: &[crate::fleet::Hold]| holds.iter().map(|hold| hold.wait.until).max();
+            let before = dates(holds);
+            if !holds.is_empty() {
+                claims.revise(fleet, id, side, |_| {});
+            }
+            let is_later = dates(fleet.holds().of_side(id, side == 1)) > before;
+            if change > Change::Touched || is_later {
+                for offers in [&mut self.offers[side], &mut self.offered[side]] {
+                    let known = offers.entry(id).or_insert(Change::Freed);
+                    *known = change.max(*known);
+                }
+                freed.push(id);
+            }
+        }
+        if !freed.is_empty() {
+            for watch in claims.watchers.of(fleet.topology(), side == 1, &freed) {
+                self.wake_next(watch, after);
+            }
+        }
+    }
+
+    fn wake_next(&mut self, watch: Watch, after: Option<Turn>) {
+        if let Line::Crowded(least @ 1.., nodes) = watch.line {
+            let free = self.call.fleet.index(self.call.fleet.rules().widest_lane(), View::Free);
+            if free.classes(least).next().is_none() || free.total_room() < nodes.into() {
+                return;
+            }
+        }
+        if let Some(turn) = self.claims.watchers.next(&watch, after) {
+            let watches = self.awake.entry(turn).or_default();
+            if !watches.contains(&watch) {
+                watches.push(watch);
+            }
+        }
+    }
+
+    fn visit(&mut self, turn: Turn, watches: Watches) {
+        if self.claims.close_if_met(self.call.fleet, turn) {
+            watches.into_iter().for_each(|watch| self.wake_next(watch, Some(turn)));
+            return self.absorb(Some(turn));
+        }
+        if turn.kind == ClaimKind::Queued
+            && self.occasion != Occasion::Cycle
+            && !self.outranks_a_stall(turn)
+        {
+            self.claims.deferred.insert(turn);
+            return;
+        }
+        let rivals = match self.occasion {
+            Occasion::Event => self.claims.stalled.len(),
+            _ => self.claims.running[0] + self.claims.queue.protected_count(),
+        };
+        if rivals > 1 {
+            self.tie_break = TieBreak::IgnoreBorrowers;
+        }
+        let is_crowded = watches.iter().any(|watch| matches!(watch.line, Line::Crowded(..)));
+        let had_use = if self.serve(turn, is_crowded) {
+            self.absorb(None);
+            true
+        } else {
+            self.sleep(turn)
+        };
+        for watch in watches {
+            if had_use || !matches!(watch.line, Line::Alike(_)) {
+                self.wake_next(watch, Some(turn));
+            }
+        }
+    }
+
+    /// Only then does a queued job's reservation matter before the next cycle.
+    fn outranks_a_stall(&self, turn: Turn) -> bool {
+        self.claims.stalled.last().is_some_and(|last| turn < last.first_of_priority())
+    }
+
+    /// Whether its time has come, and whether this call may serve it.
+    fn is_due(&self, turn: Turn) -> (bool, bool) {
+        let (fleet, now) = (&*self.call.fleet, self.call.fleet.now());
+        let is_at_checkpoint = self.occasion == Occasion::Checkpoint(turn.slot);
+        let has_come = || due_at(fleet, turn, &self.claims.open[&turn]) <= now;
+        let (has_come, is_early) = match turn.kind {
+            ClaimKind::Stalled => (true, true),
+            ClaimKind::Queued => (true, false),
+            ClaimKind::Draining => (has_come(), is_at_checkpoint || self.leaving.contains(&turn)),
+            ClaimKind::Shrunk if self.claims.is_stalled(fleet, turn.slot) => (false, false),
+            ClaimKind::Shrunk => {
+                (has_come(), is_at_checkpoint && damped_until(fleet, turn.slot) <= now)
+            }
+        };
+        (has_come, is_early || has_come && self.occasion == Occasion::Cycle)
+    }
+
+    /// Takes one step toward meeting a claim, and books it. Returns whether there was one.
+    fn serve(&mut self, turn: Turn, is_crowded: bool) -> bool {
+        let (has_come, is_servable) = self.is_due(turn);
+        let fleet = &*self.call.fleet;
+        let may_defragment = self.occasion != Occasion::Event && fleet.policy().defrag;
+        let timeout =
+            self.claims.open.get(&turn).and_then(|claim| times_out_at(fleet, turn, claim));
+        let has_timed_out = timeout.is_some_and(|time| time <= fleet.now());
+        let wants_cycle = !is_servable
+            || has_timed_out
+            || fleet.policy().defrag && fleet.clearable().has_members();
+        if has_come && wants_cycle && self.occasion != Occasion::Cycle {
+            self.claims.deferred.insert(turn);
+        } else if has_timed_out {
+            self.timed_out.insert(turn);
+        }
+        if let Some(claim) = self.claims.open.get_mut(&turn).filter(|_| is_crowded) {
+            claim.damage.untried.extend(claim.crowded.keys());
+        }
+        if !is_servable {
+            return false;
+        }
+        if turn.kind == ClaimKind::Queued {
+            return self.admit(turn, may_defragment);
+        }
+        if turn.kind == ClaimKind::Draining {
+            self.leaving.insert(turn);
+        }
+        let may_preempt = self.may_preempt(turn);
+        let (searches, claim) =
+            (&mut self.searches, self.claims.open.get_mut(&turn).expect("it is open"));
+        claim.is_untried = false;
+        let mut defragment = |call: &mut Call, search: Search| {
+            may_defragment && searches.run(call, &mut claim.retry, search)
+        };
+        let viewer = Viewer { turn, ends_at: f64::INFINITY };
+        let is_served = self.call.for_claim(viewer, self.tie_break, |call| match rescue(turn) {
+            None => regrow(call, turn, defragment, may_preempt),
+            Some(rescue) => {
+                climb(call, rescue, &mut claim.damage, |call: &mut Call, damage: &Damage| {
+                    let Some(request) =
+                        rescue.request(call, &damage.movers).filter(|_| may_defragment)
+                    else {
+                        return false;
+                    };
+                    let one = Request { slices: 1, tail: 0, ..request.clone() };
+                    could_move_for(call.fleet, turn.slot, &one)
+                        && defragment(call, &mut |call| rescue.defragment(call, damage, &request))
+                })
+            }
+        });
+        if is_served {
+            self.claims.book(self.call);
+        }
+        is_served
+    }
+
+    /// A search for victims is not repeated until a rack in which some might do has changed.
+    fn may_preempt(&mut self, turn: Turn) -> bool {
+        let fleet = &mut *self.call.fleet;
+        let is_untried = self.claims.open.get(&turn).is_none_or(|claim| claim.is_untried);
+        fleet.policy().preempt && !turn.borrows() && (is_untried || !self.offers[0].is_empty())
+    }
+
+    /// Starts a queued job, and those behind it in its line for as long as their turn is next.
+    fn admit(&mut self, mut turn: Turn, may_defragment: bool) -> bool {
+        if !self.claims.open.contains_key(&turn) && !self.leads_line(turn) {
+            return self.backfill(turn);
+        }
+        for admitted in 1_usize.. {
+            let first = self.call.actions().len();
+            if !self.start(turn, may_defragment) {
+                self.claims.woken.extend((admitted > 1).then_some(turn));
+                return admitted > 1;
+            }
+            let next = self.claims.dequeue(self.call.fleet, turn);
+            self.claims.book(self.call);
+            let Some(next) = next else { break };
+            let is_next = !self.claims.has_news()
+                && self.call.actions()[first..]
+                    .iter()
+                    .all(|action| action.cause != Cause::Preemption)
+                && self.awake.first_key_value().is_none_or(|(other, _)| next < *other);
+            if !is_next {
+                self.claims.woken.insert(next);
+                break;
+            }
+            turn = next;
+            if admitted.is_multiple_of(READ_AHEAD) {
+                let (fleet, job) = (&*self.call.fleet, self.call.fleet.job(turn.slot));
+                fleet.warm_jobs(self.claims.queue.like(job).take(READ_AHEAD).map(|turn| turn.slot));
+                fleet.warm_nodes(job, READ_AHEAD);
+            }
+        }
+        true
+    }
+
+    fn leads_line(&self, turn: Turn) -> bool {
+        self.claims.queue.like(self.call.fleet.job(turn.slot)).next() == Some(turn)
+    }
+
+    #[inline]
+    fn start(&mut self, turn: Turn, may_defragment: bool) -> bool {
+        let (viewer, may_preempt) = (queued_viewer(self.call.fleet, turn), self.may_preempt(turn));
+        let fleet = &*self.call.fleet;
+        let is_gathering = !may_preempt
+            && !may_defragment
+            && fleet.holds().of(turn).is_some_and(|held| {
+                held.count(Part::Full) > MANY_SLICES
+                    && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
+            });
+        let (searches, mut retry) =
+            (&mut self.searches, self.claims.open.get(&turn).and_then(|it| it.retry));
+        let defragment = |call: &mut Call, search: Search| {
+            may_defragment && searches.run(call, &mut retry, search)
+        };
+        let start = |call: &mut Call| {
+            start_by_any_means(call, turn.slot, Cause::Admission, defragment, (None, may_preempt))
+        };
+        if !is_gathering && self.call.for_claim(viewer, self.tie_break, start) {
+            return true;
+        }
+        let claim = self.claims.open_claim(self.call.fleet, turn);
+        (claim.is_untried, claim.retry) = (false, retry);
+        false
+    }
+
+    /// Starts a job that is behind the first of its line, and looks for the next that can.
+    fn backfill(&mut self, turn: Turn) -> bool {
+        let (slot, viewer) = (turn.slot, queued_viewer(self.call.fleet, turn));
+        if self
+            .call
+            .for_claim(viewer, self.tie_break, |call| start_in_turn(call, slot, Cause::Admission))
+        {
+            self.claims.dequeue(self.call.fleet, turn);
+            self.claims.book(self.call);
+            self.absorb(None);
+            self.find_backfill(slot);
+        }
+        true
+    }
+
+    /// Wakes the first job of a line that would be gone from reserved room before it is needed.
+    fn find_backfill(&mut self, like: Slot) {
+        let (call, queue, tie_break) = (&mut *self.call, &self.claims.queue, self.tie_break);
+        let Some(shortest) = queue.shortest_like(call.fleet.job(like)) else { return };
+        let passes = |call: &mut Call, turn: Turn| {
+            let viewer = queued_viewer(call.fleet, turn);
+            call.fleet.holds().starting_from(viewer.ends_at).next().is_some()
+                && call.for_claim(viewer, tie_break, |call| {
+                    let least = call.fleet.job(turn.slot).least_ranks();
+                    let request = new_request(call.fleet, turn.slot, least, call.terms());
+                    open_room(call, turn.slot, &request, least_slices(call, turn.slot))
+                        && fits(call.fleet, turn.slot, &request)
+                })
+        };
+        let mut line = queue.like(call.fleet.job(like));
+        if line.next() == Some(shortest) || !passes(call, shortest) {
+            return;
+        }
+        let mut too_long = f64::INFINITY;
+        let first = line.take(BACKFILL_DEPTH).find(|turn| {
+            let duration_s = call.fleet.job(turn.slot).duration_s.unwrap_or(f64::INFINITY);
+            let is_shorter = duration_s < too_long;
+            too_long = too_long.min(duration_s);
+            is_shorter && passes(call, *turn)
+        });
+        self.awake.entry(first.unwrap_or(shortest)).or_default();
+    }
+
+    /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
+    fn sleep(&mut self, turn: Turn) -> bool {
+        let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
+        if std::mem::take(&mut self.searches.was_put_off) {
+            claims.deferred.insert(turn);
+        }
+        claims.open_claim(fleet, turn);
+        let was_ready = is_ready(fleet, turn);
+        let has_gained = claims.reserve(fleet, turn, &mut self.offers[turn.side()]);
+        claims.watch(fleet, turn);
+        claims.set_timer(turn, wake_at(fleet, turn, &claims.open[&turn]));
+        // It may have found room that it did not look for at first.
+        if !was_ready && is_ready(fleet, turn) {
+            claims.woken.insert(turn);
+        }
+        self.absorb(Some(turn));
+        if turn.kind == ClaimKind::Queued && self.occasion == Occasion::Cycle {
+            self.find_backfill(turn.slot);
+        }
+        has_gained
+    }
+
+    /// Once all are asleep: a part of a draining slice swaps, or a job whose time is up is evicted.
+    /// That is the last in line, and only one, since what it frees may save the others.
+    fn take_last_resort(&mut self) -> bool {
+        while let Some(turn) = self.timed_out.pop_last() {
+            if self.claims.stalled.contains(&turn) {
+                self.call.vacate(turn.slot, ActionKind::Evict, Cause::Timeout.into());
+                return true;
+            }
+        }
+        while let Some(turn) = self.leaving.pop_first() {
+            let Some((claim, rescue)) = self.claims.open.get(&turn).zip(rescue(turn)) else {
+                continue;
+            };
+            let mut has_swapped = false;
+            for index in &claim.damage.all {
+                has_swapped |= rescue
+                    .vacancy(self.call.fleet, *index)
+                    .is_some_and(|it| swap_some(self.call, it));
+            }
+            if has_swapped {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Tells the host of the ranks that are still without a node.
+    fn finish(self) {
+        let Self { call, claims, offered, .. } = self;
+        for (turn, index) in std::mem::take(&mut claims.unreported) {
+            if claims.open.get(&turn).is_some_and(|claim| claim.damage.all.contains(&index)) {
+                let slice = call.fleet.record(turn.slot).slices[index as usize]
+                    .as_reported(call.fleet.topology());
+                call.replace(turn.slot, index, slice, ActionKind::Stall, Cause::Failure.into());
+            }
+        }
+        call.forget_journal();
+        for (side, offers) in offered.into_iter().enumerate() {
+            let turns = Turn::first(side == 1)..Turn::end(side == 1);
+            if claims.has_open(side)
+                && claims.deferred.range(turns).next().is_some()
+                && self.occasion != Occasion::Cycle
+            {
+                for (rack, change) in offers {
+                    let known: &mut Change =
+                        claims.deferred_changes[side].entry(rack).or_insert(change);
+                    *known = change.max(*known);
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn queued_viewer(fleet: &Fleet, turn: Turn) -> Viewer {
+    let duration_s = fleet.job(turn.slot).duration_s.filter(|_| fleet.policy().backfill);
+    Viewer { turn, ends_at: fleet.now() + duration_s.unwrap_or(f64::INFINITY) }
+}
+
+fn is_ready(fleet: &Fleet, turn: Turn) -> bool {
+    fleet.holds().of(turn).is_some_and(|held| {
+        held.worst(Part::Full).is_some_and(|it| it.0.prospect == Prospect::Ready)
+    })
+}

@@ -1,0 +1,131 @@
+//! The queued jobs, in one line for each shape.
+//!
+//! A job could use no room that the first of its line could not use first. So only the first is
+//! woken and reserves, however long the queue is. The others pass it only by backfill.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::fleet::Turn;
+use crate::job::{Job, Scope, Size};
+
+/// All that decides whether a job fits.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    borrows: bool,
+    size: Size,
+    slice_size: u32,
+    min_nodes: Option<u32>,
+    spread: bool,
+    managed: bool,
+    scope: Option<Arc<Scope>>,
+}
+
+impl Shape {
+    /// A strict queue is one line, and one more for borrowers.
+    #[inline]
+    fn of(job: &Job, allows_passing: bool) -> Self {
+        let Job { size, slice_size, min_nodes, spread, managed, .. } = *job;
+        let (borrows, slice_size) = (job.borrows(), slice_size.min(job.ranks()));
+        if !allows_passing {
+            let (size, min_nodes, scope) = (Size::Nodes(0), None, None);
+            return Self {
+                borrows,
+                size,
+                slice_size: 0,
+                min_nodes,
+                spread: false,
+                managed: true,
+                scope,
+            };
+        }
+        Self { borrows, size, slice_size, min_nodes, spread, managed, scope: job.scope.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Line {
+    turns: BTreeSet<Turn>,
+    /// The jobs that gave a duration, by its bits, which sort as it does.
+    by_duration: BTreeSet<(u64, Turn)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queue {
+    lines: BTreeMap<Shape, Line>,
+    allows_passing: bool,
+    /// How many of its jobs are not borrowers.
+    protected: usize,
+}
+
+impl Queue {
+    pub fn new(allows_passing: bool) -> Self {
+        Self { lines: BTreeMap::new(), allows_passing, protected: 0 }
+    }
+
+    #[inline]
+    fn duration_key(&self, job: &Job, turn: Turn) -> Option<(u64, Turn)> {
+        let duration_s = job.duration_s.filter(|_| self.allows_passing)?;
+        Some((duration_s.abs().to_bits(), turn))
+    }
+
+    fn line(&self, job: &Job) -> Option<&Line> {
+        self.lines.get(&Shape::of(job, self.allows_passing))
+    }
+
+    /// Adds a job, and returns the one that was first in its line.
+    pub fn insert(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
+        let key = self.duration_key(job, turn);
+        let line = self.lines.entry(Shape::of(job, self.allows_passing)).or_default();
+        let first = line.turns.first().copied();
+        line.turns.insert(turn);
+        line.by_duration.extend(key);
+        self.protected += usize::from(!turn.borrows());
+        first
+    }
+
+    /// Takes a job out. If it was the first of its line, returns the next.
+    pub fn remove(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
+        let (shape, key) = (Shape::of(job, self.allows_passing), self.duration_key(job, turn));
+        let line = self.lines.get_mut(&shape).expect("a queued job has a line");
+        self.protected -= usize::from(!turn.borrows());
+        if let Some(key) = key {
+            line.by_duration.remove(&key);
+        }
+        // It is nearly always the first, which is quickest to take.
+        if let Some(first) = line.turns.pop_first().filter(|first| *first != turn) {
+            line.turns.remove(&turn);
+            line.turns.insert(first);
+            return None;
+        }
+        let next = line.turns.first().copied();
+        if next.is_none() {
+            self.lines.remove(&shape);
+        }
+        next
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Turn> + '_ {
+        self.lines.values().flat_map(|line| line.turns.iter().copied())
+    }
+
+    /// The jobs of the same line as `job`, in order.
+    pub fn like(&self, job: &Job) -> impl Iterator<Item = Turn> + '_ {
+        self.line(job).into_iter().flat_map(|line| line.turns.iter().copied())
+    }
+
+    pub fn protected_count(&self) -> usize {
+        self.protected
+    }
+
+    /// The first job of each line of borrowers, or of other jobs.
+    pub fn firsts(&self, borrows: bool) -> impl Iterator<Item = Turn> + '_ {
+        let lines = self.lines.iter().filter(move |(shape, _)| shape.borrows == borrows);
+        lines.filter_map(|(_, line)| line.turns.first().copied())
+    }
+
+    /// The job of the same line as `job` that gave the shortest duration.
+    pub fn shortest_like(&self, job: &Job) -> Option<Turn> {
+        self.line(job)?.by_duration.first().map(|(_, turn)| *turn)
+    }
+}

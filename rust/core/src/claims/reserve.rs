@@ -1,0 +1,330 @@
+//! Keeping each claim's reservation whole, and in the racks that will have room soonest.
+//!
+//! A reservation is made once and then compared only with the racks in which something has ended.
+//! An earlier claim may take over a later one's hold, and the later one then looks for another.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::candidates::{FEW_RACKS, could_reserve, domains};
+use super::needs::{Needs, PARTS};
+use super::outlook::{Waiter, Want, period};
+use super::picker::{Picker, Picks, is_taken, longest_wait};
+use super::timers::damped_until;
+use super::{Change, Claims};
+use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn};
+use crate::index::View;
+use crate::risk::Load;
+use crate::topology::RackId;
+
+/// The racks of one side in which something has ended, and that no earlier claim has taken whole.
+pub(super) type Offers = BTreeMap<RackId, Change>;
+
+/// How many other domains a job that must stay in one compares with its own, at one visit.
+const DOMAINS_COMPARED: usize = 2;
+
+impl Claims {
+    /// Changes a rack's holds, and works out again what those of one side wait for. A claim whose
+    /// hold changes or no longer fits is woken.
+    pub(super) fn revise(
+        &mut self,
+        fleet: &mut Fleet,
+        rack: RackId,
+        side: usize,
+        change: impl FnOnce(&mut Vec<Hold>),
+    ) {
+        let mut holds = fleet.holds().in_rack(rack).to_vec();
+        change(&mut holds);
+        let (mut ahead, mut known) = (Load::default(), None);
+        holds.retain_mut(|hold| {
+            if hold.turn.side() != side {
+                return true;
+            }
+            let (turn, claim) = (hold.turn, &self.open[&hold.turn]);
+            let outlook = match known.take() {
+                Some((known, outlook)) if known == turn => outlook,
+                _ => Waiter::new(fleet, turn, claim.since, claim.period).outlook(fleet, rack),
+            };
+            let nodes = match hold.home {
+                None => Some(hold.nodes),
+                Some(index) => {
+                    let vacancy =
+                        super::claim::rescue(turn).and_then(|it| it.vacancy(fleet, index));
+                    vacancy
+                        .and_then(|it| it.home())
+                        .filter(|home| home.0 == rack)
+                        .map(|home| home.1)
+                }
+            };
+            let want = nodes.map(|nodes| Want { part: hold.part, nodes, home: hold.home });
+            let new = want.and_then(|want| outlook.hold(fleet, ahead, want));
+            known = Some((turn, outlook));
+            if new.map(|new| new.wait) != Some(hold.wait) {
+                self.woken.insert(turn);
+            }
+            *hold = new.unwrap_or(*hold);
+            ahead = ahead + new.map_or(Load::default(), |new| new.load);
+            new.is_some()
+        });
+        if holds != fleet.holds().in_rack(rack) {
+            fleet.set_holds(rack, holds);
+        }
+    }
+
+    pub(super) fn release_all(&mut self, fleet: &mut Fleet, turn: Turn) {
+        let racks: Vec<_> =
+            fleet.holds().of(turn).into_iter().flat_map(|held| held.racks()).collect();
+        for rack in racks {
+            let others = fleet.holds().in_rack(rack).iter().filter(|hold| hold.turn != turn);
+            fleet.set_holds(rack, others.copied().collect());
+            self.note_for(fleet, turn.side(), rack, Change::Enlarged);
+        }
+    }
+
+    fn release_worst(&mut self, fleet: &mut Fleet, turn: Turn, part: Part) {
+        let Some((wait, rack)) = fleet.holds().of(turn).and_then(|held| held.worst(part)) else {
+            return;
+        };
+        let is_it = |hold: &Hold| (hold.turn, hold.part, hold.wait) == (turn, part, wait);
+        let mut holds = fleet.holds().in_rack(rack).to_vec();
+        holds.remove(holds.iter().rposition(is_it).expect("the reservation lists its holds"));
+        fleet.set_holds(rack, holds);
+        self.note_for(fleet, turn.side(), rack, Change::Enlarged);
+    }
+
+    fn take(&mut self, fleet: &mut Fleet, mut picks: Picks) {
+        picks.sort_by_key(|(rack, _)| *rack);
+        for together in picks.chunk_by(|one, next| one.0 == next.0) {
+            let (rack, Hold { turn, .. }) = together[0];
+            self.revise(fleet, rack, turn.side(), |holds| {
+                let at = holds.partition_point(|hold| hold.turn <= turn);
+                holds.splice(at..at, together.iter().map(|(_, hold)| *hold));
+            });
+        }
+    }
+
+    /// Brings a claim's reservation up to date, and returns whether it took any new hold.
+    pub(super) fn reserve(&mut self, fleet: &mut Fleet, turn: Turn, offers: &mut Offers) -> bool {
+        let claim = self.open.get_mut(&turn).expect("the claim is open");
+        let is_unplanned = std::mem::take(&mut claim.is_unplanned);
+        let now = period(fleet.now() - claim.since);
+        let is_new_period = std::mem::replace(&mut claim.period, now) != now;
+        let has_gained = match Needs::of(fleet, self, turn, &self.open[&turn]) {
+            Some(needs) => {
+                fleet.catch_up(needs.waiter.lane, View::Eventual);
+                self.review(fleet, &needs, is_new_period, is_unplanned);
+                self.fill(fleet, &needs, offers, is_unplanned) | self.improve(fleet, &needs, offers)
+            }
+            None => {
+                self.release_all(fleet, turn);
+                false
+            }
+        };
+        if turn.kind == ClaimKind::Shrunk {
+            fleet.postpone_reservation(turn, damped_until(fleet, turn.slot));
+        }
+        self.open.get_mut(&turn).expect("the claim is open").changed.clear();
+        has_gained
+    }
+
+    /// Gives up the holds that no longer suit the claim, and works out those that time has changed.
+    fn review(
+        &mut self,
+        fleet: &mut Fleet,
+        needs: &Needs,
+        is_new_period: bool,
+        is_unplanned: bool,
+    ) {
+        let turn = needs.waiter.turn;
+        let Some(held) = fleet.holds().of(turn) else { return };
+        let domain = needs.domain(fleet).unwrap_or_default();
+        let misfits = |rack: RackId| {
+            let own = fleet.holds().in_rack(rack).iter().filter(|hold| hold.turn == turn);
+            own.filter(|hold| hold.home.is_none()).any(|hold| {
+                let size = needs.want(fleet, hold.part).nodes;
+                size > 0 && hold.nodes != size || !needs.permits(fleet, hold.part, &domain, rack)
+            })
+        };
+        // One hold of each part speaks for all, but for the racks that a spread job has come to.
+        let mut samples =
+            PARTS.into_iter().filter_map(|part| held.worst(part)).map(|(_, rack)| rack);
+        if is_unplanned
+            && (samples.any(misfits) || needs.request.spread && held.racks().any(misfits))
+        {
+            return self.release_all(fleet, turn);
+        }
+        let mut racks: Vec<_> = match is_new_period {
+            true => held.racks().collect(),
+            false => held.racks_dated_before(fleet.now()).collect(),
+        };
+        racks.dedup();
+        racks.into_iter().for_each(|rack| self.revise(fleet, rack, turn.side(), |_| {}));
+        for part in PARTS {
+            while fleet.holds().of(turn).is_some_and(|held| held.count(part) > needs.count(part)) {
+                self.release_worst(fleet, turn, part);
+            }
+        }
+    }
+
+    /// Takes the holds that the claim lacks. If it cannot have all that it needs, it holds nothing.
+    fn fill(
+        &mut self,
+        fleet: &mut Fleet,
+        needs: &Needs,
+        offers: &Offers,
+        is_unplanned: bool,
+    ) -> bool {
+        let turn = needs.waiter.turn;
+        let held = fleet.holds().of(turn);
+        let missing = PARTS.map(|part| needs.count(part) - held.map_or(0, |held| held.count(part)));
+        if missing == [0; 3] {
+            return false;
+        }
+        fleet.catch_up(needs.waiter.lane, View::Eventual);
+        let (held, claim) = (fleet.holds().of(turn), &self.open[&turn]);
+        let least = needs.request.least_size();
+        let has_grown = || {
+            let enlarged = offers.iter().filter(|(_, change)| **change == Change::Enlarged);
+            enlarged.into_iter().any(|(rack, _)| needs.waiter.eventual_room(fleet, *rack) >= least)
+        };
+        let has_failed = held.is_none() && !is_unplanned && claim.changed.is_empty();
+        if has_failed && !has_grown() {
+            return false;
+        }
+        let wanted = if needs.is_divisible { missing[0].min(1) } else { missing[0] };
+        let elsewhere = wanted.saturating_sub(claim.damage.stayers.len() as u32);
+        let has_hope = could_reserve(fleet, needs, claim.damage.all.len(), elsewhere);
+        let had_some = held.is_some();
+        let picks = match (needs.domain(fleet), needs.request.open_level()) {
+            _ if !has_hope => None,
+            (None, Some(level)) => self.pick_domain(fleet, needs, level),
+            (domain, _) => {
+                Picker::new(fleet, self, needs, &domain.unwrap_or_default()).complete(missing)
+            }
+        };
+        let Some(picks) = picks else {
+            let has_slices = fleet.holds().of(turn).is_some_and(|held| held.count(Part::Full) > 0);
+            if needs.is_divisible && has_slices && missing[2] == 0 {
+                return false;
+            }
+            self.release_all(fleet, turn);
+            // Another domain, or other racks for the standby, may do where these did not.
+            return had_some && has_hope && self.fill(fleet, needs, offers, true);
+        };
+        self.take(fleet, picks);
+        true
+    }
+
+    fn pick_in(&self, fleet: &Fleet, needs: &Needs, domain: &Range<u32>) -> Option<Picks> {
+        Picker::new(fleet, self, needs, domain).complete(PARTS.map(|part| needs.count(part)))
+    }
+
+    pub(super) fn pick_domain(
+        &self,
+        fleet: &mut Fleet,
+        needs: &Needs,
+        level: usize,
+    ) -> Option<Picks> {
+        let [promising, others] = domains(fleet, self, needs, level);
+        let pick = |domain| self.pick_in(fleet, needs, &fleet.topology().racks_in(level, domain));
+        let best = promising.into_iter().filter_map(pick).min_by_key(longest_wait);
+        best.or_else(|| others.into_iter().find_map(pick))
+    }
+
+    /// Trades the claim's worst holds for better ones among the offers and its slices' own racks.
+    fn improve(&mut self, fleet: &mut Fleet, needs: &Needs, offers: &mut Offers) -> bool {
+        let turn = needs.waiter.turn;
+        let is_waiting = |fleet: &Fleet| {
+            fleet.holds().of(turn).is_some_and(|held| held.prospect() > Prospect::Ready)
+        };
+        if !is_waiting(fleet) {
+            return false;
+        }
+        let mut has_gained = false;
+        for index in self.open[&turn].changed.clone() {
+            if let Some((rack, want)) = needs.home(fleet, index) {
+                has_gained |= self.trade(fleet, needs, rack, want);
+            }
+        }
+        let Some(domain) = needs.domain(fleet) else { return has_gained };
+        let is_bound = needs.request.open_level().is_none() && needs.standby == 0;
+        let range = if is_bound { domain.start..domain.end } else { 0..u32::MAX };
+        let racks = offers.range(RackId(range.start)..RackId(range.end)).map(|(rack, _)| *rack);
+        let mut elsewhere = Vec::new();
+        for rack in racks.take(FEW_RACKS + 2 * needs.request.count() as usize).collect::<Vec<_>>() {
+            fleet.catch_up(needs.waiter.lane, View::Eventual);
+            let room = needs.waiter.eventual_room(fleet, rack);
+            for part in PARTS.into_iter().filter(|part| needs.count(*part) > 0) {
+                let want = needs.want(fleet, part);
+                if room >= want.nodes && needs.permits(fleet, part, &domain, rack) {
+                    while self.trade(fleet, needs, rack, want) {
+                        has_gained = true;
+                    }
+                }
+            }
+            if room == 0 {
+                offers.remove(&rack);
+            } else if !domain.contains(&rack.0) && room >= needs.request.slice_size {
+                elsewhere.push(rack);
+            }
+            if !is_waiting(fleet) {
+                return has_gained;
+            }
+        }
+        has_gained
+            | needs
+                .request
+                .open_level()
+                .is_some_and(|level| self.change_domain(fleet, needs, level, elsewhere))
+    }
+
+    /// Takes a hold in this rack in place of the worst of its part, if it is better.
+    fn trade(&mut self, fleet: &mut Fleet, needs: &Needs, rack: RackId, want: Want) -> bool {
+        let waiter = &needs.waiter;
+        let worst = fleet.holds().of(waiter.turn).and_then(|held| held.worst(want.part));
+        let Some((worst, _)) = worst.filter(|(wait, _)| wait.prospect > Prospect::Ready) else {
+            return false;
+        };
+        let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
+        let Some(hold) =
+            hold.filter(|hold| hold.wait < worst && !is_taken(fleet, needs, rack, want))
+        else {
+            return false;
+        };
+        self.release_worst(fleet, waiter.turn, want.part);
+        self.take(fleet, vec![(rack, hold)]);
+        true
+    }
+
+    /// Moves the whole reservation to the domain of one of these racks, if it would be ready sooner.
+    fn change_domain(
+        &mut self,
+        fleet: &mut Fleet,
+        needs: &Needs,
+        level: usize,
+        mut racks: Vec<RackId>,
+    ) -> bool {
+        let (waiter, want) = (&needs.waiter, needs.want(fleet, Part::Full));
+        let Some(held) = fleet.holds().of(waiter.turn) else { return false };
+        let waits = [Part::Full, Part::Tail].into_iter().filter_map(|part| held.worst(part));
+        let worst = waits.map(|(wait, _)| wait).max().unwrap_or_default();
+        racks.retain(|rack| {
+            let hold = waiter.outlook(fleet, *rack).hold(fleet, waiter.ahead(fleet, *rack), want);
+            hold.is_some_and(|hold| hold.wait < worst)
+        });
+        fleet.catch_up(waiter.lane, View::Eventual);
+        let topology = fleet.topology();
+        let missing = [needs.count(Part::Full), needs.count(Part::Tail), 0];
+        let pick = |domain| {
+            Picker::new(fleet, self, needs, &topology.racks_in(level, domain)).complete(missing)
+        };
+        let others = topology.domains_of(level, racks).into_iter().take(DOMAINS_COMPARED);
+        let best = others.filter_map(pick).min_by_key(longest_wait);
+        let Some(picks) = best.filter(|picks| longest_wait(picks) < worst) else { return false };
+        for part in [Part::Full, Part::Tail] {
+            (0..needs.count(part)).for_each(|_| self.release_worst(fleet, waiter.turn, part));
+        }
+        self.take(fleet, picks);
+        true
+    }
+}

@@ -1,0 +1,82 @@
+//! Opening reserved room to a claim that the reservation does not bind: its own, a later claim's,
+//! or that of one which cannot start before this one's work has ended.
+//!
+//! The index of unreserved room hides all of it. Only as many racks are revealed as the request
+//! could use, so the cost does not grow with the number of claims.
+
+use super::Request;
+use super::capacity::most_in_view;
+use crate::call::Call;
+use crate::fleet::{Fleet, Slot, Turn, Viewer};
+use crate::index::View;
+use crate::job::Size;
+use crate::topology::RackId;
+
+/// How many racks are revealed beyond one for each slice, so that there is a choice.
+const EXTRA_RACKS: usize = 8;
+
+/// (room, rack) for the racks with `least` free room in which some hold does not bind the viewer.
+/// Its own come first, and then the latest claims'.
+fn unbound(fleet: &Fleet, viewer: Viewer, least: u8) -> impl Iterator<Item = (u8, RackId)> + '_ {
+    let (turn, first) = (viewer.turn, viewer.first_unbound());
+    let later = fleet.idle_holders(first..Turn::end(turn.borrows()));
+    let patient = fleet.holds().starting_from(viewer.ends_at);
+    let patient = patient.filter(move |other| *other < first && other.borrows() == turn.borrows());
+    let claims = [turn].into_iter().chain(later.filter(move |other| *other != turn)).chain(patient);
+    claims.flat_map(move |claim| fleet.idle_holds(claim, least))
+}
+
+/// Reveals room for the request. Returns false if not even `least` of its slices can fit.
+#[inline]
+pub fn open_room(call: &mut Call, slot: Slot, request: &Request, least: u32) -> bool {
+    call.viewer().is_none_or(|viewer| reveal_slices(call.fleet, viewer, slot, request, least))
+}
+
+fn reveal_slices(
+    fleet: &mut Fleet,
+    viewer: Viewer,
+    slot: Slot,
+    request: &Request,
+    least: u32,
+) -> bool {
+    // A task may join a node in a rack with no room.
+    let least = if matches!(fleet.job(slot).size, Size::Gpus(_)) { 0 } else { least };
+    fleet.catch_up(request.lane, View::Free);
+    if most_in_view(fleet, request, View::Free) < least {
+        return false;
+    }
+    fleet.catch_up(request.lane, View::Unreserved);
+    // Where racks do not simply add up, any of them may be the one that is needed.
+    let adds_up = request.open_level().is_none() && request.standby == 0;
+    let wanted = if adds_up { request.count() as usize + EXTRA_RACKS } else { usize::MAX };
+    let suitable = |size: u8| {
+        let racks = unbound(fleet, viewer, size);
+        racks.filter(|(_, rack)| request.permits(fleet.topology(), *rack)).take(wanted)
+    };
+    let mut racks: Vec<_> = suitable(request.slice_size).collect();
+    let hidden: u32 = racks.iter().map(|(room, _)| request.fit(*room)).sum();
+    if most_in_view(fleet, request, View::Unreserved) + hidden < least {
+        return false;
+    }
+    if request.tail > 0 {
+        racks.extend(suitable(request.tail));
+    }
+    racks.into_iter().for_each(|(_, rack)| fleet.reveal(rack, viewer));
+    true
+}
+
+/// Reveals free nodes in any racks, for moved work. Returns at most how many the claim may take.
+pub fn open_nodes(call: &mut Call, wanted: u32) -> u32 {
+    let (viewer, lane) = (call.viewer(), call.fleet.rules().widest_lane());
+    let Some(viewer) = viewer else { return call.fleet.index(lane, View::Free).total_room() };
+    call.fleet.catch_up(lane, View::Unreserved);
+    let racks = unbound(call.fleet, viewer, 1).take(wanted as usize + EXTRA_RACKS);
+    let racks: Vec<_> = racks.collect();
+    let hidden: u32 = racks.iter().map(|(room, _)| u32::from(*room)).sum();
+    let free = call.fleet.index(lane, View::Unreserved).total_room() + hidden;
+    if free >= wanted {
+        racks.into_iter().for_each(|(_, rack)| call.fleet.reveal(rack, viewer));
+        call.fleet.catch_up(lane, View::Unreserved);
+    }
+    free
+}

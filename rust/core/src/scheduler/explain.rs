@@ -1,0 +1,243 @@
+//! Saying where a job runs or would run, and why it waits.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{JobState, Scheduler, start_now};
+use crate::action::{ActionKind, Cause};
+use crate::call::{Call, Terms};
+use crate::claims::{damped_until, due_at, in_turn, regrow, start_by_any_means};
+use crate::error::Result;
+use crate::fleet::{ClaimKind, Fleet, Record, Slot, Turn};
+use crate::job::Job;
+use crate::names::Name;
+use crate::placement::{could_start, grow, refuse_growth, refuse_start, request};
+use crate::recovery::{Rescue, climb};
+use crate::refusal::{Reason, Refusal};
+use crate::topology::NodeId;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Explanation {
+    /// Where the job would run, or runs.
+    pub nodes: Vec<Option<NodeId>>,
+    /// The jobs that would be evicted or shrunk.
+    pub evicted: Vec<Name>,
+    pub refusal: Option<Refusal>,
+    is_running: bool,
+    racks: usize,
+    /// Why a job that runs is below its size, or on a draining node.
+    remarks: Vec<String>,
+}
+
+const RESERVED: &str = "the room is kept for a job that has waited longer or ranks higher";
+
+impl Scheduler {
+    /// A dry run of `place`. For the name of a known job, see `explain_known`.
+    pub fn explain(&mut self, job: &Job) -> Result<Explanation> {
+        if self.has_job(&job.name) {
+            return self.explain_known(&job.name);
+        }
+        let slot = self.enroll(job)?;
+        let outcome = self
+            .begin()
+            .0
+            .dry_run(|call| start_now(call, slot).then(|| Explanation::of(call, slot)));
+        let explanation =
+            outcome.unwrap_or_else(|| Explanation::refused(refuse_start(&mut self.fleet, slot)));
+        self.fleet.withdraw_job(slot);
+        Ok(explanation)
+    }
+
+    /// Where a job runs, or why it waits.
+    pub fn explain_known(&mut self, name: &str) -> Result<Explanation> {
+        let slot = self.fleet.jobs().slot_of(name)?;
+        let refusal = match self.state_of(slot) {
+            JobState::Queued => return Ok(self.explain_queued(slot)),
+            JobState::Running => None,
+            JobState::Stalled => Some(self.why_stalled(slot)),
+        };
+        let remarks = match refusal {
+            None => self.why_draining(slot).into_iter().chain(self.why_shrunk(slot)).collect(),
+            Some(_) => Vec::new(),
+        };
+        Ok(Explanation {
+            refusal,
+            is_running: true,
+            remarks,
+            ..Explanation::of(&self.begin().0, slot)
+        })
+    }
+
+    fn explain_queued(&mut self, slot: Slot) -> Explanation {
+        let (mut call, claims) = self.begin();
+        let turn = call.fleet.jobs().turn(slot, ClaimKind::Queued);
+        let head = claims.queue.firsts(turn.borrows()).min().filter(|head| *head != turn);
+        let leads = claims.queue.like(call.fleet.job(slot)).next() == Some(turn);
+        let policy = call.fleet.policy().clone();
+        let is_barred =
+            !policy.backfill && head.is_some_and(|head| !could_start(call.fleet, head.slot));
+        let outcome = in_turn(&mut call, claims, turn, |call| {
+            let may_defragment = policy.defrag && leads;
+            let defragment = |call: &mut Call, search: &mut dyn FnMut(&mut Call) -> bool| {
+                may_defragment && search(call)
+            };
+            start_by_any_means(call, slot, Cause::Request, defragment, (None, policy.preempt))
+                .then(|| Explanation::of(call, slot))
+        });
+        outcome.filter(|_| !is_barred).unwrap_or_else(|| {
+            let fleet = call.fleet;
+            let mut refusal = if could_start(fleet, slot) {
+                let slices =
+                    request(fleet, slot, fleet.job(slot).least_ranks(), Terms::DIRECT).count();
+                Refusal::new(Reason::QueuedBehind, slices, slices, format!("fits, but {RESERVED}"))
+            } else {
+                refuse_start(fleet, slot)
+            };
+            refusal.behind = head.map(|head| fleet.job(head.slot).name.clone());
+            Explanation::refused(refusal)
+        })
+    }
+
+    fn why_stalled(&mut self, slot: Slot) -> Refusal {
+        let lost = self.fleet.nodes_of(slot).iter().filter(|node| node.is_none()).count();
+        let obstacle = match self.fleet.job(slot).managed {
+            true => self.obstacle(self.fleet.jobs().turn(slot, ClaimKind::Stalled), Cause::Failure),
+            false => Some("an unmanaged job is never repaired".into()),
+        };
+        let (have, obstacle) =
+            (if lost == 1 { "has" } else { "have" }, obstacle.unwrap_or(NEXT_CYCLE.into()));
+        let sentence = format!("is stalled: {lost} of its ranks {have} no node; {obstacle}");
+        let slices = &self.fleet.record(slot).slices;
+        let whole = slices.iter().filter(|slice| !slice.is_damaged()).count();
+        Refusal::new(Reason::NoCapacity, slices.len() as u32, whole as u32, sentence)
+    }
+
+    /// What keeps a job's stalled or draining slices from every rung of the ladder, if anything.
+    fn obstacle(&mut self, turn: Turn, cause: Cause) -> Option<String> {
+        let (mut call, claims) = self.begin();
+        let damage = &claims.open.get(&turn)?.damage;
+        let can_climb = |call: &mut Call| {
+            let mut damage = damage.clone();
+            damage.untried.clone_from(&damage.all);
+            climb(call, Rescue { slot: turn.slot, cause }, &mut damage, |_, _| false)
+        };
+        if in_turn(&mut call, claims, turn, can_climb) {
+            return None;
+        }
+        Some(if call.dry_run(can_climb) {
+            format!("no spare is free, and {RESERVED}")
+        } else {
+            no_room(call.fleet, turn.slot)
+        })
+    }
+
+    fn why_draining(&mut self, slot: Slot) -> Option<String> {
+        let turn = self.fleet.jobs().turn(slot, ClaimKind::Draining);
+        let (fleet, drains) = (&self.fleet, &self.fleet.health().drained_at);
+        let ranks =
+            fleet.nodes_of(slot).iter().flatten().filter(|node| drains.contains_key(node)).count();
+        let state = match ranks {
+            0 => return None,
+            1 => "1 rank is on a draining node".to_owned(),
+            _ => format!("{ranks} ranks are on draining nodes"),
+        };
+        let Some(claim) = self.claims.open.get(&turn) else {
+            return Some(format!("{state}: an unmanaged job is never moved"));
+        };
+        let wait_s = (due_at(fleet, turn, claim) - fleet.now()).ceil();
+        Some(match self.obstacle(turn, Cause::Drain) {
+            None if wait_s > 0.0 => {
+                format!("{state}, until its next checkpoint or the deadline in {wait_s} s")
+            }
+            None => format!("{state}, until the next cycle"),
+            Some(obstacle) if wait_s > 0.0 => {
+                format!("{state}, with a deadline in {wait_s} s: {obstacle}")
+            }
+            Some(obstacle) => format!("{state}, past the deadline: {obstacle}"),
+        })
+    }
+
+    fn why_shrunk(&mut self, slot: Slot) -> Option<String> {
+        let (mut call, claims) = self.begin();
+        let (turn, now) = (call.fleet.jobs().turn(slot, ClaimKind::Shrunk), call.fleet.now());
+        let wait_s = (due_at(call.fleet, turn, claims.open.get(&turn)?) - now).ceil();
+        let damper_s = (damped_until(call.fleet, slot) - now).ceil();
+        let (record, policy) = (call.fleet.record(slot), call.fleet.policy().clone());
+        let size = record.job.ranks();
+        let next = (record.ranks() + 1).next_multiple_of(record.job.slice_size).min(size);
+        let can_grow = in_turn(&mut call, claims, turn, |call| {
+            regrow(call, turn, |call, search| policy.defrag && search(call), policy.preempt)
+        });
+        let reason =
+            if !can_grow && call.dry_run(|call| grow(call, slot, next, None, Cause::Request)) {
+                RESERVED.to_owned()
+            } else if !can_grow {
+                format!("to grow it {}", refuse_growth(&mut call, slot, next))
+            } else if damper_s > 0.0 {
+                format!("it changed size lately, and may grow again in {damper_s} s")
+            } else if wait_s > 0.0 {
+                format!("it grows at its next checkpoint, or in {wait_s} s")
+            } else {
+                NEXT_CYCLE.to_owned()
+            };
+        Some(format!("it is below its {size} nodes: {reason}"))
+    }
+}
+
+const NEXT_CYCLE: &str = "the next cycle finds it room";
+
+fn no_room(fleet: &Fleet, slot: Slot) -> String {
+    let Record { job, slices, .. } = fleet.record(slot);
+    let others: String = match (job.racks(), job.within().filter(|_| slices.len() > 1)) {
+        _ if !fleet.policy().move_slices => {
+            return "no spare is free, and the policy moves no slice".into();
+        }
+        (Some(_), _) => "none of its other racks".into(),
+        (_, Some(level)) => format!("no other rack of its {level}"),
+        _ if job.spread => "no rack without one of its slices".into(),
+        _ => "no other rack".into(),
+    };
+    format!("no spare is free and {others} has room")
+}
+
+impl Explanation {
+    fn refused(refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..Self::default() }
+    }
+
+    fn of(call: &Call, slot: Slot) -> Self {
+        let mut seen = BTreeSet::new();
+        let actions = call.actions().iter();
+        let victims =
+            actions.filter(|action| matches!(action.kind, ActionKind::Evict | ActionKind::Shrink));
+        let evicted =
+            victims.filter(|action| seen.insert(action.slot)).map(|action| action.job.clone());
+        let (nodes, racks) = (call.fleet.nodes_of(slot), call.fleet.all_racks_of(slot).len());
+        Self { nodes, racks, evicted: evicted.collect(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMED: usize = 5;
+        if let Some(refusal) = &self.refusal {
+            return refusal.fmt(out);
+        }
+        let counted =
+            |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let verb = if self.is_running { "runs" } else { "would run" };
+        write!(
+            out,
+            "{verb} on {} in {}",
+            counted(self.nodes.len(), "node"),
+            counted(self.racks, "rack")
+        )?;
+        for (position, name) in self.evicted.iter().take(NAMED).enumerate() {
+            write!(out, "{} {name:?}", if position == 0 { ", displacing" } else { "," })?;
+        }
+        if self.evicted.len() > NAMED {
+            write!(out, " and {} more", self.evicted.len() - NAMED)?;
+        }
+        self.remarks.iter().try_for_each(|remark| write!(out, "; {remark}"))
+    }
+}

@@ -1,0 +1,95 @@
+//! Format version 2: version 1's fleet, and what has been added to it. These types are frozen too.
+
+use serde::{Deserialize, Serialize};
+
+use super::v1;
+
+#[derive(Serialize, Deserialize)]
+pub struct State<'a> {
+    /// Its `reservations` and `retries` are empty, and its `cycle_due` is 0.
+    #[serde(borrow)]
+    pub fleet: v1::State<'a>,
+    pub wants_lowest_victims: bool,
+    /// For each of the fleet's jobs.
+    pub queued_at: Vec<f64>,
+    /// The nodes whose failure leaves no mark.
+    pub excused: Vec<u32>,
+    pub absent: Vec<Absentee<'a>>,
+    /// `None` wakes every claim, to reserve anew.
+    pub waiting: Option<Waiting>,
+}
+
+/// A node that has left the topology.
+#[derive(Serialize, Deserialize)]
+pub struct Absentee<'a> {
+    pub name: &'a str,
+    pub failed: bool,
+    pub is_excused: bool,
+    pub drained_at: Option<f64>,
+    /// Its failures, its streak, and when it was last repaired.
+    pub history: Option<(u32, u32, f64)>,
+}
+
+/// A claim: its job's arrival, and 0 for stalled, 1 for draining, 2 for shrunk or 3 for queued.
+pub type Turn = (u64, u8);
+
+/// By side, protected work first: racks, each 0 for touched, 1 for freed or 2 for enlarged.
+pub type Changes = [Vec<(u32, u8)>; 2];
+
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub claims: Vec<Claim>,
+    /// Rack by rack, in the order in which they are served.
+    pub holds: Vec<Hold>,
+    pub woken: Vec<Turn>,
+    pub deferred: Vec<Turn>,
+    pub changes: Changes,
+    pub deferred_changes: Changes,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Claim {
+    pub turn: Turn,
+    pub since: f64,
+    pub period: u8,
+    pub is_untried: bool,
+    pub is_unplanned: bool,
+    /// Its `arrival` is 0.
+    pub retry: Option<v1::Retry>,
+    pub wake_at: Option<f64>,
+    pub untried_slices: Vec<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hold {
+    pub rack: u32,
+    pub turn: Turn,
+    /// 0 for a full slice, 1 for a short last one, 2 for the standby.
+    pub part: u8,
+    pub home: Option<u32>,
+    pub nodes: u8,
+    /// 0 for ready, 1 for soon, 2 for recent, 3 for distant, 4 for unknown.
+    pub prospect: u8,
+    pub until: f64,
+    pub gpus: u16,
+    /// Each is single nodes, gangs' nodes and available nodes.
+    pub load: [i16; 3],
+    pub kept: [i16; 3],
+    pub closed: u128,
+}
+
+/// A queued job's wait counts from the snapshot's time, which is the first that is known of it.
+impl<'a> From<v1::State<'a>> for State<'a> {
+    fn from(fleet: v1::State<'a>) -> Self {
+        let queued_at =
+            |job: &v1::Job| if job.seats.is_empty() { fleet.now } else { f64::NEG_INFINITY };
+        Self {
+            wants_lowest_victims: false,
+            queued_at: fleet.jobs.iter().map(queued_at).collect(),
+            excused: Vec::new(),
+            absent: Vec::new(),
+            waiting: None,
+            fleet,
+        }
+    }
+}
