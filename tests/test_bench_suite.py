@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from benches.speed import instructions
+from benches.speed import bad_states, hot, instructions
 from benches.speed.answers import SHARED_OPERATIONS, Referee, Request, requests_for
+from benches.speed.bad_fleets import BAD_FLEETS
 from benches.speed.native import ROOT
 from benches.speed.operations import OPERATIONS
 from benches.speed.pair import PairCost
@@ -109,3 +110,49 @@ def test_the_instruction_guard_fails_on_cost_and_on_growth():
     assert faults(budget, budget) == []
     assert "over" in faults(budget, budget + 1)[0]
     assert "2.0 times" in faults(budget // 2, budget)[0]
+
+
+def test_a_bad_state_may_cost_three_times_as_much_on_ten_times_the_racks():
+    def faults(small, large):
+        counts = {("stalled", 256): small, ("stalled", 2560): large}
+        return list(instructions.faults(counts, "aarch64"))
+
+    assert faults(1000, 3000) == []
+    assert faults(1000, 3100) == ["stalled costs 3.1 times as much on 2560 racks as on 256"]
+
+
+def test_every_counted_loop_has_a_budget():
+    assert list(instructions.BUDGETS) == [*hot.LOOPS, *hot.BAD_STATE_LOOPS]
+
+
+@pytest.mark.parametrize("name", hot.BAD_STATE_LOOPS)
+def test_a_bad_state_is_replayed_for_counting(name, capsys, monkeypatch):
+    monkeypatch.setattr(hot, "ROUNDS", 3)
+    hot.BAD_STATE_LOOPS[name](32)
+    assert int(capsys.readouterr().out) >= 3
+
+
+def test_every_bad_state_is_reached_and_reported_with_its_first_cycle():
+    options = "-r 32 -r 64 --rounds 3 --entries 1"
+    process = python("benches.speed.bad_states", *options.split())
+    assert process.returncode == 0, process.stderr
+    reports = process.stdout.strip().split("\n\n")
+    assert [report.split()[0] for report in reports] == list(BAD_FLEETS)
+    assert all("first cycle" in report for report in reports)
+
+
+def test_a_bad_state_that_has_ended_stops_the_benchmark():
+    fleet = BAD_FLEETS["stalled"](32)
+    fleet.enter()
+    fleet.scheduler.repair(*fleet.racks[0])
+    with pytest.raises(BenchmarkError, match="8 jobs to wait, not 7"):
+        fleet.leave(1)
+
+
+def test_the_bad_states_report_growth_and_the_cost_of_an_action():
+    small = [bad_states.Sample(1000, 1, 16)] * 100
+    large = [bad_states.Sample(2000, 1, 16)] * 98 + [bad_states.Sample(153_000, 51, 816)] * 2
+    first, second = bad_states.rows({320: {"cycle": large}, 32: {"cycle": small}})
+    assert first == ["cycle", "32", "100", "1", "16", "1 µs", "1 µs", "", "", ""]
+    assert second[:7] == ["cycle", "320", "100", "2", "32", "2 µs", "153 µs"]
+    assert second[7:] == ["2\N{MULTIPLICATION SIGN}", "153\N{MULTIPLICATION SIGN}", "3"]

@@ -2,15 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
-from rackslice import ActionKind, Job
+from benches.speed.bad_fleets import BAD_FLEETS, BadFleet
+from rackslice import ActionKind, Decision, Job
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
 from rackslice._bench.timing import read_actions, require
 from rackslice._readers.source import paused_collector
 
 CALLS = 200
+ROUNDS = 50
+
+Calls = list[tuple[Callable[..., Decision], tuple[Any, ...]]]
 
 
 @contextmanager
@@ -93,8 +99,71 @@ LOOPS = {
     "idle-cycle": idle_cycle,
 }
 
+
+def _record(rehearsal: BadFleet, twin: BadFleet) -> tuple[Calls, list[Decision]]:
+    """From now on, list the rehearsal's calls, as calls of the twin, and its decisions.
+
+    Replaying them leaves the benchmark's own choices and checks out of the count. A restored
+    snapshot would not do for the twin, since it need not remember which searches have failed.
+    """
+    calls: Calls = []
+    decisions: list[Decision] = []
+
+    def observer(
+        row: str | None, method: Callable[..., Decision], arguments: tuple[Any, ...]
+    ) -> Decision:
+        calls.append((getattr(twin.scheduler, method.__name__), arguments))
+        decisions.append(method(*arguments))
+        return decisions[-1]
+
+    rehearsal.observer = observer
+    return calls, decisions
+
+
+def _replay(calls: Calls, units: int, rehearsal: BadFleet, twin: BadFleet) -> None:
+    with counted(units):
+        for method, arguments in calls:
+            read_actions(method(*arguments))
+    require(twin.scheduler.snapshot() == rehearsal.scheduler.snapshot(), "a faithful replay")
+
+
+def in_bad_state(state: str, racks: int) -> None:
+    """The mean call of the state's rounds, with its actions read."""
+    rehearsal, twin = BAD_FLEETS[state](racks), BAD_FLEETS[state](racks)
+    for fleet in (rehearsal, twin):
+        fleet.enter()
+        fleet.round()
+    calls, _ = _record(rehearsal, twin)
+    for _ in range(ROUNDS):
+        rehearsal.round()
+    _replay(calls, len(calls), rehearsal, twin)
+
+
+def outage(state: str, racks: int) -> None:
+    """One action's share of the outage that brings the state about, and of the first cycle."""
+    rehearsal, twin = BAD_FLEETS[state](racks), BAD_FLEETS[state](racks)
+    calls, decisions = _record(rehearsal, twin)
+    rehearsal.enter()
+    _replay(calls, sum(len(decision.actions) for decision in decisions), rehearsal, twin)
+
+
+BAD_STATE_LOOPS: dict[str, Callable[[int], None]] = {
+    "stalled": partial(in_bad_state, "stalled"),
+    "shrunk": partial(in_bad_state, "shrunk"),
+    "draining": partial(in_bad_state, "draining"),
+    "useless-victims": partial(in_bad_state, "useless-victims"),
+    "queue-preempt-defrag": partial(in_bad_state, "queue-preempt-defrag"),
+    "repairs": partial(in_bad_state, "repairs"),
+    "huge-job": partial(in_bad_state, "huge-job"),
+    "huge-job-outage": partial(outage, "huge-job"),
+    "mixed-outage": partial(outage, "mixed-outage"),
+}
+
 if __name__ == "__main__":
     with paused_collector():
         for case in sys.argv[1:]:
             name, racks = case.split(":")
-            LOOPS[name](Fleet(int(racks), "half", sizes=[SLICE_SIZE]))
+            if name in BAD_STATE_LOOPS:
+                BAD_STATE_LOOPS[name](int(racks))
+            else:
+                LOOPS[name](Fleet(int(racks), "half", sizes=[SLICE_SIZE]))

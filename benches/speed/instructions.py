@@ -1,4 +1,4 @@
-"""Guards the hot path with instruction counts, which do not vary with the machine's load.
+"""Guards the hot paths and the bad states with instruction counts, which do not vary with load.
 
 Run `python -m benches.speed.instructions`. It runs the installed extension under Valgrind's
 callgrind, so the counts cover the core, the bindings and the interpreter's share of each call.
@@ -13,16 +13,26 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
+from benches.speed.hot import BAD_STATE_LOOPS
 from benches.speed.native import ROOT
 from rackslice._bench.timing import BenchmarkError, require, require_release_build
 from rackslice._cli.output import echo_table
 
-SMALL, LARGE = 56, 5_600
-GROWTH_LIMIT = 1.5
-"""How much dearer a call may be on the large fleet. A scan of the racks would cost far more."""
+
+class Guard(NamedTuple):
+    heading: str
+    small: int
+    large: int
+    growth_limit: float
+    """How much dearer a call may be on the large fleet. A scan would cost far more."""
+
+
+CALM = Guard("instructions a call", 56, 5_600, 1.5)
+BAD_STATE = Guard("in a bad state", 256, 2_560, 3)
 
 BUDGETS = {
     "pair": 5_100,
@@ -32,10 +42,26 @@ BUDGETS = {
     "refuse": 4_200,
     "task": 3_200,
     "idle-cycle": 1_550,
+    "stalled": 1_000_000,
+    "shrunk": 1_000_000,
+    "draining": 1_000_000,
+    "useless-victims": 1_000_000,
+    "queue-preempt-defrag": 1_000_000,
+    "repairs": 1_000_000,
+    "huge-job": 1_000_000,
+    "huge-job-outage": 1_000_000,
+    "mixed-outage": 1_000_000,
 }
-"""Instructions a call on x86-64, about a quarter above the count. Lower them after a gain."""
+"""Instructions a call on x86-64, about a quarter above the count. Lower them after a gain.
+
+An outage's budget is for each action that it returns.
+"""
 
 Counts = dict[tuple[str, int], int]
+
+
+def guard_of(name: str) -> Guard:
+    return BAD_STATE if name in BAD_STATE_LOOPS else CALM
 
 
 def count(names: list[str], fleet_sizes: list[int], folder: Path) -> Counts:
@@ -66,14 +92,17 @@ def faults(counts: Counts, machine: str) -> Iterator[str]:
     for (name, racks), instructions in counts.items():
         if machine == "x86_64" and instructions > BUDGETS[name]:
             yield f"{name} on {racks} racks takes {instructions} instructions, over {BUDGETS[name]}"
-        if instructions > GROWTH_LIMIT * counts.get((name, SMALL), instructions):
-            growth = instructions / counts[name, SMALL]
-            yield f"{name} costs {growth:.1f} times as much on {racks} racks as on {SMALL}"
+        guard = guard_of(name)
+        growth = instructions / counts.get((name, guard.small), instructions)
+        if growth > guard.growth_limit:
+            yield f"{name} costs {growth:.1f} times as much on {racks} racks as on {guard.small}"
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(BUDGETS)))
-@click.option("-r", "--racks", multiple=True, type=click.IntRange(min=32), default=(SMALL, LARGE))
+@click.option(
+    "-r", "--racks", multiple=True, type=click.IntRange(min=32), help="In place of the usual."
+)
 @click.option(
     "--profiles",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -82,13 +111,18 @@ def faults(counts: Counts, machine: str) -> Iterator[str]:
 def command(names: tuple[str, ...], racks: tuple[int, ...], profiles: Path | None) -> None:
     """Count the instructions of the hot paths; fail if one is over budget or grows with racks."""
     require_release_build()
-    chosen = list(names or BUDGETS)
-    with tempfile.TemporaryDirectory() as scratch:
-        counts = count(chosen, list(racks), profiles or Path(scratch))
-    echo_table(
-        ["instructions a call", *(f"{size:,} racks" for size in racks), "budget"],
-        [[n, *(f"{counts[n, size]:,}" for size in racks), f"{BUDGETS[n]:,}"] for n in chosen],
-    )
+    counts: Counts = {}
+    for guard in (CALM, BAD_STATE):
+        chosen = [name for name in names or BUDGETS if guard_of(name) is guard]
+        if not chosen:
+            continue
+        sizes = list(racks or (guard.small, guard.large))
+        with tempfile.TemporaryDirectory() as scratch:
+            counts |= count(chosen, sizes, profiles or Path(scratch))
+        echo_table(
+            [guard.heading, *(f"{size:,} racks" for size in sizes), "budget"],
+            [[n, *(f"{counts[n, size]:,}" for size in sizes), f"{BUDGETS[n]:,}"] for n in chosen],
+        )
     if found := list(faults(counts, platform.machine())):
         sys.exit("\n".join(found))
 
