@@ -9,12 +9,8 @@ from hypothesis import strategies as st
 
 from rackslice import Job, JobState, Scheduler
 from tests.core.effort import effort
+from tests.core.flood import LONGEST_TICKS, PATIENCE_TICKS, Flood
 from tests.core.stories import fleet, idle, path, put
-
-TICK_S = 100
-LONGEST_TICKS = 8
-# The job may have to wait for a few generations of other work, but not for this many.
-PATIENCE_TICKS = 12 * LONGEST_TICKS
 
 SHAPES = {
     "single nodes": [{"nodes": 1}],
@@ -23,46 +19,6 @@ SHAPES = {
     "elastic": [{"nodes": 12, "slice_size": 2, "min_nodes": 2}, {"nodes": 1}],
     "all sorts": [{"nodes": 1}, {"gpus": 3}, {"nodes": 5}, {"nodes": 16}, {"nodes": 20}],
 }
-
-
-class Flood:
-    """A fleet whose queue is never short of small jobs, each of which ends."""
-
-    def __init__(self, scheduler, shapes, share_with_duration, rng):
-        self.scheduler, self.shapes, self.rng = scheduler, shapes, rng
-        self.share_with_duration = share_with_duration
-        self.ticks, self.waiting, self.ends = {}, set(), {}
-
-    def submit(self):
-        rng, name = self.rng, f"small-{len(self.ticks)}"
-        self.ticks[name] = rng.randint(1, LONGEST_TICKS)
-        has_duration = rng.random() < self.share_with_duration
-        bound_s = (self.ticks[name] + rng.randint(0, 2)) * TICK_S if has_duration else None
-        job = Job(name, priority=rng.choice([0, -1]), duration_s=bound_s, **rng.choice(self.shapes))
-        if self.scheduler.submit(job):
-            self.waiting.add(name)
-
-    def tick(self, backlog):
-        now = self.scheduler.now + TICK_S
-        self.scheduler.advance(now)
-        for name in [name for name, end in self.ends.items() if end <= now]:
-            del self.ends[name]
-            self.scheduler.release(name)
-        for _ in range(backlog - len(self.waiting)):
-            self.submit()
-        for action in self.scheduler.cycle(now).actions:
-            if action.kind == "start" and action.job in self.waiting:
-                self.waiting.remove(action.job)
-                self.ends[action.job] = now + self.ticks[action.job] * TICK_S
-            elif action.kind == "evict" and self.ends.pop(action.job, None):
-                self.waiting.add(action.job)
-
-    def ticks_until_it_runs(self, name, backlog=40):
-        for tick in range(PATIENCE_TICKS):
-            self.tick(backlog)
-            if self.scheduler.job(name).state is JobState.RUNNING:
-                return tick
-        return math.inf
 
 
 @effort(150)
