@@ -1,10 +1,11 @@
 """Policies by name and in TOML files, the same for the library, the simulator and the adapters."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
+
+import tomli_w
 
 from rackslice._core import Policy
 from rackslice._errors import InputFileError, RacksliceError
@@ -59,12 +60,9 @@ def policy_from_file(file: TomlFile) -> Policy:
 def policy_text(policy: Policy, comment: str = "") -> str:
     """A policy file. It sets every field, so that it means the same if a default changes."""
     printable = "".join(char if char.isprintable() or char == "\n" else " " for char in comment)
-    lines = [f"# {line}".rstrip() for line in printable.splitlines()]
-    for key, value in {"version": _VERSION, **policy.to_dict()}.items():
-        # JSON and TOML spell strings, booleans and integers alike; repr covers "inf".
-        text = repr(value) if isinstance(value, float) else json.dumps(value)
-        lines.append(f"{key} = {json.dumps(_NONE) if value is None else text}")
-    return "\n".join(lines) + "\n"
+    heading = "".join(f"# {line}".rstrip() + "\n" for line in printable.splitlines())
+    fields = {key: _NONE if value is None else value for key, value in policy.to_dict().items()}
+    return heading + tomli_w.dumps({"version": _VERSION, **fields})
 
 
 def write_policy(path: StrPath, policy: Policy, comment: str = "") -> None:

@@ -8,6 +8,7 @@ import lzma
 import re
 
 import pytest
+from xopen import xopen
 
 from rackslice import read_policy
 from rackslice._readers import limits
@@ -48,6 +49,10 @@ SAVINGS = {
     "windows-1252": lambda text: text.encode("cp1252"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
+    "bzip2 -1": lambda text: bz2.compress(text.encode(), 1),
+    "gzip in two parts": lambda text: b"".join(
+        gzip.compress(t.encode()) for t in (text[:9], text[9:])
+    ),
     "xz": lambda text: lzma.compress(text.encode()),
     "empty lines": lambda text: "\n" + text.replace("\n", "\n\n"),
     "trailing spaces": lambda text: text.replace("\n", "  \n"),
@@ -128,6 +133,11 @@ def test_odd_rows_in_a_long_table(write, odd_row):
     [
         (b"", "empty"),
         (b"PK\x03\x04....", "save the sheet as CSV"),
+        (b"\xd0\xcf\x11\xe0....", "save it as plain .xlsx"),
+        (b"\x1f\x8b\x08" + bytes(7) + b"not deflated", "damaged"),
+        (b"BZh1 not packed", "damaged"),
+        (b"\xfd7zXZ\x00 not packed", "damaged"),
+        (b"\x28\xb5\x2f\xfd not packed", "damaged"),
         (b"node,rack\nn\0,a", "not a text file"),
         (gzip.compress(b"node,rack\nn1,a", mtime=0)[:-6], "cut short"),
         ("node,rack".encode("utf-16")[:-1], "cut short"),
@@ -135,6 +145,13 @@ def test_odd_rows_in_a_long_table(write, odd_row):
 )
 def test_unreadable_files(write, content, cause):
     assert_refused(read_fleet, write(content), cause)
+
+
+def test_compression_goes_by_the_content_and_never_by_the_name(write, tmp_path):
+    with xopen(tmp_path / "jobs.zst", "w", threads=0) as file:
+        file.write(sample("jobs.csv"))
+    packed = write((tmp_path / "jobs.zst").read_bytes(), "packed.gz")
+    assert jobs(packed) == jobs(write(sample("jobs.csv"), "plain.gz")) == jobs(FILES / "jobs.csv")
 
 
 def test_missing_files(tmp_path):

@@ -22,8 +22,9 @@ def echo_json(value: object) -> None:
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a table whose first column is a label and whose others are figures."""
+    from tabulate import tabulate  # Slow to import, and most commands print no table.
+
+    # The header goes in as a row, since tabulate would widen every column around a heading.
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for label, *cells in lines:
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        click.echo("  ".join([label.ljust(widths[0]), *figures]).rstrip())
+    sides = ["left", *["right"] * (len(header) - 1)]
+    click.echo(tabulate(lines, tablefmt="plain", colalign=sides, disable_numparse=True))

@@ -1,17 +1,14 @@
 """A user's file as text, however it was saved, and the errors that point into it."""
 
-import bz2
 import codecs
 import gc
-import gzip
 import io
-import lzma
 import os
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import BinaryIO
 
 from rackslice._errors import InputFileError, InvalidTypeError
 from rackslice._readers import limits
@@ -19,15 +16,9 @@ from rackslice._readers import limits
 StrPath = str | os.PathLike[str]
 
 _CHUNK_BYTES = 2**22
-_DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZh9": bz2.BZ2File,
-    b"\xfd7zXZ\x00": lzma.LZMAFile,
-}
+_ZIP = b"PK\x03\x04"
 _UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "a workbook: save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: decompress it first",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password: save it as plain .xlsx",
     b"PAR1\x15": "a Parquet file: export it as CSV",
 }
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -69,7 +60,7 @@ def read_source(path: StrPath) -> Source:
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            _check_size(size, name)
+            limits.check_size(size, name)
             data = _read_bounded(file, name, size)
     except OSError as error:
         raise InputFileError(f"{name}: {error.strerror or error}") from error
@@ -81,6 +72,10 @@ def read_source(path: StrPath) -> Source:
 def decode(data: bytes, name: str) -> Source:
     """Turn a file's bytes into text."""
     data = _decompress(data, name)
+    if data.startswith(_ZIP):
+        from rackslice._readers.workbook import read_workbook  # Slow to import.
+
+        return Source(name, *read_workbook(data, name))
     for magic, what in _UNREADABLE.items():
         if data.startswith(magic):
             raise InputFileError(f"{name}: this is {what}")
@@ -140,18 +135,13 @@ def paused_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _check_size(size: int, name: str) -> None:
-    if size > limits.MAX_TEXT_BYTES:
-        raise InputFileError(f"{name}: more than the limit of {limits.MAX_TEXT_BYTES:,} bytes")
-
-
-def _read_bounded(file: io.BufferedIOBase, name: str, expected: int = 0) -> bytes:
+def _read_bounded(file: BinaryIO, name: str, expected: int) -> bytes:
     """A file of known size is read in one piece, which is never copied."""
     chunks: list[bytes] = []
     size = 0
     while chunk := file.read(max(expected - size, _CHUNK_BYTES)):
         size += len(chunk)
-        _check_size(size, name)
+        limits.check_size(size, name)
         if not chunk.lstrip(b"\0") and len(chunk) >= 4:
             raise InputFileError(f"{name}: NUL bytes: this is not a text file")
         chunks.append(chunk)
@@ -159,14 +149,16 @@ def _read_bounded(file: io.BufferedIOBase, name: str, expected: int = 0) -> byte
 
 
 def _decompress(data: bytes, name: str) -> bytes:
-    for magic, opener in _DECOMPRESSORS.items():
-        if data.startswith(magic):
-            try:
-                return _read_bounded(opener(io.BytesIO(data)), name)
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                cause = f"the compressed data is damaged or cut short ({error})"
-                raise InputFileError(f"{name}: {cause}") from None
-    return data
+    """xopen is given bytes and no path, since it would trust a file's name over its content."""
+    from xopen import xopen  # Slow to import, and many commands read no file.
+
+    try:
+        return _read_bounded(xopen(io.BytesIO(data), "rb", threads=0), name, len(data))
+    except InputFileError:
+        raise
+    except Exception as error:  # Each of its codecs has an exception of its own.
+        cause = f"the compressed data is damaged or cut short ({error})"
+        raise InputFileError(f"{name}: {cause}") from None
 
 
 def _declared_encoding(data: bytes) -> str | None:
