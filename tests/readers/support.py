@@ -29,5 +29,6 @@ def assert_refused(reader, path, *parts, line=None, **options):
 def columns_of(log):
     """A log's content, without the record of its reading."""
     names = [field.name for field in dataclasses.fields(log)]
-    values = {n: getattr(log, n) for n in names if n not in ("source", "skipped", "notes")}
+    record = ("source", "skipped", "notes", "reading")
+    values = {n: getattr(log, n) for n in names if n not in record}
     return {name: repr(v.tolist() if hasattr(v, "tolist") else v) for name, v in values.items()}

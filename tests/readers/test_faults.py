@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rackslice._readers.faults import read_faults
 from tests.readers.support import FILES, assert_refused, columns_of
 
@@ -57,3 +59,80 @@ def test_columns_may_be_mapped(write):
     assert_refused(read_faults, path, "--fault-column node=COLUMN", line=1)
     log = read_faults(path, columns={"node": "box", "start": "broke"})
     assert outages(log) == [("n1", 60, 7260)]
+    assert log.reading == (
+        "read node from 'box', start from 'broke' (seconds, assumed), "
+        "duration from 'Downtime (h)' (hours)"
+    )
+
+
+def test_a_count_of_nodes_is_no_name(write):
+    path = write("Nodes;Number;From;To\n64;3;0;10\n64;5;0;20\n")
+    assert_refused(read_faults, path, "a count of nodes", "--fault-column node=COLUMN", line=2)
+    assert outages(read_faults(path, columns={"node": "number"})) == [("3", 0, 10), ("5", 0, 20)]
+    assert read_faults(path, columns={"node": "nodes"}).names == ("64",)
+    assert read_faults(write("node,start,end\n3,0,10\n")).names == ("3",)
+
+
+@pytest.mark.parametrize(("unit", "length"), [("min", 360), ("h", 6), ("ms", 21_600_000)])
+def test_a_duration_that_other_times_contradict_needs_its_unit(write, unit, length):
+    row = {
+        "host": "c1",
+        "start": "2025-05-01 06:00",
+        "back": "2025-05-01 12:00",
+        "downtime": length,
+    }
+    for text in (json.dumps([row]), f"{','.join(row)}\n{','.join(map(str, row.values()))}"):
+        assert_refused(read_faults, write(text), "to 'back'", f"--fault-time-unit {unit} or s")
+        assert outages(read_faults(write(text), time_unit=unit), HOUR_S) == [("c1", 0, 6)]
+
+
+def test_seconds_stay_the_default_and_are_reported(write):
+    log = read_faults(write("node,start,back,duration\nc1,2025-05-01 06:00,2025-05-01 07:00,3600"))
+    assert outages(log, HOUR_S) == [("c1", 0, 1)]
+    assert log.reading.endswith("(dates), duration from 'duration' (seconds, assumed)")
+
+
+@pytest.mark.parametrize(
+    ("heading", "up", "down"),
+    [("event", "UP", "DOWN"), ("Status", "ok", "failed"), ("type", "Available", "Unavailable")],
+)
+def test_time_in_service_is_no_outage_but_is_part_of_the_log(write, heading, up, down):
+    rows = [("c1", up, 0, 5), ("c1", down, 5, 7), ("c2", up, 0, 9)]
+    lines = [f"{n},{s},2025-05-01 0{a}:00,2025-05-01 0{b}:00" for n, s, a, b in rows]
+    log = read_faults(write("\n".join([f"node,{heading},start,end", *lines])))
+    assert (outages(log, HOUR_S), log.span_s) == ([("c1", 5, 7)], 9 * HOUR_S)
+    assert log.skipped == {"the node was up": 2}
+
+
+def test_words_that_need_not_mean_up(write):
+    tickets = "node,status,event,start,end\nc1,active,repair,0,5\nc2,ok,end,1,5\n"
+    assert len(read_faults(write(tickets))) == 2
+    assert len(read_faults(write("node,type,start,end\nc1,0,0,5\nc1,1,8,9\n"))) == 2
+    in_turn = write("node,event_type,start,end\nc1,1,0,5\nc1,0,5,9\n")
+    assert_refused(read_faults, in_turn, "'event_type'", "write 'up' and 'down'")
+    assert_refused(read_faults, write("node,event,start,end\nc1,up,0,5"), "the node was up")
+
+
+def test_a_header_in_a_comment(write):
+    text = "# node_name event_start_time event_stop_time\nc1\t1750000000000\t1750000060000\n"
+    log = read_faults(write(text))
+    assert (outages(log), log.origin_s) == ([("c1", 0, 60)], 1_750_000_000)
+    assert "'event_stop_time' (milliseconds since 1970)" in log.reading
+    unknown = write("# box broke mended\nc1\t5\t9\n")
+    assert_refused(read_faults, unknown, "among 'box', 'broke', 'mended'", line=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("node start end\nc1 Jun04 10:00 Jun04 11:00", 2, "a cell has a space in it"),
+        ("node,start,end\nc1,Jun04 10:00,Jun04 11:00", 2, "has no year"),
+        ("node,start,end\nc1,04/06 10:00,04/06 11:00", 2, "has no year"),
+        ("node start end\nc1,5,9", 2, "separated by spaces, the row by commas"),
+        ("c1,down,2025-05-01,2025-05-02", 1, "has no header"),
+        ("node,start\nc1,5", 1, "end=COLUMN, or duration=COLUMN"),
+        ("node,start,duration\n", None, "no faults"),
+    ],
+)
+def test_the_message_names_the_cause(write, text, line, cause):
+    assert_refused(read_faults, write(text), cause, line=line)

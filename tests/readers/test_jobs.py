@@ -111,3 +111,82 @@ def test_unusable_rows_are_counted(write):
 def test_a_wrong_cell_names_its_line(write, row, cause):
     path = write("submit,duration,nodes\n" + "0,1,1\n" * 1200 + row)
     assert_refused(read_jobs, path, cause, line=1202)
+
+
+def test_each_field_says_its_column_and_unit(write):
+    text = "Arrival;Run time (min);GPUs;Walltime;Colour\n31.01.2025 08:00;90;8;02:00:00;red\n"
+    log = read_jobs(write(text))
+    assert log.reading == (
+        "read submit from 'Arrival' (dates, dmy), duration from 'Run time (min)' (minutes), "
+        "gpus from 'GPUs', limit from 'Walltime' (h:m:s)"
+    )
+    assert log.origin_s == 1_738_310_400
+
+
+def test_swf_is_dated_by_its_header(write):
+    row = "1 30 0 600 4 -1 -1 4 7200 -1 1 1 1 -1 1 -1 -1 -1"
+    assert read_jobs(write(f"; UnixStartTime: 1750000000\n{row}")).origin_s == 1_750_000_030
+    assert read_jobs(write(row)).origin_s is None
+
+
+def test_gpus_for_each_node_are_no_total(write):
+    text = "submit,duration,nodes,gpus\n0,9,1,8\n0,9,32,8\n"
+    assert_refused(read_jobs, write(text), "'8'", "cannot be the total GPUs of 32 nodes", line=3)
+    log = read_jobs(write(text + "0,9,16,64\n"))
+    assert log.notes == ("kept 1 job with fewer GPUs than nodes",)
+
+
+def test_a_duration_in_another_unit_is_a_question(write):
+    path = write("start,end,runtime,nodes\n2025-05-01 06:00,2025-05-01 08:00,2,1\n")
+    assert_refused(read_jobs, path, "seems to be hours", "--job-time-unit h or s")
+    assert read_jobs(path, time_unit="h").duration_s.tolist() == [7200]
+
+
+def test_an_end_is_not_taken_for_a_duration(write):
+    text = "gpus,creation_time,scheduled_time,{}\n8,1750000000,1750000100,1750000700\n"
+    assert read_jobs(write(text.format("deletion_time"))).duration_s.tolist() == [600]
+    path = write(text.format("gone"))
+    assert_refused(read_jobs, path, "end=COLUMN", line=1)
+    assert_refused(read_jobs, path, "map it as end", columns={"duration": "gone"})
+    assert read_jobs(path, columns={"end": "gone"}).duration_s.tolist() == [600]
+
+
+def test_ids_that_are_cut_before_their_step(write):
+    rows = ["90000001_200 {} 16 01:00:00", "90000001_20+ {} 1", "90000001_20+ {} 8 01:00:00"]
+    lines = ["JobID Start Elapsed NNodes Timelimit", *rows]
+    cells = [[*line.format("2025-05-01 00:10:00").split(), ""] for line in lines]
+    log = read_jobs(write("\n".join("|".join(row[:5]) for row in cells)))
+    assert (sorted(log.nodes), log.skipped) == ([8, 16], {"a job step": 1})
+    no_limit = write("\n".join(" ".join(row[:4]) for row in cells))
+    assert_refused(read_jobs, no_limit, "cut short", "--parsable2", line=3)
+
+
+@pytest.mark.parametrize("delimiter", "|;,\t")
+def test_a_delimiter_in_free_text(write, delimiter):
+    def read(header, *rows):
+        return read_jobs(write("\n".join([header, *rows]).replace("|", delimiter)))
+
+    log = read("JobName|Constraints|Submit|ElapsedRaw|NNodes", "a||0|5|2", "b|c|h100|h200|1|5|4")
+    assert (log.nodes.tolist(), log.skipped) == ([2, 4], {})
+    log = read("JobName|Submit|ElapsedRaw|NNodes|Constraints", "a|0|5|2|", "b|1|5|4|h100|h200")
+    assert log.nodes.tolist() == [2]
+    assert log.skipped == {f"a name or a comment has a {delimiter!r} in it": 1}
+
+
+def test_commas_in_a_list_of_tres(write):
+    log = read_jobs(write("Submit,AllocTRES,ElapsedRaw\n0,cpu=8,gres/gpu=8,node=2,5\n"))
+    assert (log.nodes[0], log.gpus[0], log.duration_s[0]) == (2, 8, 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("7|ann|2025-05-01T06:00:00|00:10:00|2|COMPLETED", "has no header"),
+        ("7 ann 2025-05-01T06:00:00 00:10:00 2 COMPLETED", "has no header"),
+        ("Submit;~Elapsed;~NNodes\n0;~00:10:00;~2", "separated by ';~'"),
+        ("Submit^|Elapsed^|NNodes\n0^|00:10:00^|2", "separated by '^|'"),
+        ("Submit::Elapsed::NNodes\n0::5::2", "separated by commas, semicolons"),
+    ],
+)
+def test_the_message_names_the_cause(write, text, cause):
+    assert_refused(read_jobs, write(text), cause)

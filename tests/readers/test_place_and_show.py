@@ -104,11 +104,30 @@ def test_nodes_that_sinfo_does_not_list(write):
         result = run("show", *FLEET, "--health", write(text), "--json")
         return json.loads(result.stdout)["nodes"]["down"], result.stderr
 
-    assert down("n001 down") == (1, "")
+    count, notes = down("n001 down")
+    assert (count, notes.count("\n")) == (1, 1)
+    assert notes.endswith(": read node from column 1, state from column 2\n")
     count, notes = down("n[001-070] idle\nlogin idle")
     assert count == 1
     assert "'login'" in notes
     assert "'n071'" in notes
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_a_down_node_is_never_handed_out(write, case):
+    topology = write("BlockName=a Nodes=ash,elm,fir,oak", "topology.conf")
+    health = write(case("gpu1 ash down\ngpu2 elm idle\ngpu3 fir mixed\ngpu4 oak idle\n"))
+    request = ("place", "--topology", topology, "--health", health, "--policy", "best-fit")
+    assert run(*request, "--nodes", 2, "--hostfile").stdout.split() == ["elm", "oak"]
+    run(*request, "--nodes", 3, status=3)
+
+
+def test_the_columns_of_a_topology_are_named():
+    result = run("show", "--topology", FILES / "fleet.csv")
+    assert result.stderr.endswith(
+        ": read node from 'node', block from 'block', rack from 'rack', state from 'state', "
+        "gpus from 'gpus'\n"
+    )
 
 
 def test_names_stay_text(cli, write):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rackslice._readers.fleet import read_health
-from rackslice._readers.sinfo import node_state
+from rackslice._readers.states import node_state
 from tests.readers.support import FILES, assert_refused
 
 
@@ -62,9 +62,68 @@ def test_other_shapes(write, text):
 
 
 def test_an_unknown_state_is_down_and_reported(write):
-    health = read_health(write("node,state\nn1,melted\n"))
+    health = read_health(write("node,state\nn1,melted\nn2,idle\n"))
     assert health.failed == {"n1"}
     assert health.notes == ("counted 1 node in the unknown state 'melted' as down",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("node,state\nn1,melted\n", "no state is known, such as 'melted'"),
+        ("NodeName=n[1-4] CPUs=144\n", "no node has a State"),
+        ('{"nodes": [{"colour": "red"}]}', "no state is known"),
+        ("n1 red\nn2 blue\n", "a column of nodes and one of states"),
+        ("idle\ndown\n", "a column of nodes and one of states"),
+        (";;;\n", "no nodes with a state"),
+    ],
+)
+def test_a_file_with_nothing_known_is_refused(write, text, cause):
+    assert_refused(read_health, write(text), cause)
+
+
+@pytest.mark.parametrize("separator", [" ", "   ", "\t", "|", ",", ";", ", "])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "{node} {state}",
+        "{node} {state} batch",
+        "{node} {state} cloud",
+        "{node} {state} up",
+        "{node} {state} a100",
+        "{state} {node} batch",
+        "maint up infinite 1 {state} {node}",
+        "batch {node} 0/4/0/4 {state} gpu:4 (null)",
+        "{node} 144 {state} {reason}",
+        "{reason} {node} {state}",
+    ],
+)
+def test_without_a_header_the_columns_may_be_in_any_order(write, row, separator):
+    rows = [("c7", "down*", "is idle"), ("c8", "idle", "none"), ("c[9,10]", "mix", "none")]
+    form = row.replace(" ", separator)
+    text = "\r\n".join(form.format(node=n, state=s, reason=r) for n, s, r in rows)
+    for nodes in (frozenset(), {"c7", "c8", "c9", "c10"}):
+        health = read_health(write(text), nodes)
+        assert (health.failed, health.busy) == ({"c7"}, {"c9", "c10"})
+        assert (health.listed, health.draining) == ({"c7", "c8", "c9", "c10"}, set())
+
+
+def test_the_topology_settles_which_column_has_the_nodes(write):
+    path = write("c7 down p1\nc8 idle p2\n")
+    assert_refused(read_health, path, "column 1 or column 3", line=1)
+    assert read_health(path, {"c7", "c8"}).failed == {"c7"}
+    assert read_health(path, {"p1", "p2"}).reading == "read node from column 3, state from column 2"
+
+
+def test_commas_may_part_both_the_cells_and_the_nodes(write):
+    health = read_health(write("a[1-2],b1,down\nb2,idle\n"), {"a1", "a2", "b1", "b2"})
+    assert health.failed == {"a1", "a2", "b1"}
+
+
+def test_a_partition_without_nodes_names_none(write):
+    text = "p up infinite 2 idle c[1-2]\nq down infinite 0 n/a\n"
+    health = read_health(write(text), {"c1", "c2"})
+    assert (health.listed, health.failed) == ({"c1", "c2"}, set())
 
 
 def test_an_empty_list_of_reasons_is_good_news(write):

@@ -18,6 +18,7 @@ from rackslice._readers.health import Health
 from rackslice._readers.hostlist import Hostlist
 from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.source import counted, quote
+from rackslice._readers.spelling import respellings
 
 if TYPE_CHECKING:
     from rackslice._readers.fleet import Fleet
@@ -103,8 +104,9 @@ def _named(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> set[st
 def _health_file(path: str, known: frozenset[str]) -> Health:
     from rackslice._readers.fleet import read_health
 
-    health = read_health(path)
-    notes, failed = list(health.notes), health.failed
+    health = read_health(path, known)
+    health = health.renamed(respellings(health.listed, known))
+    notes, failed = [health.reading, *health.notes], health.failed
     # `sinfo -R` lists only the nodes that are out of service, so absence from it is good news.
     complete = bool(health.listed - health.failed - health.draining)
     if complete and known.isdisjoint(health.listed):

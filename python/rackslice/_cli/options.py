@@ -60,8 +60,8 @@ _TOPOLOGY_OPTIONS = {
 
 
 def echo_notes(source: str, notes: Iterable[str]) -> None:
-    """Say what was skipped or assumed, on standard error so that the output stays clean."""
-    for note in notes:
+    """Say what was read, skipped or assumed, on standard error so that the output stays clean."""
+    for note in filter(None, notes):
         click.echo(printable(f"rackslice: note: {source}: {note}"), err=True)
 
 
@@ -78,7 +78,7 @@ def topology_options(command: Command, *, with_health: bool = False) -> Command:
         fleet = None if path is None else read_fleet(path, with_health=with_health, **choices)
         arguments["fleet"] = fleet
         if fleet:
-            echo_notes(fleet.source, fleet.notes)
+            echo_notes(fleet.source, (fleet.reading, *fleet.notes))
 
     topology = click.option(
         "--topology",
@@ -117,7 +117,7 @@ def log_options(*, jobs: bool) -> Decorator:
             reader = read_jobs if kind == "job" else read_faults
             for name in names:
                 log = reader(arguments[name], columns=columns, time_unit=time_unit, **shared)
-                echo_notes(log.source, log.notes)
+                echo_notes(log.source, log.account())
                 arguments[name], columns, time_unit = log, {}, None
 
     options = [option for kind in kinds for option in _log_options(kind, helps[kind])]

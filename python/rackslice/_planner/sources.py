@@ -84,12 +84,14 @@ def from_trace(
         from rackslice._readers.faults import read_faults
 
         faults = read_faults(faults)
-        notes = faults.notes
+        notes = faults.account()
     if not isinstance(faults, FaultLog):
         raise InvalidTypeError(f"`faults` must be the path of a fault log, not {faults!r}")
     if faults.span_s <= 0:
         raise InvalidValueError(f"{faults.source}: the log spans no time")
 
+    if topology is not None:
+        faults = faults.spelled_as(topology.nodes)
     if fault_nodes is not None:
         source = _fitted(
             shape, zones, faults, checks.whole("fault_nodes", fault_nodes, 1, MAX_NODES)

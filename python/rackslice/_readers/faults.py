@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rackslice._readers.fault_rows import is_sacctmgr, rows_in_service, skip_other_events
 from rackslice._readers.header import column_key
-from rackslice._readers.hostlist_cells import names_by_cell
+from rackslice._readers.hostlist_cells import names_by_cell, refuse_counts
 from rackslice._readers.logs import FaultLog
-from rackslice._readers.numbers import MISSING
 from rackslice._readers.records import Schema, open_table
-from rackslice._readers.sinfo import state_words
 from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
 from rackslice._readers.table import Table
 from rackslice._readers.times import EPOCH_FROM_S, Notation, read_durations, read_moments
+from rackslice._readers.unit_check import check_duration_unit
 
 _Fault = tuple[str, float, float]
 """A node, a start, and an end that is infinite if the log has none."""
@@ -31,20 +31,20 @@ FAULTS = Schema(
     fields={
         "node": "node nodename nodeid nodes nodelist host hostname server serverid machine name ip",
         "start": "start timestart starttime started startedat startdate begin from down downat "
-        "downsince failed failedat faultstart failuretime",
+        "downsince failed failedat faultstart failuretime eventstart eventstarttime tdrain",
         "end": "end timeend endtime ended endedat enddate to until up upat repaired repairedat "
-        "resolved resolvedat recovered recoveredat faultend",
+        "resolved resolvedat recovered recoveredat faultend stop stoptime eventend eventendtime "
+        "eventstoptime tundrain",
         "duration": "duration downtime repairtime",
         "time": "eventtime time timestamp date",
         "event": "eventtype event",
-        "state": "state",
+        "state": "state status type kind",
     },
     missing=_missing,
     flag="--fault-column",
     hint="; from Slurm: sacctmgr -P show event format=NodeName,TimeStart,TimeEnd,Duration,State",
-    free_text="reason",
+    instead=(("end", "duration=COLUMN"),),
 )
-_POWER_SAVING = {"idle", "cloud", "pow_dn", "power_down", "powered_down", "powering_down"}
 _BEGINS = {
     **dict.fromkeys(("faultstart", "start", "down", "fail", "failed", "failure", "fault"), True),
     **dict.fromkeys(("faultend", "end", "up", "repair", "repaired", "recovered", "resume"), False),
@@ -68,48 +68,37 @@ def read_faults(
 def parse_faults(source: Source, columns: Mapping[str, str], notation: Notation) -> FaultLog:
     """As `read_faults`, from text."""
     table = open_table(source, FAULTS, columns)
-    from_slurm = _skip_other_events(table)
+    skip_other_events(table)
+    if "node" not in columns:
+        refuse_counts(table, "node", f"{FAULTS.flag} node=COLUMN")
     begin = "start" if "start" in table.columns else "time"
+    if begin == "start":
+        table.columns.pop("time", None)
     if table.columns.keys() & {"end", "duration"}:
-        faults = _intervals(table, begin, notation)
-    else:
-        faults = _paired_events(table, begin, notation)
-    # Slurm closes an event and opens another whenever a down node's state or reason changes.
-    return _log(table, faults, join_touching=from_slurm)
+        return _log(table, *_intervals(table, begin, notation))
+    faults = _paired_events(table, begin, notation)
+    latest = max(start if end == math.inf else end for _, start, end in faults)
+    return _log(table, faults, min(start for _, start, _ in faults), latest)
 
 
-def _skip_other_events(table: Table) -> bool:
-    """Keep the rows that say a node was out of service. True if the states are Slurm's."""
-    nodes = table.columns["node"]
-    table.skip([cell.lower() in MISSING for cell in nodes], "no node, as in a cluster's own event")
-    keys = {column_key(heading) for heading in table.headings.values()}
-    if "timestart" not in keys and not keys >= {"nodename", "state"}:
-        return False
-    for cell in table.columns["node"]:
-        if cell.endswith("+"):
-            raise table.value_error("node", cell, "is cut short; run sacctmgr with --parsable2")
-    if states := table.columns.get("state"):
-        planned = {state: _is_planned(state) for state in set(states)}
-        table.skip([planned[state] for state in states], "powered down, or not yet installed")
-    return True
-
-
-def _is_planned(state: str) -> bool:
-    words = state_words(state)
-    return bool(words & {"future", "futr"}) or (bool(words) and words <= _POWER_SAVING)
-
-
-def _intervals(table: Table, begin: str, notation: Notation) -> list[_Fault]:
+def _intervals(table: Table, begin: str, notation: Notation) -> tuple[list[_Fault], float, float]:
+    """The faults, and the log's first and last times, to which time in service counts too."""
     moments = read_moments(table, (begin, "end"), notation)
     start = moments[begin]
     end = moments.get("end", np.full(len(start), np.nan))
     if "duration" in table.columns and np.isnan(end).any():
         end = np.where(np.isnan(end), start + read_durations(table, "duration", notation), end)
+        check_duration_unit(table, begin, notation)
+    else:
+        table.columns.pop("duration", None)
     unusable = {"no start time": np.isnan(start), "it ends before it starts": end < start}
+    timed = ~np.logical_or(*unusable.values())
+    unusable["the node was up"] = np.array(rows_in_service(table), np.bool_)
     rows = np.flatnonzero(table.usable(unusable, "faults")).tolist()
     cells, names = table.columns["node"], names_by_cell(table, "node")
     starts, ends = start.tolist(), np.where(np.isnan(end), np.inf, end).tolist()
-    return [(name, starts[row], ends[row]) for row in rows for name in names(cells[row])]
+    faults = [(name, starts[row], ends[row]) for row in rows for name in names(cells[row])]
+    return faults, float(start[timed].min()), float(np.fmax(start, end)[timed].max())
 
 
 def _paired_events(table: Table, time: str, notation: Notation) -> list[_Fault]:
@@ -148,7 +137,9 @@ def _paired_events(table: Table, time: str, notation: Notation) -> list[_Fault]:
     return faults
 
 
-def _log(table: Table, faults: list[_Fault], join_touching: bool) -> FaultLog:
+def _log(table: Table, faults: list[_Fault], earliest: float, latest: float) -> FaultLog:
+    # Slurm closes an event and opens another whenever a down node's state or reason changes.
+    join_touching = is_sacctmgr(table)
     outages: list[_Fault] = []
     for node, start, end in sorted(faults):
         last_node, last_start, last_end = outages[-1] if outages else ("", 0.0, 0.0)
@@ -161,8 +152,7 @@ def _log(table: Table, faults: list[_Fault], join_touching: bool) -> FaultLog:
     names = {node: None for node, _, _ in outages}
     indexes = {name: index for index, name in enumerate(names)}
     starts, ends = (np.array([outage[part] for outage in outages]) for part in (1, 2))
-    latest = max(start if end == math.inf else end for _, start, end in faults)
-    origin = starts[0] if starts[0] >= EPOCH_FROM_S or starts[0] < 0 else 0.0
+    origin = earliest if earliest >= EPOCH_FROM_S or earliest < 0 else 0.0
     if merged := len(faults) - len(outages):
         table.notes.append(f"merged {counted(merged, 'fault')} into another of the same node")
     if unended := int(np.isinf(ends).sum()):
@@ -173,6 +163,8 @@ def _log(table: Table, faults: list[_Fault], join_touching: bool) -> FaultLog:
         source=table.source.name,
         skipped=dict(table.skipped),
         notes=table.all_notes(),
+        reading=table.reading(),
+        origin_s=origin if origin > 0 else None,
         names=tuple(names),
         node=np.array([indexes[node] for node, _, _ in outages], np.int64),
         start_s=starts - origin,

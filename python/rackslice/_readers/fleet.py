@@ -1,7 +1,7 @@
 """A user's fleet from a file of any known format, detected from its content."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -11,6 +11,7 @@ from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._readers import limits
 from rackslice._readers.documents import is_json, is_yaml, mapping_at, without_title
 from rackslice._readers.health import Health
+from rackslice._readers.kubectl_table import kubectl_header, parse_kubectl_table
 from rackslice._readers.kubernetes_file import Objects, levels_from_kueue, parse_node_list
 from rackslice._readers.layout import Layout
 from rackslice._readers.records import records_in
@@ -30,6 +31,8 @@ class Fleet:
     health: Health
     notes: tuple[str, ...]
     """What was skipped or assumed."""
+    reading: str = ""
+    """Which columns or labels were read, where there was a choice."""
 
 
 @dataclass(frozen=True)
@@ -111,20 +114,23 @@ def _fleet(source: Source, choices: Choices, with_health: bool) -> Fleet:
         keep_first=choices.keep_first,
     )
     notes = dict.fromkeys((*source.notes, *layout.notes, *health.notes))
-    return Fleet(source.name, topology, health, tuple(notes))
+    return Fleet(source.name, topology, health, tuple(notes), layout.reading)
 
 
-def read_health(path: StrPath) -> Health:
-    """Read a Kubernetes node list, or Slurm's `sinfo` or `scontrol show nodes`."""
-    return parse_health(read_source(path))
+def read_health(path: StrPath, nodes: Set[str] = frozenset()) -> Health:
+    """Read a Kubernetes node list, or Slurm's `sinfo` or `scontrol show nodes`.
+
+    The topology's `nodes` show which column names them, in a file that has no header.
+    """
+    return parse_health(read_source(path), nodes)
 
 
-def parse_health(source: Source) -> Health:
+def parse_health(source: Source, nodes: Set[str] = frozenset()) -> Health:
     """As `read_health`, from text."""
     source = without_title(source)
     with paused_collector():
         if not (is_json(source) or is_yaml(source)):
-            return parse_sinfo(source)
+            return parse_sinfo(source, nodes)
         objects = Objects(source, with_health=True)
         return objects.health() if objects.nodes else health_from_json(source, objects.documents)
 
@@ -171,6 +177,8 @@ def _detect(source: Source, choices: Choices, with_health: bool) -> tuple[Layout
         _refuse_unused(source, choices, "a Slurm topology", "levels", "node_column")
         return parse_slurm_topology(source, topology_name=name, keep_first=keep_first), Health()
     _refuse_unused(source, choices, "a table", "topology_name")
+    if records is None and (header := kubectl_header(source)):
+        return parse_kubectl_table(source, header, levels, choices.node_column)
     return parse_topology_table(source, records, levels, choices.node_column)
 
 

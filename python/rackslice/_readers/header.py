@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from rackslice._readers import limits
@@ -11,9 +12,10 @@ from rackslice._readers.source import Source
 RULE = '-=+|:;," \t\xa0'
 """What a line may be made of and yet say nothing."""
 
-_DELIMITERS = ("|", "\t", ";", ",", " ")
+DELIMITERS = {"|": "bars", "\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
 _HEADER_SEARCH_LINES = 100
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_DIGIT = re.compile(r"[0-9]")
 _COMMENT_MARK = re.compile(r"^\s*#\s*")
 _WORD = re.compile(r'"((?:[^"]|"")*+)"(?!\S)|(\S+)')
 
@@ -34,6 +36,8 @@ class Header(NamedTuple):
     """The columns' places, where a rule of dashes under the header shows them."""
     quoted: bool = False
     """Whether the header has quotes. Slurm never quotes, and a job's name may begin with one."""
+    last_may_lack: bool = False
+    """Whether a row may end before the last column, which is then empty."""
 
     def cut(self, text: str) -> list[str]:
         """The cells of one line."""
@@ -70,7 +74,7 @@ def _candidates(source: Source) -> Iterator[Header]:
                 yield Header([text[span].strip() for span in spans], number, " ", spans)
         text = _COMMENT_MARK.sub("", text)
         splits = []
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             header = Header([], number, delimiter, quoted='"' in text)
             names = [name.strip() for name in header.cut(text)]
             if sum(map(bool, names)) > 1:
@@ -94,11 +98,26 @@ def find_header(
 
 def likeliest_header(source: Source, score: Callable[[list[str]], int]) -> Header | None:
     """For a message about columns that are missing: the first of the best and widest lines."""
-    return max(
-        _candidates(source),
-        key=lambda h: (h.delimiter != " " or bool(h.spans), score(h.names), len(h.names)),
-        default=None,
+
+    def rank(header: Header) -> tuple[bool, bool, int, int]:
+        known = score(header.names)
+        is_delimited = header.delimiter != " " or bool(header.spans)
+        if known < 2 and looks_like_data(header.names):
+            return False, is_delimited, 0, len(header.names)
+        return True, is_delimited, known, len(header.names)
+
+    # A row of data also splits at the spaces in its cells, into words that could be headings.
+    best_by_line = (
+        max(ways, key=lambda h: rank(h)[1:])
+        for _, ways in groupby(_candidates(source), key=lambda header: header.line)
     )
+    return max(best_by_line, key=rank, default=None)
+
+
+def looks_like_data(cells: list[str]) -> bool:
+    """Headings never begin with a digit, and seldom all have one."""
+    filled = list(filter(None, cells))
+    return any(cell[0].isdigit() for cell in filled) or all(map(_DIGIT.search, filled))
 
 
 def _words(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """What a file says about the state of each node."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,15 @@ class Health:
     busy: frozenset[str] = frozenset()
     """Running someone's work, or reserved for it."""
     notes: tuple[str, ...] = ()
+    reading: str = field(default="", compare=False)
+    """Which columns were read, where there was a choice."""
+
+    def renamed(self, names: Mapping[str, str]) -> "Health":
+        """The same, with these nodes under other names."""
+        if not names:
+            return self
+        listed, failed, draining, busy = (
+            frozenset(names.get(node, node) for node in nodes)
+            for nodes in (self.listed, self.failed, self.draining, self.busy)
+        )
+        return Health(listed, failed, draining, busy, self.notes, self.reading)

@@ -1,12 +1,26 @@
 """A table's column of nodes, in which a cell may be a hostlist."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rackslice._errors import InvalidValueError
+from rackslice._readers.header import column_key
 from rackslice._readers.hostlist import Hostlist, check_total
 from rackslice._readers.limits import MAX_RACK_NODES
 from rackslice._readers.table import Table
+
+_PLURALS = ("nodes", "hosts")
+_COUNT = re.compile(r"[0-9]+(?:\.0)?")
+
+
+def refuse_counts(table: Table, name: str, option: str) -> None:
+    """Numbers under a plural heading say how many nodes, and not which."""
+    cells = table.columns[name]
+    is_plural = column_key(table.headings[name]) in _PLURALS
+    if is_plural and cells and all(map(_COUNT.fullmatch, cells)):
+        cause = f"looks like a count of nodes; name the column of their names with {option}"
+        raise table.cell_error(name, 0, cause)
 
 
 def names_by_cell(

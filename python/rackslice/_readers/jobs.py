@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from rackslice._readers.documents import is_json, load_documents, without_title
 from rackslice._readers.header import column_key
+from rackslice._readers.limits import MAX_GPUS_PER_NODE
 from rackslice._readers.logs import JobLog, JobSizes
 from rackslice._readers.numbers import MISSING, Floats, looked_up, read_counts, read_numbers
 from rackslice._readers.records import Schema, open_table, records_in, table_of_records
 from rackslice._readers.sacct import flat_jobs, is_sacct, read_tres, skip_steps
 from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
-from rackslice._readers.swf import is_swf, processors_per_node, swf_table
+from rackslice._readers.swf import is_swf, processors_per_node, start_time_s, swf_table
 from rackslice._readers.table import Table
-from rackslice._readers.times import Notation, read_durations, read_moments
+from rackslice._readers.times import EPOCH_FROM_S, Notation, read_durations, read_moments
+from rackslice._readers.unit_check import check_duration_unit
 
 
 def _missing(found: Mapping[str, int]) -> str | None:
@@ -31,10 +33,11 @@ JOBS = Schema(
         "id": "jobid jobidraw id job jobnumber",
         "submit": "submit submittime submitted submittedat submittedtime submission submissiontime "
         "timesubmit arrival arrivaltime queued queuedat created createdat creationtime eligible "
-        "timestamp time date",
+        "creationtimestamp timestamp time date",
         "start": "start starttime started startedat timestart begin begintime scheduledtime",
         "end": "end endtime ended endedat timeend finish finishtime finished finishedat "
-        "completed completedat completiontime",
+        "completed completedat completiontime stop stoptime stopped stoppedat deleted "
+        "deletedat deletiontime deletiontimestamp",
         "duration": "duration elapsedraw elapsed elapsedtime runtime run runningtime executiontime",
         "nodes": "nodes nnodes allocnodes numnodes nodenum nodecount numberofnodes nodesalloc "
         "reqnodes",
@@ -47,7 +50,7 @@ JOBS = Schema(
     missing=_missing,
     flag="--job-column",
     hint="; from Slurm: sacct -aXP -o JobID,Submit,Start,End,Elapsed,NNodes,AllocTRES,Timelimit",
-    free_text="jobname submitline comment",
+    instead=(("duration", "start=COLUMN and end=COLUMN"), ("nodes", "gpus=COLUMN")),
 )
 _SIZES = Schema(
     fields={"gpus": _GPUS, "jobs": "jobs count", "gpu_seconds": "gpuseconds gputime"},
@@ -80,13 +83,14 @@ def read_jobs(
 def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -> JobLog:
     """As `read_jobs`, from text."""
     JOBS.check(columns)
-    source, per_node = without_title(source), 1
+    source, per_node, zero_s = without_title(source), 1, 0
     if is_json(source):
         documents = load_documents(source)
         records = flat_jobs(documents) or records_in(source, documents)
         table = table_of_records(source, records, JOBS, columns)
     elif not columns and is_swf(source):
         table, per_node = swf_table(source), processors_per_node(source)
+        zero_s = start_time_s(source)
         if per_node > 1:
             table.notes.append(f"counted {per_node} processors as one node, as the header has it")
     else:
@@ -98,7 +102,10 @@ def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -
             table.columns.pop("priority", None)
     values = _times(table, notation) | _sizes(table, notation)
     values["nodes"] = np.ceil(values["nodes"] / per_node)
-    return _log(table, values, _usable(table, values))
+    usable = _usable(table, values)
+    if "gpus" in table.columns:
+        _check_gpu_totals(table, values["nodes"], np.where(usable, values["gpus"], 0))
+    return _log(table, values, usable, zero_s)
 
 
 def read_job_sizes(path: StrPath) -> JobSizes:
@@ -106,6 +113,7 @@ def read_job_sizes(path: StrPath) -> JobSizes:
     table = open_table(read_source(path), _SIZES)
     gpus, jobs = (read_counts(table, name, None) for name in ("gpus", "jobs"))
     seconds = read_numbers(table, "gpu_seconds", None)
+    table.units["gpu_seconds"] = "seconds"
     unusable = {"no size or no jobs": ~((gpus > 0) & (jobs > 0)), "no GPU time": ~(seconds >= 0)}
     rows = np.flatnonzero(table.usable(unusable, "sizes"))
     rows = rows[np.argsort(gpus[rows], kind="stable")]
@@ -113,6 +121,7 @@ def read_job_sizes(path: StrPath) -> JobSizes:
         source=table.source.name,
         skipped=dict(table.skipped),
         notes=table.all_notes(),
+        reading=table.reading(),
         gpus=gpus[rows].astype(np.int64),
         jobs=jobs[rows].astype(np.int64),
         gpu_seconds=seconds[rows],
@@ -133,12 +142,15 @@ def _times(table: Table, notation: Notation) -> dict[str, Floats]:
             )
             given = read_durations(table, name, notation, unit)
             values[name] = np.where(np.isnan(given), fallback, given)
+    check_duration_unit(table, "start" if "start" in moments else "submit", notation)
     values["limit"] = np.where(values["limit"] > 0, values["limit"], np.nan)
     return values
 
 
 def _sizes(table: Table, notation: Notation) -> dict[str, Floats]:
     absent = np.full(len(table.lines), np.nan)
+    if table.columns.keys() >= {"nodes", "gpus"}:
+        table.columns.pop("tres", None)
     nodes, gpus = read_tres(table) if "tres" in table.columns else (absent, absent)
     values = {"nodes": nodes, "gpus": gpus, "priority": absent, "preemptible": absent}
     for name in ("nodes", "gpus"):
@@ -154,10 +166,22 @@ def _sizes(table: Table, notation: Notation) -> dict[str, Floats]:
     return values
 
 
+def _check_gpu_totals(table: Table, nodes: Floats, gpus: Floats) -> None:
+    """A column with fewer GPUs than nodes, and never more than one node's, is for each node."""
+    if not (too_few := (gpus > 0) & (gpus < nodes)).any():
+        return
+    row = int(too_few.argmax())
+    if np.nanmax(gpus) <= MAX_GPUS_PER_NODE:
+        cause = f"cannot be the total GPUs of {nodes[row]:,.0f} nodes; if it counts those of each"
+        raise table.cell_error("gpus", row, f"{cause}, multiply it by the nodes, or leave it out")
+    table.notes.append(f"kept {counted(int(too_few.sum()), 'job')} with fewer GPUs than nodes")
+
+
 def _priorities(table: Table, notation: Notation) -> Floats:
     cells = table.columns["priority"]
     if all(cell[:1].isalpha() or not cell for cell in cells):
         table.notes.append(f"ignored the column {table.headings['priority']!r}: it has no numbers")
+        del table.columns["priority"]
         return np.zeros(len(cells))
     # Slurm's priorities are unsigned, and reach 2**32.
     return np.clip(np.round(read_numbers(table, "priority", notation.decimal)), -(2**31), 2**31 - 1)
@@ -212,14 +236,18 @@ def _in_order(table: Table, values: dict[str, Floats], rows: NDArray[np.intp]) -
     return rows
 
 
-def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_]) -> JobLog:
+def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_], zero_s: int) -> JobLog:
     rows = _in_order(table, values, np.flatnonzero(usable))
     column = {name: np.nan_to_num(values[name][rows]) for name in _SORT_KEYS if name != "start"}
+    first_s = float(column["submit"][0])
+    origin_s = first_s if first_s >= EPOCH_FROM_S else first_s + zero_s
     return JobLog(
         source=table.source.name,
         skipped=dict(table.skipped),
         notes=table.all_notes(),
-        submit_s=column["submit"] - column["submit"][0],
+        reading=table.reading(),
+        origin_s=origin_s if origin_s >= EPOCH_FROM_S else None,
+        submit_s=column["submit"] - first_s,
         duration_s=column["duration"],
         nodes=column["nodes"].clip(0).astype(np.int64),
         gpus=column["gpus"].clip(0).astype(np.int64),

@@ -22,8 +22,9 @@ from rackslice._readers.kubernetes_health import (
     missing_gpus,
     reported_failure,
 )
-from rackslice._readers.layout import Layout
+from rackslice._readers.layout import Layout, level_names
 from rackslice._readers.source import Source, counted, option, quote
+from rackslice._readers.table import reading_of
 from rackslice._toml import suggestion
 
 
@@ -123,6 +124,14 @@ def parse_node_list(objects: Objects, levels: Sequence[str], topology_name: str 
         raise source.error(None, "no racks: the file has no Node" + (hint if topologies else ""))
     if not levels and (topologies or topology_name is not None):
         levels = levels_from_kueue(objects, topology_name)
+    layout = layout_by_labels(source, nodes, levels)
+    if others := len(objects.others) - topologies:
+        layout.notes.append(f"skipped {counted(others, 'object')} other than nodes")
+    return layout
+
+
+def layout_by_labels(source: Source, nodes: Sequence[Member], levels: Sequence[str]) -> Layout:
+    """Racks by `levels`, or else by known labels."""
     for key in levels:
         if not any(key in node.labels for node in nodes):
             present = dict.fromkeys(key for node in nodes[:1000] for key in node.labels)
@@ -141,6 +150,5 @@ def parse_node_list(objects: Objects, levels: Sequence[str], topology_name: str 
         for node in nodes
         if node.name == name
     ]
-    if others := len(objects.others) - topologies:
-        layout.notes.append(f"skipped {counted(others, 'object')} other than nodes")
+    layout.reading = reading_of(dict(zip(level_names(len(levels)), levels, strict=True)))
     return layout

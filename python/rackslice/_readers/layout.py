@@ -30,6 +30,8 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     gpus_per_node: int | None = None
     """Where the file says."""
+    reading: str = ""
+    """Which columns or labels were read, where there was a choice."""
     lines_of: Callable[[str], Sequence[tuple[str, int | None]]] | None = None
     """For formats with a line to each node: a node's racks, each with the line that says so."""
 

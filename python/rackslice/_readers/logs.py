@@ -1,10 +1,12 @@
 """Job logs and fault logs as columns, whatever format they came in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rackslice._readers.spelling import respellings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -17,6 +19,14 @@ class Log:
     """How many rows were left out, by reason."""
     notes: tuple[str, ...]
     """What the user should be told, the skipped rows included."""
+    reading: str = ""
+    """Which column and unit gave each field."""
+    origin_s: float | None = None
+    """When its time 0 was, in seconds since 1970; None if the log has no dates."""
+
+    def account(self) -> tuple[str, ...]:
+        """How it was read, and then the notes."""
+        return (self.reading, *self.notes) if self.reading else self.notes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,7 +70,7 @@ class FaultLog(Log):
     node: NDArray[np.int64]
     """Indexes into `names`."""
     start_s: NDArray[np.float64]
-    """From the log's own zero, or from the first fault where its times are dates."""
+    """From the log's own zero, or from its first row where its times are dates."""
     end_s: NDArray[np.float64]
     """At least `start_s`. An outage that never ended lasts until `span_s`."""
     span_s: float
@@ -70,3 +80,8 @@ class FaultLog(Log):
 
     def __len__(self) -> int:
         return len(self.node)
+
+    def spelled_as(self, nodes: Iterable[str]) -> "FaultLog":
+        """The same, with its names in the letter case that a topology gives them."""
+        spellings = respellings(self.names, nodes)
+        return replace(self, names=tuple(spellings.get(name, name) for name in self.names))

@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 MISSING = frozenset(
     (
         *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "\\n", "#n/a", "<na>", "n/a", "na"),
-        *("nan", "nat", "nil", "none", "null", "(null)", "unknown", "ongoing", "open"),
+        *("nan", "nat", "nil", "none", "null", "(null)", "<none>", "unknown", "ongoing", "open"),
         *("inf", "infinite", "invalid", "partition_limit", "partition+", "unlimited"),
     )
 )

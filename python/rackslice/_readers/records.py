@@ -1,16 +1,36 @@
 """A table's columns by meaning, recognised or mapped, from delimited text or JSON records."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rackslice._errors import InputFileError, InvalidValueError
 from rackslice._readers.documents import is_json, line_of, load_documents, text_of, without_title
-from rackslice._readers.header import column_key, find_header, likeliest_header
+from rackslice._readers.header import (
+    Header,
+    column_key,
+    find_header,
+    likeliest_header,
+    looks_like_data,
+)
 from rackslice._readers.source import Source, quote
 from rackslice._readers.table import Table, read_table
 from rackslice._readers.units import split_unit
 from rackslice._toml import suggestion
+
+NO_HEADER = "the file has no header, since this looks like data"
+SEPARATORS = "separated by commas, semicolons, tabs, bars or spaces"
+
+_SAMPLE_ROWS = 200
+# Slurm does not quote a delimiter in these columns. Lists of TRES have commas.
+_FREE_TEXT = frozenset(
+    (
+        *("jobname", "submitline", "workdir", "constraints", "extra", "reason"),
+        *("comment", "admincomment", "systemcomment"),
+    )
+)
+_LISTS = frozenset(("alloctres", "reqtres", "tres", "nodelist"))
+_ONLY_SLURMS = frozenset(("nnodes", "allocnodes", "alloctres", "jobidraw", "timestart"))
 
 
 @dataclass(frozen=True)
@@ -24,8 +44,8 @@ class Schema:
     flag: str
     """The option that maps a field to a column."""
     hint: str = ""
-    free_text: str = ""
-    """Headings of a column in which Slurm may leave a delimiter unquoted."""
+    instead: tuple[tuple[str, str], ...] = ()
+    """A field that may be missing, and what else could be mapped in its place."""
 
     def check(self, mapped: Mapping[str, str]) -> None:
         """Refuse a mapping for a field that does not exist."""
@@ -70,10 +90,33 @@ def open_table(source: Source, schema: Schema, mapped: Mapping[str, str] | None 
         names, line = (header.names, header.line) if header else ([], None)
         raise _unrecognised(source, line, names, schema, columns)
     found = schema.match(header.names, columns)
+    free_text = _free_text(header)
+    table = read_table(source, header, found, free_text=free_text)
+
+    def sample() -> Table | None:
+        last = max(table.lines[:_SAMPLE_ROWS], default=header.line)
+        head = replace(source, text="\n".join(source.text.split("\n", last)[:last]))
+        try:
+            return read_table(head, header, _every_column(header.names, found), free_text=free_text)
+        except InputFileError:
+            return None  # Only the columns that are read need be sound.
+
+    table.sample = sample
+    return table
+
+
+def _free_text(header: Header) -> list[int]:
+    """The columns in which a delimiter may stand unquoted."""
     keys = [column_key(name) for name in header.names]
-    free = [keys.index(key) for key in schema.free_text.split() if key in keys]
-    free_text = free[0] if len(free) == 1 and header.delimiter == "|" else None
-    return read_table(source, header, found, free_text=free_text)
+    is_slurms = not header.quoted and not _ONLY_SLURMS.isdisjoint(keys)
+    if header.delimiter != "|" and (header.delimiter == " " or not is_slurms):
+        return []
+    free = _FREE_TEXT | _LISTS if header.delimiter == "," else _FREE_TEXT
+    return [index for index, key in enumerate(keys) if key in free]
+
+
+def _every_column(names: Sequence[str], found: Mapping[str, int]) -> dict[str, int]:
+    return {**found, **{f"column {i}": i for i in range(len(names)) if i not in found.values()}}
 
 
 def records_in(source: Source, documents: list[Any]) -> list[Mapping[str, Any]]:
@@ -120,7 +163,10 @@ def table_of_records(
     found = schema.match(names, mapped)
     if schema.missing(found) or not mapped.keys() <= found.keys():
         raise _unrecognised(source, None, names, schema, mapped)
-    return record_columns(source, records, {field: names[i] for field, i in found.items()})
+    table = record_columns(source, records, {field: names[i] for field, i in found.items()})
+    everything = {field: names[i] for field, i in _every_column(names, found).items()}
+    table.sample = lambda: record_columns(source, records[:_SAMPLE_ROWS], everything)
+    return table
 
 
 def listing(names: Sequence[str]) -> str:
@@ -137,12 +183,16 @@ def _unrecognised(
     source: Source, line: int | None, names: list[str], schema: Schema, mapped: Mapping[str, str]
 ) -> InputFileError:
     if not names:
-        return source.error(None, f"expected a table with a header{schema.hint}")
+        return source.error(None, f"expected a table with a header, {SEPARATORS}{schema.hint}")
     found = schema.match(names, mapped)
+    if line and len(found) < 2 and looks_like_data(names):
+        cause = f"{NO_HEADER}: {listing(names)}; add a line that names the columns"
+        return source.error(line, f"{cause}{schema.hint}")
     for field in mapped:
         if field not in found:
             cause = f"no column is named {quote(mapped[field])} among {listing(names)}"
             return source.error(line, cause)
     field = schema.missing(found) or ""
     how = f"name it with {schema.flag} {field}=COLUMN" if schema.flag else "rename one"
+    how += "".join(f", or {other}" for name, other in schema.instead if name == field)
     return source.error(line, f"no column for {field} among {listing(names)}; {how}{schema.hint}")

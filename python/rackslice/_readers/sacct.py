@@ -18,6 +18,7 @@ _HEADINGS = frozenset(
     )
 )
 _STEP = re.compile(r"[0-9]+(?:[_+][0-9]+)?\.")
+_CUT_BEFORE_STEP = re.compile(r"[0-9]+(?:[_+][0-9]*)?\+")
 _NODES = re.compile(r"(?<![^,\s])node=([0-9]{1,9})\b")
 _GPUS = re.compile(r"(?<![^,\s])(?:gres[/:])?gpu(?::([^,=:]+))??[=:]([0-9]{1,9})(?![^,(])")
 
@@ -29,7 +30,15 @@ def is_sacct(table: Table) -> bool:
 
 def skip_steps(table: Table) -> None:
     """A step, such as 123.batch, runs inside its job."""
-    steps = ["." in cell and _STEP.match(cell) for cell in table.columns.get("id", ())]
+    ids, limits = table.columns.get("id", []), table.columns.get("limit", [])
+    steps = [bool("." in cell and _STEP.match(cell)) for cell in ids]
+    for row, cell in enumerate(ids):
+        if "+" in cell and _CUT_BEFORE_STEP.fullmatch(cell):
+            # With the end of its id gone, a step shows only by having no time limit.
+            if not limits:
+                cause = "is cut short, and may be a job or a step; run sacct with --parsable2"
+                raise table.cell_error("id", row, cause)
+            steps[row] = not limits[row]
     if any(steps) and not all(steps):
         table.skip(steps, "a job step")
 

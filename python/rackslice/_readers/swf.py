@@ -58,9 +58,15 @@ def swf_table(source: Source) -> Table:
 
 def processors_per_node(source: Source) -> int:
     """From the header's MaxProcs and MaxNodes; 1 where it lacks either."""
-    found = (
-        re.search(rf"(?im)^[^\S\n]*+;\s*{key}\s*:\s*([0-9]{{1,9}})\b", source.text[:200_000])
-        for key in ("MaxProcs", "MaxNodes")
-    )
-    processors, nodes = (int(match[1]) if match else 0 for match in found)
+    processors, nodes = (_header_number(source, key) for key in ("MaxProcs", "MaxNodes"))
     return max(round(processors / nodes), 1) if nodes else 1
+
+
+def start_time_s(source: Source) -> int:
+    """The header's UnixStartTime, from which submit times count; 0 where it has none."""
+    return _header_number(source, "UnixStartTime")
+
+
+def _header_number(source: Source, key: str) -> int:
+    found = re.search(rf"(?im)^[^\S\n]*+;\s*{key}\s*:\s*([0-9]{{1,10}})\b", source.text[:200_000])
+    return int(found[1]) if found else 0

@@ -2,9 +2,9 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, compress, repeat
+from itertools import chain, compress, islice, repeat
 from operator import add
 from typing import TYPE_CHECKING
 
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackslice._errors import InputFileError
-from rackslice._readers.header import RULE, Header, has_words
+from rackslice._readers.header import DELIMITERS, RULE, Header, has_words
 from rackslice._readers.source import Source, counted, quote
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 _CHUNK_LINES = 500
+_MARKS = "#~^@!$%&*+=:;,|/\\<>"
 
 
 @dataclass
@@ -34,6 +35,10 @@ class Table:
     delimiter: str = ""
     skipped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    """How each column of times was read, in words."""
+    sample: "Callable[[], Table | None]" = lambda: None
+    """The first rows with every column, those of no field included."""
     _first_lines: dict[str, str] = field(default_factory=dict)
 
     def error(self, row: int, cause: str) -> InputFileError:
@@ -59,7 +64,7 @@ class Table:
         usable = np.ones(len(self.lines), np.bool_)
         for reason, mask in faults.items():
             if (dropped := usable & mask).any():
-                self._count(reason, int(dropped.sum()), int(dropped.argmax()))
+                self.count(reason, int(dropped.sum()), self.lines[int(dropped.argmax())])
                 usable &= ~mask
         if not usable.any():
             raise self.nothing_left(what)
@@ -69,7 +74,7 @@ class Table:
         """Drop the rows for which `unwanted` is true, and count them under `reason`."""
         if any(unwanted):
             kept = [not drop for drop in unwanted]
-            self._count(reason, kept.count(False), kept.index(False))
+            self.count(reason, kept.count(False), self.lines[kept.index(False)])
             self.lines = list(compress(self.lines, kept))
             for name, cells in self.columns.items():
                 self.columns[name] = list(compress(cells, kept))
@@ -82,18 +87,32 @@ class Table:
         )
         return (*self.source.notes, *self.notes, *skips)
 
-    def _count(self, reason: str, rows: int, first: int) -> None:
+    def reading(self) -> str:
+        """Which column and unit gave each field. A reader drops the columns that it did not use."""
+        return reading_of({name: self.headings[name] for name in self.columns}, self.units)
+
+    def count(self, reason: str, rows: int, first_line: int) -> None:
+        """Record rows as skipped."""
         self.skipped[reason] += rows
-        if self.lines[first]:
-            self._first_lines.setdefault(reason, f" (first on line {self.lines[first]})")
+        if first_line:
+            self._first_lines.setdefault(reason, f" (first on line {first_line})")
+
+
+def reading_of(headings: Mapping[str, str], units: Mapping[str, str] | None = None) -> str:
+    """Such as "read node from 'Host', duration from 'Down' (minutes)"."""
+    in_units = {name: f" ({unit})" for name, unit in (units or {}).items()}
+    parts = (
+        f"{name} from {quote(text)}{in_units.get(name, '')}" for name, text in headings.items()
+    )
+    return f"read {', '.join(parts)}"
 
 
 def read_table(
-    source: Source, header: Header, wanted: Mapping[str, int], *, free_text: int | None = None
+    source: Source, header: Header, wanted: Mapping[str, int], *, free_text: Sequence[int] = ()
 ) -> Table:
     """Read the `wanted` columns, given by field and index, from the rows below the header.
 
-    Column `free_text` takes up surplus cells, since Slurm does not quote a delimiter in a name.
+    The columns `free_text` take up surplus cells, since Slurm does not quote a delimiter in a name.
     """
     headings = {name: header.names[index] for name, index in wanted.items()}
     lines: list[int] = []
@@ -104,6 +123,7 @@ def read_table(
         table.skipped["above the header"] = titles
     while not texts[-1]:
         texts.pop()
+    _refuse_long_delimiter(source, header, texts)
     spanning: list[int] = []
     done = header.line
     while done < len(texts):
@@ -190,25 +210,56 @@ def _fit_row(
     line: int,
     header: Header,
     wanted: Mapping[str, int],
-    free_text: int | None,
+    free_text: Sequence[int],
     table: Table,
 ) -> bool:
     """Bring a row to the header's width. False if it holds no data."""
     if _is_filler(cells, header, table):
         return False
     width, needed = len(header.names), max(wanted.values()) + 1
-    if len(cells) > width and free_text is not None:
-        cells[free_text : free_text + len(cells) - width + 1] = [cells[free_text]]
-    if _is_ragged(cells, needed, header):
+    if len(cells) > width and free_text:
+        first, last = min(free_text), max(free_text)
+        if first < last and any(first <= index <= last for index in wanted.values()):
+            table.count(f"a name or a comment has a {header.delimiter!r} in it", 1, line)
+            return False
+        surplus = slice(first, first + len(cells) - width + 1)
+        cells[surplus] = [header.delimiter.join(cells[surplus])]
+    if _is_ragged(cells, min(needed, width - header.last_may_lack), header):
         if _is_sentence(cells, header):
             table.skipped["text among or below the rows"] += 1
             return False
         cause = f"{counted(len(cells), 'cell')}, but the header has {width}"
-        if header.delimiter == "|" and len(cells) > width:
-            cause += " (if a name or a comment has a |, export the table without such columns)"
-        raise table.source.error(line, f"{cause}: {quote(header.delimiter.join(cells))}")
+        shown = quote(header.delimiter.join(cells))
+        raise table.source.error(line, f"{cause}{_why_ragged(cells, header)}: {shown}")
     cells += [""] * (needed - len(cells))
     return True
+
+
+def _why_ragged(cells: list[str], header: Header) -> str:
+    width, text = len(header.names), header.delimiter.join(cells)
+    for delimiter, name in DELIMITERS.items():
+        if len(header._replace(delimiter=delimiter).cut(text)) == width:
+            return (
+                f" (the header is separated by {DELIMITERS[header.delimiter]}, the row by {name})"
+            )
+    if len(cells) > width and header.delimiter == " ":
+        return " (a cell has a space in it, so separate the columns by tabs or commas)"
+    if len(cells) > width and header.delimiter == "|":
+        return " (if a name or a comment has a |, export the table without such columns)"
+    return ""
+
+
+def _refuse_long_delimiter(source: Source, header: Header, texts: list[str]) -> None:
+    """With a delimiter such as "|#", one mark clings to every cell of the header and below."""
+    row = next(filter(has_words, islice(texts, header.line, None)), "")
+    cells = [header.names, [cell.strip() for cell in header.cut(row)]]
+    after = {cell[:1] for line in cells for cell in line[1:]}
+    before = {cell[-1:] for line in cells for cell in line[:-1]}
+    for marks, form in ((after, "{delimiter}{mark}"), (before, "{mark}{delimiter}")):
+        if row and len(marks) == 1 and (mark := marks.pop()) and mark in _MARKS:
+            both = form.format(delimiter=header.delimiter, mark=mark)
+            cause = f"the columns are separated by {both!r}; export the table with one character"
+            raise source.error(header.line, f"{cause}, such as '|'")
 
 
 def _is_filler(cells: list[str], header: Header, table: Table) -> bool:

@@ -19,11 +19,13 @@ from rackslice._readers.dates import (
 from rackslice._readers.numbers import DECIMALS, Floats, looked_up, numbers_in, plain_numbers
 from rackslice._readers.source import quote
 from rackslice._readers.table import Table
-from rackslice._readers.units import UNIT_SECONDS, UNIT_WORDS, split_unit
+from rackslice._readers.units import UNIT_NAMES, UNIT_SECONDS, UNIT_WORDS, split_unit
 
 TIME_UNITS = (*UNIT_SECONDS, "excel")
 EPOCH_FROM_S = 1e8
 """A time later than this, 1973, counts from 1970 and not from the start of its log."""
+ASSUMED = "seconds, assumed"
+"""The unit of plain numbers when neither the file nor the user gives one."""
 
 _EXCEL_DAY_OF_1970 = 25_569
 _EXCEL_DAYS = (36_526, 55_153)  # The years 2000 to 2050.
@@ -62,6 +64,8 @@ def read_moments(
     midnights = reader.midnights()
     for name, cell, moment in reader.pending:
         values[name][cell] = midnights[moment.day] + moment.seconds
+    for name in columns:
+        table.units.setdefault(name, "dates")
     if len(reader.zoned) > 1:
         table.notes.append("some times give a zone and some do not; those were read as UTC")
     return {
@@ -77,9 +81,11 @@ def read_durations(
     chosen = notation.time_unit if notation.time_unit != "excel" else None
     unit = split_unit(table.headings[name])[1] or default_unit or chosen
     scale = UNIT_SECONDS[unit or "s"]
+    table.units[name] = UNIT_NAMES[unit] if unit else ASSUMED
     if (column := plain_numbers(table, name, notation.decimal)) is not None:
         return column * scale
     values = {c: v * scale for c, v in numbers_in(table, name, notation.decimal).items()}
+    forms = {table.units[name]} if any(value > 0 for value in values.values()) else set()
     for cell in dict.fromkeys(table.columns[name]):
         if cell in values or len(cell) > 100:
             continue
@@ -90,10 +96,13 @@ def read_durations(
                 raise table.value_error(name, cell, cause)
             hours_first = third or (not fraction and (days or unit == "h"))
             seconds = (int(first) * 60 + int(second)) * (60 if hours_first else 1)
+            forms.add("h:m:s" if third else "h:m" if hours_first else "m:s")
             part = float(fraction.replace(",", ".")) if fraction else 0.0
             values[cell] = int(days or 0) * 86400 + seconds + int(third or 0) + part
         elif (amount := _amount(cell)) is not None:
             values[cell] = amount
+            forms.add("units as written")
+    table.units[name] = " or ".join(sorted(forms)) or "empty"
     return looked_up(table, name, values, "a duration")
 
 
@@ -172,7 +181,10 @@ class _Moments:
             days[moment.day] = name, cell, readings
             if not any(order in readings for order in orders):
                 cause = f"is not a date in the order {' or '.join(orders)}; see --date-order"
-                raise self._table.value_error(name, cell, cause if readings else "is not a time")
+                if not readings:
+                    is_yearless = day_readings(f"{moment.day} 2000")
+                    cause = "has no year; add it" if is_yearless else "is not a time"
+                raise self._table.value_error(name, cell, cause)
             orders = [order for order in orders if order in readings]
         for name, cell, readings in days.values():
             if len({readings[order] for order in orders}) > 1:
@@ -180,6 +192,8 @@ class _Moments:
                     "may have the day or the month first; settle it with --date-order dmy or mdy"
                 )
                 raise self._table.value_error(name, cell, cause)
+        if len(orders) == 1:
+            self._table.units.update((name, f"dates, {orders[0]}") for name, _, _ in self.pending)
         return {day: readings[orders[0]] for day, (_, _, readings) in days.items()}
 
     def _is_compact(self, name: str) -> bool:
@@ -192,15 +206,19 @@ class _Moments:
 
     def _to_seconds(self, name: str, numbers: Floats) -> Floats:
         known = numbers[numbers > 0]
-        if not len(known):
-            return numbers
         heading_unit = split_unit(self._table.headings[name])[1]
         unit = heading_unit or self._notation.time_unit or self._default_unit
+        if np.isfinite(numbers).any():
+            names = {**UNIT_NAMES, "excel": "a spreadsheet's dates"}
+            self._table.units[name] = names[unit] if unit else ASSUMED
+        if not len(known):
+            return numbers
         middle = float(np.median(known))
         if middle >= EPOCH_FROM_S and UNIT_SECONDS.get(unit or "s", 1) >= 1:
             # An epoch time's size gives its unit. Programs write 0 or -1 for "never".
-            scale = 1e9 if middle >= 1e17 else 1e6 if middle >= 1e14 else 1e3
-            seconds = numbers / (scale if middle >= 1e11 else 1)
+            step = sum(middle >= size for size in (1e11, 1e14, 1e17))
+            self._table.units[name] = f"{UNIT_NAMES[('s', 'ms', 'us', 'ns')[step]]} since 1970"
+            seconds = numbers / 1e3**step
             return (
                 np.where(numbers > 0, seconds, np.nan) if known.min() >= EPOCH_FROM_S else seconds
             )

@@ -3,20 +3,27 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from rackslice._errors import InputFileError
 from rackslice._readers import limits
-from rackslice._readers.header import column_key, find_header, likeliest_header
+from rackslice._readers.header import (
+    Header,
+    column_key,
+    find_header,
+    likeliest_header,
+    looks_like_data,
+)
 from rackslice._readers.health import Health
-from rackslice._readers.hostlist_cells import names_by_cell
-from rackslice._readers.layout import Layout, Rack
+from rackslice._readers.hostlist_cells import names_by_cell, refuse_counts
+from rackslice._readers.layout import Layout, Rack, level_names
 from rackslice._readers.numbers import MISSING
-from rackslice._readers.records import listing, record_columns, record_names
-from rackslice._readers.sinfo import health_of_states, node_state
+from rackslice._readers.records import NO_HEADER, SEPARATORS, listing, record_columns, record_names
 from rackslice._readers.source import Source, counted, option, quote
-from rackslice._readers.table import Table, read_table
+from rackslice._readers.states import health_of_states, node_state
+from rackslice._readers.table import Table, read_table, reading_of
 
 _NODES = (
     *("node", "nodename", "nodes", "nodelist", "hostname", "host", "hosts", "hostlist", "nodeid"),
@@ -30,11 +37,18 @@ _LEVELS = (
     *("block", "row", "leafgroup", "leaf", "switch", "tor"),
 )
 _ATTRIBUTES = {"state": ("state", "status", "health"), "gpus": ("gpus", "gpucount", "numgpus")}
+KUBECTL_COLUMNS = frozenset(
+    (
+        *("roles", "age", "version", "labels", "internalip", "externalip"),
+        *("osimage", "kernelversion", "containerruntime"),
+    )
+)
 _NOT_LEVELS = frozenset(
     (
         *("", "index", "id", "unnamed0", "slot", "tray", "position", "serial", "address", "mac"),
         *("cpus", "memory", "model", "type", "partition", "owner", "comment", "notes", "note"),
         *_NODES,
+        *KUBECTL_COLUMNS,
     )
 )
 
@@ -48,35 +62,48 @@ def parse_topology_table(
     node_column: str | None,
 ) -> tuple[Layout, Health]:
     """Read delimited text, or else `records`. `levels` are headings, coarse to fine."""
-    wanted = (column_key(node_column),) if node_column else _NODES
+    wanted = _node_headings(node_column)
+    named = [*levels, *filter(None, [node_column])]
 
     def fits(names: list[str]) -> bool:
         keys = [column_key(name) for name in names]
         return _find(keys, wanted) is not None and all(column_key(x) in keys for x in levels)
 
     if records is not None:
-        names, line = record_names(records), None
+        names = record_names(records)
         if not fits(names):
-            raise _unrecognised(source, None, names, [*levels, *filter(None, [node_column])])
+            if len(records) == 1 and not named:
+                cause = f"no racks: expected a header, and not pairs for {listing(names[:3])}"
+                raise source.error(None, f"{cause}; write a table of node,rack")
+            raise _unrecognised(source, None, names, named)
 
         def read(found: Mapping[str, int]) -> Table:
             return record_columns(source, records, {f: names[i] for f, i in found.items()})
 
-    else:
-        # A title such as "Node list" must not pass for a header, so a known level counts first.
-        header = find_header(source, lambda names: fits(names) and _known_levels(names), True)
-        header = header or find_header(source, fits, True)
-        if header is None:
-            header = likeliest_header(source, fits)
-            names, line = (header.names, header.line) if header else ([], None)
-            raise _unrecognised(source, line, names, [*levels, *filter(None, [node_column])])
-        names, line, chosen = header.names, header.line, header
+        return _layout(*_read(read, names, levels, node_column, source, None))
+    # A title such as "Node list" must not pass for a header, so a known level counts first.
+    header = find_header(source, lambda names: fits(names) and _known_levels(names), True)
+    header = header or find_header(source, fits, True)
+    if header is None:
+        header = likeliest_header(source, fits)
+        names, line = (header.names, header.line) if header else ([], None)
+        raise _unrecognised(source, line, names, named)
+    return layout_of_table(source, header, levels, node_column)
 
-        def read(found: Mapping[str, int]) -> Table:
-            return read_table(source, chosen, found)
 
-    table, fields = _read(read, names, levels, wanted, source, line)
-    return _layout(table, fields)
+def layout_of_table(
+    source: Source, header: Header, levels: Sequence[str], node_column: str | None
+) -> tuple[Layout, Health]:
+    """As `parse_topology_table`, under a header that is already found."""
+    named = [*levels, *filter(None, [node_column])]
+    if not set(map(column_key, named)) <= set(map(column_key, header.names)):
+        raise _unrecognised(source, header.line, header.names, named)
+    read = partial(read_table, source, header)
+    return _layout(*_read(read, header.names, levels, node_column, source, header.line))
+
+
+def _node_headings(node_column: str | None) -> Sequence[str]:
+    return (column_key(node_column),) if node_column else _NODES
 
 
 def _find(keys: list[str], wanted: Sequence[str]) -> int | None:
@@ -99,13 +126,13 @@ def _read(
     read: Reader,
     names: list[str],
     levels: Sequence[str],
-    node_headings: Sequence[str],
+    node_column: str | None,
     source: Source,
     line: int | None,
 ) -> tuple[Table, list[str]]:
     """The table, and its fields that are levels, coarse to fine."""
     keys = [column_key(name) for name in names]
-    found = {"node": _find(keys, node_headings) or 0}
+    found = {"node": _find(keys, _node_headings(node_column)) or 0}
     named = [keys.index(column_key(level)) for level in levels] or _known_levels(names)
     for field, headings in _ATTRIBUTES.items():
         if (index := _find(keys, headings)) is not None and index not in named:
@@ -126,6 +153,8 @@ def _read(
     table = read(found | dict(zip(fields, indexes, strict=True)))
     if not MISSING.isdisjoint(map(str.lower, table.columns["node"])):
         table.skip([cell.lower() in MISSING for cell in table.columns["node"]], "no node")
+    if not node_column:
+        refuse_counts(table, "node", option("node_column"))
     for field in fields:
         _unify_spellings(table, field)
     if guessed and len(fields) > 1:
@@ -206,6 +235,16 @@ def _layout(table: Table, fields: list[str]) -> tuple[Layout, Health]:
     ]
     health = _health(table, names)
     layout.notes += table.all_notes()
+    levels = dict(zip(fields, level_names(len(fields)), strict=True))
+    used = [
+        "node",
+        *fields,
+        *["state"] * bool(health.listed),
+        *["gpus"] * bool(layout.gpus_per_node),
+    ]
+    layout.reading = reading_of(
+        {levels.get(f, f): table.headings[f] for f in used if f in table.headings}
+    )
     return layout, health
 
 
@@ -236,8 +275,11 @@ def _unrecognised(
         return source.error(
             None,
             "no racks: expected Slurm's topology.conf or topology.yaml, a Kubernetes node list, "
-            "or a table of nodes and racks with a header",
+            f"or a table of nodes and racks with a header, {SEPARATORS}",
         )
+    if line and looks_like_data(names):
+        cause = f"{NO_HEADER}: {listing(names)}; add a header such as node,rack"
+        return source.error(line, f"{cause}, or name a column with {option('node_column')}")
     keys = [column_key(name) for name in names]
     for name in named:
         if column_key(name) not in keys:

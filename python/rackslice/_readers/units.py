@@ -13,6 +13,15 @@ UNIT_SECONDS = {
     "h": 3600.0,
     "d": 86400.0,
 }
+UNIT_NAMES = {
+    "ns": "nanoseconds",
+    "us": "microseconds",
+    "ms": "milliseconds",
+    "s": "seconds",
+    "min": "minutes",
+    "h": "hours",
+    "d": "days",
+}
 UNIT_WORDS = {
     word: unit
     for unit, words in {

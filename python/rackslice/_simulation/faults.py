@@ -77,7 +77,7 @@ def _traced(faults: Settings, log: FaultLog, geometry: Geometry, notes: list[str
     else:
         servers, copies, how = None, 1, "on the nodes that it names"
         index = {name: number for number, name in enumerate(geometry.topology.nodes)}
-        seats = [index.get(name) for name in log.names]
+        seats = [index.get(name) for name in log.spelled_as(index).names]
         if geometry.is_generated or all(seat is None for seat in seats):
             raise faults.error(
                 "trace",

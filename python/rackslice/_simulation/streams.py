@@ -130,7 +130,7 @@ def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: lis
     if "sizes" in jobs:
         jobs.refuse(["median_s"], f"cannot be given with {jobs.name_of('sizes')}")
         sizes = read_job_sizes(jobs.path("sizes"))
-        notes += (f"{sizes.source}: {note}" for note in sizes.notes)
+        notes += (f"{sizes.source}: {note}" for note in sizes.account())
         mix = [
             {"gpus": gpus, "weight": count, "median_s": _median_s(total / gpus / count, sigma)}
             for gpus, count, total in zip(

@@ -20,5 +20,5 @@ def read_trace(
     log = read(
         table.path("trace"), **{key: table.table[key] for key in READER_KEYS if key in table}
     )
-    notes += (f"{log.source}: {note}" for note in log.notes)
+    notes += (f"{log.source}: {note}" for note in log.account())
     return log
