@@ -10,6 +10,7 @@ from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.logs import FaultLog
 from rackslice._readers.source import counted
 from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.periods import Period
 from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
 
@@ -17,6 +18,10 @@ MODELS = ("fitted", "independent", "none")
 
 _RATES = ("mtbf_h", "repair_h", "rack_mtbf_h", "rack_repair_h")
 _LONGEST_H = 1e9
+_NEVER_AGAIN_S = 1e12
+"""A trace's span that no run reaches the end of, so that it is not repeated."""
+
+_Outage = tuple[int, float, float]
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,29 @@ class Faults:
     spec: Any
     description: str
     outages_per_day: float = 0.0
-    span_s: float | None = None
+    period: Period | None = None
+    """Of a trace."""
     is_random: bool = True
+    repeats: bool = True
+
+    def timing_notes(self, run: Period | None, run_s: float) -> list[str]:
+        """Where a trace is shifted, repeated or too short."""
+        if self.period is None:
+            return []
+        if run is not None and not self.repeats:
+            return self.period.gap_notes(run, run_s)
+        return self.period.repeat_notes(run, run_s)
 
 
-def build_faults(scenario: Settings, geometry: Geometry, notes: list[str]) -> Faults:
-    """Read `[faults]`."""
+def build_faults(
+    scenario: Settings, geometry: Geometry, run: Period | None, notes: list[str]
+) -> Faults:
+    """Read `[faults]`. `run` is the job log's period, if there is one."""
     faults = scenario.part("faults", ("trace", "nodes", *READER_KEYS, "model", *_RATES))
     if "trace" in faults:
         faults.refuse(_RATES, f"cannot be given with {faults.name_of('trace')}")
-        return _traced(faults, read_trace(faults, FaultLog, read_faults, notes), geometry, notes)
+        log = read_trace(faults, FaultLog, read_faults, notes)
+        return _traced(faults, log, geometry, run, notes)
     faults.refuse(("nodes", *READER_KEYS), f"needs {faults.name_of('trace')}")
     model = faults.word("model", "fitted", MODELS)
     if model == "none":
@@ -64,7 +82,9 @@ def _generated(faults: Settings, independent: bool, geometry: Geometry) -> Fault
     return Faults(spec, f"{description}, on average.", 24 * per_hour * geometry.nodes)
 
 
-def _traced(faults: Settings, log: FaultLog, geometry: Geometry, notes: list[str]) -> Faults:
+def _traced(
+    faults: Settings, log: FaultLog, geometry: Geometry, run: Period | None, notes: list[str]
+) -> Faults:
     if log.span_s <= 0:
         raise faults.error("trace", f"spans no time: {log.source}")
     seats: list[int | None]
@@ -85,16 +105,31 @@ def _traced(faults: Settings, log: FaultLog, geometry: Geometry, notes: list[str
                 f"{faults.name_of('nodes')}, how many it covers, or a topology that has them",
             )
     rows = zip(log.node.tolist(), log.start_s.tolist(), log.end_s.tolist(), strict=True)
-    outages = [(seats[node], start, end) for node, start, end in rows if seats[node] is not None]
+    outages = [(seat, start, end) for node, start, end in rows if (seat := seats[node]) is not None]
     if len(outages) < len(log):
         notes.append(
             f"{log.source}: left out {counted(len(log) - len(outages), 'outage')} on nodes that "
             f"the topology lacks, such as {log.names[seats.index(None)]!r}"
         )
-    return Faults(
-        {"trace": {"outages": outages, "span_s": log.span_s, "servers": servers}},
-        f"Faults: {Path(log.source).name}, {counted(len(outages), 'outage')} {how}.",
-        len(outages) * copies * 86_400 / log.span_s,
-        log.span_s,
-        is_random=servers is not None,
-    )
+    period = Period(log.source, log.origin_s, log.span_s)
+    description = f"Faults: {Path(log.source).name}, {counted(len(outages), 'outage')} {how}"
+    # A log of these very nodes is their history. One that is dealt at random is a sample.
+    if servers is None and (offset_s := period.offset_s(run)) is not None:
+        trace = {"outages": _from(outages, offset_s), "span_s": _NEVER_AGAIN_S, "servers": None}
+        description += " and on their own dates."
+        return Faults({"trace": trace}, description, 0.0, period, is_random=False, repeats=False)
+    per_day = len(outages) * copies * 86_400 / log.span_s
+    if phase_s := period.phase_s(run):
+        earlier = [outage for outage in outages if outage[1] < phase_s]
+        outages = _from(outages, phase_s) + _from(earlier, phase_s - log.span_s)
+    trace = {"outages": outages, "span_s": log.span_s, "servers": servers}
+    return Faults({"trace": trace}, f"{description}.", per_day, period, servers is not None)
+
+
+def _from(outages: list[_Outage], zero_s: float) -> list[_Outage]:
+    """What is left of the outages from `zero_s` on, with times that count from there."""
+    return [
+        (node, max(start - zero_s, 0.0), end - zero_s)
+        for node, start, end in outages
+        if end > zero_s or start >= zero_s
+    ]

@@ -40,7 +40,7 @@ class Scenario:
     seed: int
     runs: int
     notes: tuple[str, ...]
-    """What the readers of its files had to say."""
+    """How its files were read, and where a log is shifted or repeated."""
 
     def describe(self) -> tuple[str, ...]:
         work = [self.training.describe()] if self.training else []
@@ -62,14 +62,20 @@ def build_scenario(
     scenario = _layered(source, changes or {}, flags or {})
     notes: list[str] = []
     geometry = build_geometry(scenario, notes)
-    faults = build_faults(scenario, geometry, notes)
     jobs = build_jobs(scenario, geometry, notes)
+    job_period = jobs[0].period if jobs else None
+    faults = build_faults(scenario, geometry, job_period, notes)
+    run = job_period or faults.period
     training = build_training(scenario, geometry) if "training" in scenario or not jobs else None
-    streams = (*jobs, *build_borrowers(scenario, geometry, "none" if jobs else "endless", notes))
+    borrowers = build_borrowers(scenario, geometry, "none" if jobs else "endless", run, notes)
+    streams = (*jobs, *borrowers)
     contenders = build_contenders(scenario, FOR_JOBS if jobs else FOR_TRAINING, geometry, training)
 
-    span_s = (jobs[0].span_s if jobs else None) or faults.span_s or 365 * _DAY_S
+    span_s = run.span_s if run else 365 * _DAY_S
     days = scenario.number("days", min(span_s / _DAY_S, _MOST_DAYS), 1e-6, _MOST_DAYS)
+    notes += faults.timing_notes(run, days * _DAY_S)
+    for stream in borrowers:
+        notes += stream.period.repeat_notes(run, days * _DAY_S) if stream.period else ()
     # The fitted generator warms up for a year.
     outages = faults.outages_per_day * (days + 365 * ("generated" in faults.spec))
     if (events := outages + days * sum(s.jobs_per_day for s in streams)) > _MOST_EVENTS:

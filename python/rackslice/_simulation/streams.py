@@ -12,6 +12,7 @@ from rackslice._readers.jobs import read_job_sizes, read_jobs
 from rackslice._readers.logs import JobLog
 from rackslice._readers.source import counted, quote
 from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.periods import Period
 from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
 
@@ -31,7 +32,8 @@ class Stream:
     borrower: bool
     description: str
     jobs_per_day: float = 0.0
-    span_s: float | None = None
+    period: Period | None = None
+    """Of a log."""
     log: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 5)))
     """A row for each job of a log: submit_s, run_s, limit_s, gpus, priority."""
     rows: NDArray[np.intp] | None = None
@@ -68,14 +70,14 @@ def build_jobs(scenario: Settings, geometry: Geometry, notes: list[str]) -> list
 
 
 def build_borrowers(
-    scenario: Settings, geometry: Geometry, default: str, notes: list[str]
+    scenario: Settings, geometry: Geometry, default: str, run: Period | None, notes: list[str]
 ) -> list[Stream]:
-    """Read `[borrowers]`."""
+    """Read `[borrowers]`. `run` is the period of the log that dates the run, if one does."""
     table = scenario.part("borrowers", ("demand", "gpus", "trace", "scale", *READER_KEYS))
     if "trace" in table:
         table.refuse(["gpus"], f"cannot be given with {table.name_of('trace')}")
         log = read_trace(table, JobLog, read_jobs, notes)
-        return [_replayed(table, log, np.arange(len(log)), geometry, True, 0, repeat=True)]
+        return [_replayed(table, log, np.arange(len(log)), geometry, True, 0, repeat=True, run=run)]
     table.refuse(("scale", *READER_KEYS), f"needs {table.name_of('trace')}")
     if isinstance(table.table.get("demand", default), str):
         if (word := table.word("demand", default)) not in ("none", "endless"):
@@ -100,6 +102,7 @@ def _replayed(
     borrower: bool,
     movable_gpus: int,
     repeat: bool = False,
+    run: Period | None = None,
 ) -> Stream:
     per_node = geometry.topology.gpus_per_node
     scale = table.number("scale", 1, 1e-6, 1e6)
@@ -110,6 +113,12 @@ def _replayed(
     priority = np.unique(log.priority, return_inverse=True)[1]
     columns = np.column_stack([log.submit_s, log.duration_s, log.limit_s, gpus, priority])[rows]
     period_s = max(float(log.submit_s[-1]), _DAY_S)
+    span_s = period_s if repeat else max(float((log.submit_s + log.duration_s).max()), 1.0)
+    period = Period(log.source, log.origin_s, span_s)
+    if phase_s := period.phase_s(run):
+        columns[:, 0] += np.where(columns[:, 0] < phase_s, period_s, 0.0) - phase_s
+        order = np.argsort(columns[:, 0], kind="stable")
+        columns, rows = columns[order], rows[order]
     source = {
         "period_s": period_s if repeat else None,
         # Borrowers take scraps, and logs come from fleets that had no slices.
@@ -121,8 +130,7 @@ def _replayed(
     description += f", rescaled by {scale:g}" if scale != 1 else ""
     description += ", repeated as needed." if repeat else "."
     jobs_per_day = len(rows) * _DAY_S / period_s if repeat else 0.0
-    span_s = None if repeat else max(float((log.submit_s + log.duration_s).max()), 1.0)
-    return Stream({"log": source}, borrower, description, jobs_per_day, span_s, columns, rows, file)
+    return Stream({"log": source}, borrower, description, jobs_per_day, period, columns, rows, file)
 
 
 def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: list[str]) -> Stream:
