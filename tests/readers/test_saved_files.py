@@ -85,6 +85,9 @@ EXPORTS = {
     "unsorted": lambda rows: joined([rows[0], *rows[:0:-1]]),
     "columns reversed": lambda rows: joined([row[::-1] for row in rows]),
     "index column": lambda rows: joined([[n or "", *row] for n, row in enumerate(rows)]),
+    "a total": lambda rows: joined([*rows, ["Total:", *["12"] * (len(rows[0]) - 1)]]),
+    "a comment mark as a cell": lambda rows: joined([["#", *rows[0]], *rows[1:]]),
+    "numbered rows": lambda rows: joined([[n or "#", *row] for n, row in enumerate(rows)]),
     "header twice": lambda rows: joined([*rows[:2], rows[0], *rows[2:]]),
 }
 

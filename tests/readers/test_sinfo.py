@@ -36,6 +36,7 @@ def test_the_default_output():
     [
         "n1 down*\nn2 down*\nblock3 idle",
         "p* down 30:00 2 down* n[1-2]\nq up infinite 1 idle n3",
+        '"n[1,2]","down"\n"n3","idle"\n,',
         "NODELIST|STATE\nn[1,2]|down\nn3|idle\nn3|idle",
         "Fri Mar  1 09:00:00 2024\nNODELIST NODES PARTITION STATE CPUS REASON\n"
         "n1 1 p* down* 4 Not responding\nn2 1 p* down 4 bad GPU\nn3 1 p* idle 4 none",

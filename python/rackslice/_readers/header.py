@@ -72,11 +72,15 @@ def _candidates(source: Source) -> Iterator[Header]:
             if ends:
                 spans = tuple(slice(a, b) for a, b in zip([0, *ends], [*ends, None], strict=True))
                 yield Header([text[span].strip() for span in spans], number, " ", spans)
-        text = _COMMENT_MARK.sub("", text)
+        text, commented = _COMMENT_MARK.subn("", text)
         splits = []
         for delimiter in DELIMITERS:
             header = Header([], number, delimiter, quoted='"' in text)
             names = [name.strip() for name in header.cut(text)]
+            if commented and names[:1] == [""]:
+                # In "#,node,rack" the mark either heads a column of row numbers or is a comment's.
+                widths = {len(header.cut(row)) for row in head[number:] if has_words(row)}
+                names = names[1:] if widths == {len(names) - 1} else names
             if sum(map(bool, names)) > 1:
                 splits.append(header._replace(names=names))
         yield from sorted(splits, key=lambda h: (h.delimiter == " ", -len(h.names)))

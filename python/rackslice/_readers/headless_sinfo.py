@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rackslice._errors import InvalidValueError
+from rackslice._readers.header import has_words
 from rackslice._readers.hostlist import Hostlist
 from rackslice._readers.source import Source
 from rackslice._readers.states import StateRow, is_state, state_words
@@ -16,8 +17,8 @@ _MOST_NAMES = 200_000
 """Of one cell that is looked up in the topology."""
 # The end of a line of `sinfo -R`: when the reason was set, with -l a state, and the nodes.
 _AFTER_REASON = re.compile(r"\s\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d\s++(?:(\S++)\s++)?(\S++)\s*+$")
-_BETWEEN_SPACES = re.compile(r"[^\s|;]+")
-_BETWEEN_COMMAS = re.compile(r"(?:\[[^\[\]]*+\]|[^\s,])++")
+_BETWEEN_SPACES = re.compile(r'[^\s|;"]+')
+_BETWEEN_COMMAS = re.compile(r'(?:\[[^\[\]]*+\]|[^\s,"])++')
 _HOST_LIKE = re.compile(r"[^\W\d][\w.,\[\]-]*")
 _USUAL_STATES = frozenset(
     (
@@ -42,7 +43,7 @@ def headless_rows(source: Source, nodes: Set[str]) -> tuple[list[StateRow], str]
     for number, text in enumerate(source.text.split("\n"), 1):
         if (found := _AFTER_REASON.search(text)) and not is_state(found[2]):
             rows.append(StateRow(found[2], found[1] or "down", number))
-        elif _BETWEEN_SPACES.search(text):
+        elif has_words(text):
             lines[number] = text
     if not lines:
         return rows, "read as sinfo -R, whose nodes are out of service"

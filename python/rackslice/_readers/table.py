@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackslice._errors import InputFileError
-from rackslice._readers.header import DELIMITERS, RULE, Header, has_words
+from rackslice._readers.header import DELIMITERS, RULE, Header, column_key, has_words
 from rackslice._readers.source import Source, counted, quote
 
 if TYPE_CHECKING:
@@ -122,6 +122,9 @@ def read_table(
     if titles := sum(not text.lower().lstrip('"').startswith("sep=") for text in above):
         table.skipped["above the header"] = titles
     while not texts[-1]:
+        texts.pop()
+    if len(texts) > header.line and _is_total(header.cut(texts[-1])):
+        table.count("a total", 1, len(texts))
         texts.pop()
     _refuse_long_delimiter(source, header, texts)
     spanning: list[int] = []
@@ -260,6 +263,11 @@ def _refuse_long_delimiter(source: Source, header: Header, texts: list[str]) -> 
             both = form.format(delimiter=header.delimiter, mark=mark)
             cause = f"the columns are separated by {both!r}; export the table with one character"
             raise source.error(header.line, f"{cause}, such as '|'")
+
+
+def _is_total(cells: list[str]) -> bool:
+    """Is this the sum that a spreadsheet puts under its rows?"""
+    return bool(cells) and column_key(cells[0]) in ("total", "totals", "grandtotal")
 
 
 def _is_filler(cells: list[str], header: Header, table: Table) -> bool:
