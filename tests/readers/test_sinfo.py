@@ -76,6 +76,7 @@ def test_an_unknown_state_is_down_and_reported(write):
         ('{"nodes": [{"colour": "red"}]}', "no state is known"),
         ("n1 red\nn2 blue\n", "a column of nodes and one of states"),
         ("idle\ndown\n", "a column of nodes and one of states"),
+        ("p 1 down c1\np 1 down\np 1 idle c3\n", "a column of nodes and one of states"),
         (";;;\n", "no nodes with a state"),
     ],
 )

@@ -107,7 +107,7 @@ def _rows(
         hostlist, state = _cell(cells, columns.node), _cell(cells, columns.state)
         if not is_known_state(state) and cells and cells[-1].lower() == "n/a":
             continue  # A partition that has no nodes.
-        if not hostlist or len(cells) < 2 or not is_known_state(state):
+        if hostlist in ("", state) or not is_known_state(state):
             raise _no_state(source, number)
         if columns.cells is _BETWEEN_COMMAS:
             hostlist = ",".join(c for c in cells if c == hostlist or _names_any(c, nodes))
