@@ -52,8 +52,6 @@ class Model:
         self.racks = dict(topology.racks)
         self.sizes = dict(zip(self.racks, topology.rack_sizes, strict=True))
         self.rack_of = {node: rack for rack, nodes in self.racks.items() for node in nodes}
-        self.failed &= self.rack_of.keys()
-        self.draining &= self.rack_of.keys()
 
     def copy(self):
         """The same fleet, with jobs that can be changed apart."""

@@ -139,10 +139,10 @@ def test_the_cheapest_rack_of_a_large_fleet_is_found():
 
 
 def stuck():
-    """A slice is kept out by jobs that may not move, beside a rack that is too full to help."""
+    """A slice is kept out by jobs that may not move, beside one that has nowhere to go."""
     scheduler = fleet(3, defrag=True)
     for rack, (name, size) in enumerate([("two", 2), ("three", 3), ("full", 16)]):
-        put(scheduler, rack, name, size)
+        put(scheduler, rack, name, size, movable=name == "full")
     scheduler.submit(Job("train", 16))
     return scheduler
 
@@ -152,25 +152,38 @@ def make_movable(scheduler, name):
     scheduler.adopt(Job(name, len(held), movable=True), held)
 
 
+def stir(scheduler):
+    scheduler.drain("r2-n17")
+    scheduler.undrain("r2-n17")
+
+
 @pytest.mark.parametrize(("failures", "minutes"), [(1, 1), (2, 2), (3, 4), (5, 16), (7, 16)])
-def test_a_failed_search_is_repeated_after_a_wait_that_doubles(failures, minutes):
+def test_a_failed_search_is_repeated_after_a_change_and_a_wait_that_doubles(failures, minutes):
     scheduler = stuck()
     for hour in range(failures):
-        scheduler.drain("r2-n17")
-        scheduler.undrain("r2-n17")
+        stir(scheduler)
         assert told(scheduler.cycle(hour * 3600)) == []
-    make_movable(scheduler, "two")
-    due_s = scheduler.now + minutes * 60
-    assert told(scheduler.cycle(due_s - 1)) == []
-    assert told(scheduler.cycle(due_s)) == ["move two", "start train"]
+    assert scheduler.next_due() is None
+    stir(scheduler)
+    assert told(scheduler.cycle(scheduler.now)) == []
+    assert scheduler.next_due() == scheduler.now + minutes * 60
 
 
-def test_a_failed_search_is_repeated_at_once_when_more_nodes_are_free():
+def test_a_failed_search_is_repeated_at_once_when_more_work_may_move():
     scheduler = stuck()
     scheduler.cycle(0)
     make_movable(scheduler, "two")
-    scheduler.resize("full", 15)
     assert told(scheduler.cycle(1)) == ["move two", "start train"]
+
+
+def test_a_failed_search_is_repeated_at_once_when_more_nodes_are_free():
+    scheduler = fleet(3, defrag=True)
+    for rack, (name, size) in enumerate([("six", 6), ("twelve", 12), ("other", 12)]):
+        put(scheduler, rack, name, size, movable=rack == 0)
+    scheduler.submit(Job("train", 16))
+    assert told(scheduler.cycle(0)) == []
+    scheduler.resize("twelve", 10)
+    assert told(scheduler.cycle(1)) == ["move six", "start train"]
 
 
 def test_explain_foresees_the_moves_for_the_head_of_the_queue():
@@ -181,7 +194,7 @@ def test_explain_foresees_the_moves_for_the_head_of_the_queue():
     assert foreseen.nodes == scheduler.nodes_of("train")
 
 
-def test_a_job_behind_the_head_has_nobody_moved_for_it_even_where_it_may_preempt():
+def test_a_job_behind_the_head_has_jobs_moved_for_it_too_before_any_is_preempted():
     scheduler = fleet(3, defrag=True, preempt=True)
     put(scheduler, 0, "two", 2, movable=True)
     put(scheduler, 1, "three", 3)
@@ -189,7 +202,7 @@ def test_a_job_behind_the_head_has_nobody_moved_for_it_even_where_it_may_preempt
     put(scheduler, 2, "full", 16)
     scheduler.submit(Job("head", 16, racks=[path(scheduler, 2)]))
     scheduler.submit(Job("next", 16))
-    assert told(scheduler.cycle(0)) == []
+    assert told(scheduler.cycle(0)) == ["move two", "start next"]
 
 
 @pytest.mark.parametrize("defrag", [True, False])

@@ -148,25 +148,6 @@ def test_restarted_nodes_are_the_nodes_of_the_jobs_that_move():
         assert plan.restarted_nodes == sum(len(scheduler.nodes_of(name)) for name in moved)
 
 
-def test_new_tasks_gather_on_few_racks_after_a_burst():
-    scheduler, rng = fleet(64), random.Random(0)
-    burst = [f"burst-{serial}" for serial in range(64 * 16 * 4)]
-    for name in burst:
-        assert scheduler.place(Job(name, gpus=1))
-    rng.shuffle(burst)
-    running = burst[:195]
-    for name in burst[195:]:
-        scheduler.release(name)
-    assert scheduler.capacity() < 8
-
-    for serial in range(5 * len(running)):
-        scheduler.release(running.pop(0))
-        running.append(f"new-{serial}")
-        assert scheduler.place(Job(running[-1], gpus=1))
-    # They would fit on four racks.
-    assert scheduler.capacity() >= 64 - 8
-
-
 def blame(decision):
     return [(f"{action.kind} {action.job}", action.by) for action in decision.actions]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import Cause, Job
-from tests.core.stories import fleet, idle, nodes, put, racks_of, states, told
+from tests.core.stories import fleet, idle, nodes, path, put, racks_of, states, told
 
 
 def test_a_repaired_node_becomes_a_spare_and_nothing_swaps_back():
@@ -109,13 +109,13 @@ def test_a_rank_stays_on_a_draining_node_until_it_has_somewhere_to_go():
     assert told(scheduler.cycle(1e6)) == ["move train"]
 
 
-def test_an_overdue_rank_takes_the_room_that_a_preemption_leaves_over():
+def test_a_queued_job_takes_the_room_that_an_overdue_ranks_preemption_leaves_over():
     scheduler = fleet(2, preempt=True)
     put(scheduler, 0, "leaving", 4, priority=1)
     put(scheduler, 1, "low", 16)
     scheduler.drain(*nodes(scheduler, 0))
     scheduler.submit(Job("urgent", 4, priority=1))
-    assert told(scheduler.cycle(1e6)) == ["evict low", "start urgent", "move leaving"]
+    assert told(scheduler.cycle(1e6)) == ["evict low", "move leaving", "start urgent"]
 
 
 def test_a_drain_is_apart_from_failure_and_can_be_called_off():
@@ -272,13 +272,13 @@ def test_explain_counts_what_a_stalled_job_lacks():
     assert "3 of its ranks" in str(refusal)
 
 
-def test_a_neighbour_that_had_to_be_repaired_first_is_then_moved_for_a_higher_job():
+def test_a_neighbour_that_has_lost_a_node_elsewhere_is_moved_for_a_higher_job():
     scheduler = fleet(2)
     put(scheduler, 0, "train", 15, priority=1)
     scheduler.adopt(Job("small", 2, slice_size=1, movable=True), ["r0-n15", "r1-n00"])
     put(scheduler, 1, "fixed", 8)
     decision = scheduler.fail("r0-n00", "r0-n16", "r0-n17", "r1-n00")
-    assert told(decision) == ["swap small", "move small", "swap train"]
+    assert told(decision) == ["move small", "swap train", "swap small"]
 
 
 def test_a_shrink_that_was_asked_for_is_no_flap():
@@ -299,3 +299,22 @@ def test_a_shrink_is_a_flap_until_twice_the_damper_has_passed(calm_s, wait_s):
     scheduler.advance(scheduler.now + calm_s)
     flap(scheduler)
     assert seconds_until_regrowth(scheduler) == wait_s
+
+
+def test_a_slice_moves_to_a_reserved_rack_rather_than_stall():
+    scheduler = fleet(3)
+    put(scheduler, 0, "train", 16)
+    put(scheduler, 1, "old", 16)
+    scheduler.submit(Job("urgent", 32, priority=9, racks=[path(scheduler, 1), path(scheduler, 2)]))
+    assert told(scheduler.cycle(0)) == []
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["move train"]
+
+
+@pytest.mark.parametrize(("priority", "first"), [(0, "move train"), (1, "start queued")])
+def test_once_it_has_stalled_it_gives_way_to_a_higher_priority(priority, first):
+    scheduler = fleet(2)
+    put(scheduler, 0, "train", 16)
+    put(scheduler, 1, "old", 16)
+    scheduler.submit(Job("queued", 16, priority=priority))
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["stall train"]
+    assert told(scheduler.release("old")) + told(scheduler.cycle(0)) == ["stop old", first]

@@ -27,17 +27,19 @@ def kept(scheduler, duration_s=None):
     ("head", "policy", "racks", "ready_s"),
     [
         (Job("one-rack", 16), {}, [0], 100),
-        (Job("short-last-slice", 24), {}, [0, 2], 200),
+        (Job("short-last-slice", 24), {}, [0], 200),
         (Job("two-slices-in-a-rack", 16, slice_size=8), {}, [0], 100),
         (Job("last-slice-beside-the-first", 16, slice_size=10), {}, [0], 100),
-        (Job("spread", 16, slice_size=8, spread=True), {}, [0, 2], 200),
-        (Job("spread-last-slice", 16, slice_size=10, spread=True), {}, [0, 2], 200),
+        (Job("spread", 16, slice_size=8, spread=True), {}, [], 200),
+        (Job("spread-last-slice", 16, slice_size=10, spread=True), {}, [], 200),
+        (Job("spread-full-slices", 32, spread=True), {}, [0, 2], 200),
         (Job("one-block", 32, within="block"), {}, [2, 3], 300),
         (Job("with-its-standby", 16), {"standby": 1}, [0, 2], 200),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_the_racks_that_will_have_room_soonest_are_kept(head, policy, racks, ready_s):
+    """A slice of 10 or fewer needs none of a rack's 4 free nodes: its job of 12 leaves enough."""
     scheduler = busy([100, 9000, 200, 300], racks_per_block=2, **policy)
     scheduler.submit(head)
     assert kept(scheduler) == kept(scheduler, duration_s=ready_s + 1) == racks
@@ -76,18 +78,16 @@ def test_a_repair_moves_the_wait_to_a_sooner_rack():
     assert told(scheduler.cycle(1)) == ["start small"]
 
 
-@pytest.mark.parametrize(
-    ("earlier_ends_s", "racks"), [([9000], [0]), ([None] * 2, [0, 2]), ([None] * 3, [0])]
-)
-def test_the_next_two_jobs_may_reserve_while_the_head_may_wait_for_ever(earlier_ends_s, racks):
-    scheduler = fleet(4)
+@pytest.mark.parametrize("earlier_ends_s", [[9000], [None] * 2, [None] * 3])
+def test_every_job_reserves_whatever_those_before_it_wait_for(earlier_ends_s):
+    scheduler = fleet(5)
     for rack, end_s in enumerate(earlier_ends_s):
         put(scheduler, rack, f"earlier-{rack}", 12, duration_s=end_s)
     for rack in range(4):
         scheduler.submit(Job(f"waits-{rack}", 16, racks=[path(scheduler, rack)]))
-    for rack in range(len(earlier_ends_s), 4):
+    for rack in range(len(earlier_ends_s), 5):
         put(scheduler, rack, f"later-{rack}", 12)
-    assert kept(scheduler) == racks
+    assert kept(scheduler) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("move_slices", [True, False])

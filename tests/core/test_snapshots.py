@@ -47,11 +47,17 @@ def test_version_1_keeps_its_clocks_running(due_s, action):
     assert action in told(scheduler.cycle(due_s))
 
 
-def test_version_1_keeps_its_queue_and_the_racks_held_for_the_head():
+def test_version_1_keeps_all_that_waits_in_its_order():
     scheduler = read_snapshot(VERSION_1)
-    assert told(scheduler.cycle(500)) == []
-    assert scheduler.explain("behind").refusal.reason == "queued_behind"
-    scheduler.release("head")
+    assert [f"{claim.kind} {claim.job}" for claim in scheduler.waiting()] == [
+        "shrunk elastic",
+        "stalled stalled",
+        "draining draining",
+        "queued head",
+        "queued behind",
+        "queued requeued",
+    ]
+    # The head could start only if unmanaged work left, so it holds nobody up.
     assert told(scheduler.cycle(500)) == ["start behind"]
 
 

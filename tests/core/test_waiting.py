@@ -54,8 +54,8 @@ def test_a_claim_is_a_value_with_a_job_a_kind_and_a_time():
     assert Scheduler.restore(scheduler.snapshot()).waiting() == waiting
 
 
-def test_at_equal_priority_running_work_comes_first():
-    assert claims(one_of_each()) == ["stalled d", "draining c", "shrunk b", "queued a"]
+def test_at_equal_priority_running_work_comes_first_and_then_the_earlier_arrival():
+    assert claims(one_of_each()) == ["shrunk b", "draining c", "stalled d", "queued a"]
 
 
 def test_priority_comes_before_the_kind():
@@ -94,7 +94,7 @@ def test_a_job_has_one_claim_of_a_kind_however_many_of_its_slices_wait():
 def test_a_claim_ends_when_it_is_served_withdrawn_or_needless():
     scheduler = one_of_each()
     scheduler.undrain(*nodes(scheduler, 2))
-    assert claims(scheduler) == ["stalled d", "shrunk b", "queued a"]
+    assert claims(scheduler) == ["shrunk b", "stalled d", "queued a"]
     scheduler.repair(*nodes(scheduler, 3))
     assert claims(scheduler) == ["shrunk b", "queued a"]
     scheduler.resize("b", 16)

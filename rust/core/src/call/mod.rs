@@ -81,12 +81,13 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn for_claim<T>(
         &mut self,
-        viewer: Viewer,
+        viewer: impl Into<Option<Viewer>>,
         tie_break: TieBreak,
         decide: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let before = (self.viewer, self.tie_break);
-        self.viewer = self.fleet.holds().has_any(viewer.turn.borrows()).then_some(viewer);
+        self.viewer =
+            viewer.into().filter(|viewer| self.fleet.holds().has_any(viewer.turn.borrows()));
         self.tie_break = tie_break;
         let outcome = decide(self);
         self.fleet.conceal();

@@ -3,6 +3,7 @@
 use super::needs::{Needs, PARTS};
 use super::pass::queued_viewer;
 use super::picker::Picker;
+use super::timers::reserves_from;
 use super::{Claim, Claims};
 use crate::call::{Call, TieBreak};
 use crate::fleet::{ClaimKind, Turn, Viewer};
@@ -35,7 +36,7 @@ pub fn in_turn<T>(
         let fleet = &mut *call.fleet;
         let claim = Claim::new(fleet.record(other.slot).life.queued_at);
         let Some(needs) = Needs::of(fleet, claims, other, &claim) else { continue };
-        if could_start(fleet, other.slot) {
+        if fleet.now() < reserves_from(other, &claim) || could_start(fleet, other.slot) {
             continue;
         }
         fleet.catch_up(needs.waiter.lane, View::Eventual);

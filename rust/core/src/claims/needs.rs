@@ -70,9 +70,12 @@ impl Needs {
             }
             _ => 0,
         };
+        // Backfill itself may raise an "auto" standby, and so the start up to which it is allowed. If
+        // the holds followed it back down, that could go on for ever.
+        let held = fleet.holds().of(turn).map_or(0, |held| held.count(Part::Standby));
         Some(Self {
             waiter: Waiter::new(fleet, turn, claim.since, claim.period),
-            standby: if standby > 0 { standby.min(whole_if_empty(fleet)) } else { 0 },
+            standby: if standby > 0 { standby.max(held).min(whole_if_empty(fleet)) } else { 0 },
             may_leave: rescue(turn).is_none() || !claim.damage.movers.is_empty(),
             is_divisible: matches!(turn.kind, ClaimKind::Shrunk | ClaimKind::Draining),
             request,

@@ -47,6 +47,8 @@ pub struct Pass<'a, 'f> {
     /// The draining claims that have been due. One overdue node takes a job off all its draining ones.
     leaving: BTreeSet<Turn>,
     timed_out: BTreeSet<Turn>,
+    /// The queued jobs that are awake to pass the first of their line.
+    backfillers: BTreeSet<Turn>,
     searches: Searches,
     tie_break: TieBreak,
 }
@@ -55,7 +57,8 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// The call's changes so far must be booked.
     pub fn run(call: &'a mut Call<'f>, claims: &'a mut Claims, occasion: Occasion) {
         claims.ring_timers(call.fleet.now());
-        if occasion == Occasion::Cycle {
+        // A checkpoint may serve a claim that is behind queued jobs, whose reservations then count.
+        if occasion != Occasion::Event {
             claims.woken.append(&mut claims.deferred);
             for (side, changes) in
                 std::mem::take(&mut claims.deferred_changes).into_iter().enumerate()
@@ -79,6 +82,7 @@ impl<'a, 'f> Pass<'a, 'f> {
             offered: Default::default(),
             leaving: BTreeSet::new(),
             timed_out: BTreeSet::new(),
+            backfillers: BTreeSet::new(),
             searches,
             tie_break: TieBreak::SpareBorrowers,
         };
@@ -122,15 +126,19 @@ impl<'a, 'f> Pass<'a, 'f> {
                     claims.review_slice(fleet, slot, index);
                 }
             }
-            let holds = fleet.holds().of_side(id, side == 1);
-            // A later date leaves more time for backfill.
-            let dates =
-                |holds: &[crate::fleet::Hold]| holds.iter().map(|hold| hold.wait.until).max();
-            let before = dates(holds);
-            if !holds.is_empty() {
+            // A later start leaves more time for backfill.
+            let starts = |fleet: &Fleet| {
+                let holds = fleet.holds().of_side(id, side == 1).iter();
+                holds
+                    .filter_map(|hold| fleet.holds().of(hold.turn))
+                    .map(|held| held.starts_at())
+                    .reduce(f64::min)
+            };
+            let before = starts(fleet);
+            if before.is_some() {
                 claims.revise(fleet, id, side, |_| {});
             }
-            let is_later = dates(fleet.holds().of_side(id, side == 1)) > before;
+            let is_later = starts(fleet) > before;
             if change > Change::Touched || is_later {
                 for offers in [&mut self.offers[side], &mut self.offered[side]] {
                     let known = offers.entry(id).or_insert(Change::Freed);
@@ -167,8 +175,18 @@ impl<'a, 'f> Pass<'a, 'f> {
             return self.absorb(Some(turn));
         }
         if turn.kind == ClaimKind::Queued
+            && !self.claims.open.contains_key(&turn)
+            && !self.leads_line(turn)
+        {
+            // Otherwise it led its line until an evicted job came back ahead of it.
+            if self.backfillers.remove(&turn) {
+                self.backfill(turn);
+            }
+            return watches.into_iter().for_each(|watch| self.wake_next(watch, Some(turn)));
+        }
+        if turn.kind == ClaimKind::Queued
             && self.occasion != Occasion::Cycle
-            && !self.outranks_a_stall(turn)
+            && !self.may_be_passed(turn)
         {
             self.claims.deferred.insert(turn);
             return;
@@ -194,9 +212,17 @@ impl<'a, 'f> Pass<'a, 'f> {
         }
     }
 
-    /// Only then does a queued job's reservation matter before the next cycle.
-    fn outranks_a_stall(&self, turn: Turn) -> bool {
-        self.claims.stalled.last().is_some_and(|last| turn < last.first_of_priority())
+    /// Whether this call may serve a claim behind a queued job. Only then does its reservation
+    /// matter before the next cycle.
+    fn may_be_passed(&self, turn: Turn) -> bool {
+        let saver = match self.occasion {
+            Occasion::Checkpoint(slot) => {
+                Some(self.call.fleet.jobs().turn(slot, ClaimKind::Shrunk))
+            }
+            _ => None,
+        };
+        let stalled = self.claims.stalled.last().map(|last| last.first_of_priority());
+        Some(turn) < saver.max(stalled)
     }
 
     /// Whether its time has come, and whether this call may serve it.
@@ -245,13 +271,16 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.leaving.insert(turn);
         }
         let may_preempt = self.may_preempt(turn);
+        // No job is made to stall for the sake of a reservation. Once it has stalled, it waits its turn.
+        let has_just_lost =
+            self.claims.unreported.range((turn, 0)..=(turn, u32::MAX)).next().is_some();
         let (searches, claim) =
             (&mut self.searches, self.claims.open.get_mut(&turn).expect("it is open"));
         claim.is_untried = false;
         let mut defragment = |call: &mut Call, search: Search| {
             may_defragment && searches.run(call, &mut claim.retry, search)
         };
-        let viewer = Viewer { turn, ends_at: f64::INFINITY };
+        let viewer = (!has_just_lost).then_some(Viewer { turn, ends_at: f64::INFINITY });
         let is_served = self.call.for_claim(viewer, self.tie_break, |call| match rescue(turn) {
             None => regrow(call, turn, defragment, may_preempt),
             Some(rescue) => {
@@ -282,9 +311,6 @@ impl<'a, 'f> Pass<'a, 'f> {
 
     /// Starts a queued job, and those behind it in its line for as long as their turn is next.
     fn admit(&mut self, mut turn: Turn, may_defragment: bool) -> bool {
-        if !self.claims.open.contains_key(&turn) && !self.leads_line(turn) {
-            return self.backfill(turn);
-        }
         for admitted in 1_usize.. {
             let first = self.call.actions().len();
             if !self.start(turn, may_defragment) {
@@ -344,7 +370,7 @@ impl<'a, 'f> Pass<'a, 'f> {
     }
 
     /// Starts a job that is behind the first of its line, and looks for the next that can.
-    fn backfill(&mut self, turn: Turn) -> bool {
+    fn backfill(&mut self, turn: Turn) {
         let (slot, viewer) = (turn.slot, queued_viewer(self.call.fleet, turn));
         if self
             .call
@@ -355,7 +381,6 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.absorb(None);
             self.find_backfill(slot);
         }
-        true
     }
 
     /// Wakes the first job of a line that would be gone from reserved room before it is needed.
@@ -383,7 +408,9 @@ impl<'a, 'f> Pass<'a, 'f> {
             too_long = too_long.min(duration_s);
             is_shorter && passes(call, *turn)
         });
-        self.awake.entry(first.unwrap_or(shortest)).or_default();
+        let turn = first.unwrap_or(shortest);
+        self.backfillers.insert(turn);
+        self.awake.entry(turn).or_default();
     }
 
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.

@@ -10,7 +10,7 @@ use super::candidates::{FEW_RACKS, could_reserve, domains};
 use super::needs::{Needs, PARTS};
 use super::outlook::{Waiter, Want, period};
 use super::picker::{Picker, Picks, is_taken, longest_wait};
-use super::timers::damped_until;
+use super::timers::{damped_until, reserves_from};
 use super::{Change, Claims};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn};
 use crate::index::View;
@@ -106,6 +106,10 @@ impl Claims {
     /// Brings a claim's reservation up to date, and returns whether it took any new hold.
     pub(super) fn reserve(&mut self, fleet: &mut Fleet, turn: Turn, offers: &mut Offers) -> bool {
         let claim = self.open.get_mut(&turn).expect("the claim is open");
+        if fleet.now() < reserves_from(turn, claim) {
+            claim.changed.clear();
+            return false;
+        }
         let is_unplanned = std::mem::take(&mut claim.is_unplanned);
         let now = period(fleet.now() - claim.since);
         let is_new_period = std::mem::replace(&mut claim.period, now) != now;

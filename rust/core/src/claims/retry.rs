@@ -1,7 +1,7 @@
 //! When `cycle` tries again to defragment for a claim.
 //!
 //! A search that finds nothing is the dearest kind, and the next would mostly find nothing too. So
-//! it is repeated only after a change: at once if more nodes are free than before, and otherwise
+//! it is repeated only after a change: at once if more room is free or movable than before, and otherwise
 //! after a wait that keeps doubling.
 
 use crate::call::Call;
@@ -12,7 +12,7 @@ const MAX_DOUBLINGS: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retry {
-    /// The nodes that were free at the last search, and when that was.
+    /// The room that was free or could be cleared at the last search, and when that was.
     pub nodes_free: u32,
     pub failed_at: f64,
     pub doublings: u8,
@@ -45,7 +45,8 @@ impl Searches {
         search: impl FnOnce(&mut Call) -> bool,
     ) -> bool {
         let (fleet, now) = (&*call.fleet, call.fleet.now());
-        let nodes_free = fleet.index(fleet.rules().widest_lane(), View::Free).total_room();
+        let nodes_free = fleet.index(fleet.rules().widest_lane(), View::Free).total_room()
+            + fleet.clearable().total_room();
         // The end of a job's rest after a move is a change too.
         let is_owed = now < self.moved_at + fleet.policy().move_cooldown_s;
         let mut doublings = 0;

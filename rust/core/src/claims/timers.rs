@@ -31,19 +31,26 @@ pub fn due_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> f64 {
     }
 }
 
+/// Borrowers are there to fill idle nodes, and most soon find some. So one keeps nodes idle for
+/// itself only once it has waited for an hour.
+pub(super) fn reserves_from(turn: Turn, claim: &Claim) -> f64 {
+    if turn.borrows() { claim.since + 3600.0 } else { NEVER }
+}
+
 pub(super) fn times_out_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> Option<f64> {
     let timeout_s = fleet.policy().stall_timeout_s.filter(|_| turn.kind == ClaimKind::Stalled)?;
     Some(claim.since + timeout_s)
 }
 
-/// The first time still to come at which the claim falls due, times out or may search for moves
-/// again, or at which a job that it waits for has outrun its duration.
+/// The first time still to come at which the claim falls due, times out, reserves or may search
+/// for moves again, or at which a job that it waits for has outrun its duration.
 pub(super) fn wake_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> Option<f64> {
     let overrun = fleet.holds().of(turn).and_then(|held| held.first_date()).map(f64::next_up);
     let retry = claim.retry.filter(|retry| retry.is_owed).map(|retry| retry.due());
     let times =
         [Some(due_at(fleet, turn, claim)), times_out_at(fleet, turn, claim), overrun, retry];
-    times.into_iter().flatten().filter(|time| *time > fleet.now()).reduce(f64::min)
+    let times = times.into_iter().flatten().chain([reserves_from(turn, claim)]);
+    times.filter(|time| *time > fleet.now()).reduce(f64::min)
 }
 
 impl Claims {
