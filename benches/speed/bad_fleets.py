@@ -309,7 +309,7 @@ class DeepQueue(BadFleet):
 
     def __init__(self, racks: int, policy: Policy = PLAIN) -> None:
         super().__init__(racks, policy)
-        self._serials = count()
+        self._serials, self._sizes = count(), count()
         self._names: list[str] = []
         self._queued: set[str] = set()
         nodes = 0
@@ -317,11 +317,14 @@ class DeepQueue(BadFleet):
             nodes += self._submit(None).nodes
         self._cycle(None)
 
+    def _size(self) -> int:
+        return self.random.randint(1, self.random.choice([SLICE_SIZE, 256]))
+
     def _submit(self, row: str | None) -> Job:
         random = self.random
         job = Job(
             f"job-{next(self._serials)}",
-            random.randint(1, random.choice([SLICE_SIZE, 256])),
+            self._size(),
             priority=random.randrange(100),
             movable=self.scheduler.policy.defrag,
         )
@@ -362,6 +365,13 @@ class DeepQueue(BadFleet):
         require(len(queued) >= QUEUE_DEPTH, f"{QUEUE_DEPTH} queued jobs")
         shapes = {(job.nodes, job.priority) for job in queued}
         require(len(shapes) > QUEUE_DEPTH // 2, "most queued jobs to be unlike any other")
+
+
+class UnlikeQueue(DeepQueue):
+    """The same, with sizes up to 2,000 that seldom repeat, so that most jobs lead a line."""
+
+    def _size(self) -> int:
+        return 1 + next(self._sizes) * 389 % (2 * QUEUE_DEPTH + 3)
 
 
 class LargeDefrag(BadFleet):
@@ -507,6 +517,7 @@ BAD_FLEETS: dict[str, Callable[[int], BadFleet]] = {
     "queue": DeepQueue,
     "queue-preempt": partial(DeepQueue, policy=PREEMPT),
     "queue-preempt-defrag": partial(DeepQueue, policy=PREEMPT_AND_DEFRAG),
+    "queue-unlike-preempt": partial(UnlikeQueue, policy=PREEMPT),
     "large-defrag": LargeDefrag,
     "huge-job": partial(HugeJob, slice_size=SLICE_SIZE),
     "huge-job-small-slices": partial(HugeJob, slice_size=4),

@@ -123,13 +123,13 @@ impl Claims {
     pub fn open_claim(&mut self, fleet: &Fleet, turn: Turn) -> &mut Claim {
         self.open.entry(turn).or_insert_with(|| {
             if turn.kind == ClaimKind::Queued {
-                return Claim::new(fleet.record(turn.slot).life.queued_at);
+                return Claim::new(fleet.record(turn.slot).life.queued_at).into();
             }
             self.running[turn.side()] += 1;
             if turn.kind == ClaimKind::Stalled {
                 self.stalled.insert(turn);
             }
-            Claim::new(fleet.now())
+            Claim::new(fleet.now()).into()
         })
     }
 

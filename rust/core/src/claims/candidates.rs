@@ -25,8 +25,8 @@ fn racks_of<'a>(
 
 /// The racks that later claims have reserved, the latest claim's first.
 fn reserved_by_later(fleet: &Fleet, turn: Turn) -> impl Iterator<Item = RackId> + '_ {
-    let later = fleet.holds().between(turn..Turn::end(turn.borrows())).rev();
-    later.filter(move |(other, _)| *other != turn).flat_map(|(_, held)| held.racks())
+    let later = fleet.holds().between(turn.next()..Turn::end(turn.borrows())).rev();
+    later.flat_map(|(_, held)| held.racks())
 }
 
 /// Up to `breadth` racks of each promising kind, ascending, and whether no other could be of use.
@@ -56,9 +56,11 @@ pub(super) fn sample(
     classes.sort_by_key(|class| (class.room() < size, class.room().abs_diff(size)));
     racks.extend(racks_of(unreserved, classes, range).take(breadth));
 
-    let later = fleet.idle_holders(turn..Turn::end(turn.borrows())).filter(|other| *other != turn);
-    let idle = later.flat_map(|other| fleet.idle_holds(other, 1)).map(|(_, rack)| rack);
-    racks.extend(idle.take(breadth).filter(is_useful));
+    for least in [size, 1] {
+        let idle =
+            fleet.idle_holds(turn.next()..Turn::end(turn.borrows()), least).map(|(_, rack)| rack);
+        racks.extend(idle.take(breadth).filter(is_useful));
+    }
 
     let ending = claims.ending[turn.side()].range((fleet.now().to_bits(), 0, 0)..);
     let slices = ending.flat_map(|(.., slot)| &fleet.record(*slot).slices);

@@ -11,6 +11,7 @@ mod candidates;
 mod claim;
 mod forecast;
 mod needs;
+mod offers;
 mod outlook;
 mod pass;
 mod picker;
@@ -53,7 +54,7 @@ pub type Changes = [BTreeMap<RackId, Change>; 2];
 pub struct Claims {
     pub queue: queue::Queue,
     /// The claims of running jobs, and those of the queued jobs that lead a line and did not fit.
-    pub open: BTreeMap<Turn, Claim>,
+    pub open: BTreeMap<Turn, Box<Claim>>,
     /// The claims to look at in the next pass, and those that only a cycle can serve.
     pub woken: BTreeSet<Turn>,
     pub deferred: BTreeSet<Turn>,
@@ -123,7 +124,7 @@ impl Claims {
     }
 
     pub fn get(&self, fleet: &Fleet, slot: Slot, kind: ClaimKind) -> Option<&Claim> {
-        self.open.get(&fleet.jobs().turn(slot, kind))
+        self.open.get(&fleet.jobs().turn(slot, kind)).map(Box::as_ref)
     }
 
     pub fn is_stalled(&self, fleet: &Fleet, slot: Slot) -> bool {

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::claim::rescue;
-use super::reserve::Offers;
+use super::offers::Offers;
 use super::retry::Searches;
 use super::serve::{Search, least_slices, regrow, start_by_any_means, start_in_turn};
 use super::timers::{damped_until, due_at, times_out_at, wake_at};
 use super::watch::{Line, Watch, Watches};
-use super::{Change, Claims};
-use crate::action::{ActionKind, Cause};
+use super::{Change, Changes, Claims};
+use crate::action::{Action, ActionKind, Cause};
 use crate::call::{Call, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
-use crate::index::View;
+use crate::index::{Lane, View};
 use crate::placement::{Request, fits, new_request, open_room};
 use crate::recovery::{Damage, climb, swap_some};
 
@@ -43,7 +43,7 @@ pub struct Pass<'a, 'f> {
     awake: BTreeMap<Turn, Watches>,
     offers: [Offers; 2],
     /// All that has been offered, for the claims that are deferred to a cycle.
-    offered: [Offers; 2],
+    offered: Changes,
     /// The draining claims that have been due. One overdue node takes a job off all its draining ones.
     leaving: BTreeSet<Turn>,
     timed_out: BTreeSet<Turn>,
@@ -71,6 +71,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let searches = Searches {
             failures_left: FAILED_SEARCHES,
             was_put_off: false,
+            has_succeeded: false,
             moved_at: claims.moved_at,
         };
         let mut pass = Self {
@@ -105,7 +106,7 @@ impl<'a, 'f> Pass<'a, 'f> {
     fn absorb(&mut self, after: Option<Turn>) {
         for side in 0..2 {
             if !self.claims.changes[side].is_empty() {
-                self.absorb_side(side, after);
+                self.absorb_side(side, after.filter(|turn| turn.side() == side));
             }
         }
         while let Some(turn) = self.claims.woken.pop_first() {
@@ -117,14 +118,11 @@ impl<'a, 'f> Pass<'a, 'f> {
         let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
         let mut freed = Vec::new();
         for (id, change) in std::mem::take(&mut claims.changes[side]) {
-            if after.is_none() {
-                let draining = fleet.residents(id, fleet.rack(id).draining_in_use(), side == 1);
-                let draining = draining.flat_map(|it| {
-                    it.slots.into_iter().map(move |slot| (slot, it.index.unwrap_or(0)))
-                });
-                for (slot, index) in draining.chain(fleet.vacancies_in(id).filter(|_| side == 0)) {
-                    claims.review_slice(fleet, slot, index);
-                }
+            let draining = fleet.residents(id, fleet.rack(id).draining_in_use(), side == 1);
+            let draining = draining
+                .flat_map(|it| it.slots.into_iter().map(move |slot| (slot, it.index.unwrap_or(0))));
+            for (slot, index) in draining.chain(fleet.vacancies_in(id).filter(|_| side == 0)) {
+                claims.review_slice(fleet, slot, index);
             }
             // A later start leaves more time for backfill.
             let starts = |fleet: &Fleet| {
@@ -140,9 +138,18 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
             let is_later = starts(fleet) > before;
             if change > Change::Touched || is_later {
-                for offers in [&mut self.offers[side], &mut self.offered[side]] {
-                    let known = offers.entry(id).or_insert(Change::Freed);
-                    *known = change.max(*known);
+                let known = self.offered[side].entry(id).or_insert(Change::Freed);
+                *known = change.max(*known);
+                let (rack, borrows) = (fleet.rack(id), side == 1);
+                let lane = if borrows { Lane::Borrow } else { fleet.rules().widest_lane() };
+                let room = fleet.empty_room(lane, id);
+                if rack.shared != 0
+                    || fleet.rules().room(lane, rack.size, rack.load_for(borrows)) > 0
+                {
+                    self.offers[side].freed.insert(id, room);
+                }
+                if change == Change::Enlarged {
+                    self.offers[side].enlarged.insert(id, room);
                 }
                 freed.push(id);
             }
@@ -169,7 +176,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         }
     }
 
-    fn visit(&mut self, turn: Turn, watches: Watches) {
+    fn visit(&mut self, turn: Turn, mut watches: Watches) {
         if self.claims.close_if_met(self.call.fleet, turn) {
             watches.into_iter().for_each(|watch| self.wake_next(watch, Some(turn)));
             return self.absorb(Some(turn));
@@ -199,12 +206,29 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.tie_break = TieBreak::IgnoreBorrowers;
         }
         let is_crowded = watches.iter().any(|watch| matches!(watch.line, Line::Crowded(..)));
+        // Moves that worked for one claim may work for the next like it, though no rack was freed.
+        let own = self
+            .claims
+            .open
+            .get(&turn)
+            .filter(|_| turn.kind != ClaimKind::Queued)
+            .map(|it| it.watches.clone());
+        let first = self.call.actions().len();
         let had_use = if self.serve(turn, is_crowded) {
-            self.absorb(None);
+            let frees = |action: &Action| {
+                action.cause != Cause::Reclaim
+                    && !matches!(action.kind, ActionKind::Start | ActionKind::Grow)
+            };
+            let has_freed = self.call.actions()[first..].iter().any(frees);
+            self.absorb(Some(turn).filter(|_| !has_freed));
+            if self.searches.has_succeeded {
+                watches.extend(own.into_iter().flatten());
+            }
             true
         } else {
             self.sleep(turn)
         };
+        self.searches.has_succeeded = false;
         for watch in watches {
             if had_use || !matches!(watch.line, Line::Alike(_)) {
                 self.wake_next(watch, Some(turn));
@@ -306,7 +330,7 @@ impl<'a, 'f> Pass<'a, 'f> {
     fn may_preempt(&mut self, turn: Turn) -> bool {
         let fleet = &mut *self.call.fleet;
         let is_untried = self.claims.open.get(&turn).is_none_or(|claim| claim.is_untried);
-        fleet.policy().preempt && !turn.borrows() && (is_untried || !self.offers[0].is_empty())
+        fleet.policy().preempt && !turn.borrows() && (is_untried || !self.offered[0].is_empty())
     }
 
     /// Starts a queued job, and those behind it in its line for as long as their turn is next.
@@ -416,13 +440,14 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
     fn sleep(&mut self, turn: Turn) -> bool {
         let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
-        if std::mem::take(&mut self.searches.was_put_off) {
-            claims.deferred.insert(turn);
-        }
+
         claims.open_claim(fleet, turn);
         let was_ready = is_ready(fleet, turn);
         let has_gained = claims.reserve(fleet, turn, &mut self.offers[turn.side()]);
         claims.watch(fleet, turn);
+        if std::mem::take(&mut self.searches.was_put_off) && claims.leads_its_like(turn) {
+            claims.deferred.insert(turn);
+        }
         claims.set_timer(turn, wake_at(fleet, turn, &claims.open[&turn]));
         // It may have found room that it did not look for at first.
         if !was_ready && is_ready(fleet, turn) {

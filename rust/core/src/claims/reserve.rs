@@ -3,11 +3,11 @@
 //! A reservation is made once and then compared only with the racks in which something has ended.
 //! An earlier claim may take over a later one's hold, and the later one then looks for another.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::candidates::{FEW_RACKS, could_reserve, domains};
 use super::needs::{Needs, PARTS};
+use super::offers::Offers;
 use super::outlook::{Waiter, Want, period};
 use super::picker::{Picker, Picks, is_taken, longest_wait};
 use super::timers::{damped_until, reserves_from};
@@ -16,9 +16,6 @@ use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn};
 use crate::index::View;
 use crate::risk::Load;
 use crate::topology::RackId;
-
-/// The racks of one side in which something has ended, and that no earlier claim has taken whole.
-pub(super) type Offers = BTreeMap<RackId, Change>;
 
 /// How many other domains a job that must stay in one compares with its own, at one visit.
 const DOMAINS_COMPARED: usize = 2;
@@ -175,7 +172,7 @@ impl Claims {
         &mut self,
         fleet: &mut Fleet,
         needs: &Needs,
-        offers: &Offers,
+        offers: &mut Offers,
         is_unplanned: bool,
     ) -> bool {
         let turn = needs.waiter.turn;
@@ -187,16 +184,19 @@ impl Claims {
         fleet.catch_up(needs.waiter.lane, View::Eventual);
         let (held, claim) = (fleet.holds().of(turn), &self.open[&turn]);
         let least = needs.request.least_size();
-        let has_grown = || {
-            let enlarged = offers.iter().filter(|(_, change)| **change == Change::Enlarged);
-            enlarged.into_iter().any(|(rack, _)| needs.waiter.eventual_room(fleet, *rack) >= least)
-        };
-        let has_failed = held.is_none() && !is_unplanned && claim.changed.is_empty();
-        if has_failed && !has_grown() {
-            return false;
-        }
         let wanted = if needs.is_divisible { missing[0].min(1) } else { missing[0] };
         let elsewhere = wanted.saturating_sub(claim.damage.stayers.len() as u32);
+        let has_failed = held.is_none() && !is_unplanned && claim.changed.is_empty();
+        let has_grown = |offers: &mut Offers| {
+            offers.enlarged.list(least, None, FEW_RACKS).into_iter().any(|rack| {
+                let room = needs.waiter.eventual_room(fleet, rack);
+                offers.enlarged.pass_on(rack, room, false);
+                room >= least
+            }) || offers.enlarged.has_room(least)
+        };
+        if has_failed && !has_grown(offers) {
+            return false;
+        }
         let has_hope = could_reserve(fleet, needs, claim.damage.all.len(), elsewhere);
         let had_some = held.is_some();
         let picks = match (needs.domain(fleet), needs.request.open_level()) {
@@ -241,7 +241,9 @@ impl Claims {
         let is_waiting = |fleet: &Fleet| {
             fleet.holds().of(turn).is_some_and(|held| held.prospect() > Prospect::Ready)
         };
-        if !is_waiting(fleet) {
+        let has_options = offers.freed.has_room(needs.request.least_size())
+            || !self.open[&turn].changed.is_empty();
+        if !has_options || !is_waiting(fleet) {
             return false;
         }
         let mut has_gained = false;
@@ -252,23 +254,24 @@ impl Claims {
         }
         let Some(domain) = needs.domain(fleet) else { return has_gained };
         let is_bound = needs.request.open_level().is_none() && needs.standby == 0;
-        let range = if is_bound { domain.start..domain.end } else { 0..u32::MAX };
-        let racks = offers.range(RackId(range.start)..RackId(range.end)).map(|(rack, _)| *rack);
+        let range = Some(domain.clone()).filter(|_| is_bound && needs.request.within.is_some());
+        let most = FEW_RACKS + 2 * needs.request.count() as usize;
         let mut elsewhere = Vec::new();
-        for rack in racks.take(FEW_RACKS + 2 * needs.request.count() as usize).collect::<Vec<_>>() {
+        for rack in offers.freed.list(needs.request.least_size(), range, most) {
             fleet.catch_up(needs.waiter.lane, View::Eventual);
-            let room = needs.waiter.eventual_room(fleet, rack);
+            let (room, mut trades) = (needs.waiter.eventual_room(fleet, rack), None);
             for part in PARTS.into_iter().filter(|part| needs.count(*part) > 0) {
                 let want = needs.want(fleet, part);
                 if room >= want.nodes && needs.permits(fleet, part, &domain, rack) {
+                    let trades = trades.get_or_insert(0);
                     while self.trade(fleet, needs, rack, want) {
-                        has_gained = true;
+                        *trades += 1;
                     }
                 }
             }
-            if room == 0 {
-                offers.remove(&rack);
-            } else if !domain.contains(&rack.0) && room >= needs.request.slice_size {
+            has_gained |= trades > Some(0);
+            offers.freed.pass_on(rack, needs.waiter.eventual_room(fleet, rack), trades == Some(0));
+            if !domain.contains(&rack.0) && room >= needs.request.slice_size {
                 elsewhere.push(rack);
             }
             if !is_waiting(fleet) {

@@ -30,8 +30,9 @@ impl Retry {
 pub(super) struct Searches {
     /// How many more may fail. The claims behind those are put off to the next cycle.
     pub failures_left: u8,
-    /// Whether the last was put off.
+    /// What came of the last.
     pub was_put_off: bool,
+    pub has_succeeded: bool,
     /// When a job was last moved to make room.
     pub moved_at: f64,
 }
@@ -63,6 +64,7 @@ impl Searches {
             return false;
         }
         let is_found = search(call);
+        self.has_succeeded = is_found;
         self.failures_left -= u8::from(!is_found);
         *retry = (!is_found).then_some(Retry { nodes_free, failed_at: now, doublings, is_owed });
         is_found

@@ -109,6 +109,13 @@ impl Claims {
         }
     }
 
+    /// Whether no claim that is alike comes before this one.
+    pub(super) fn leads_its_like(&self, turn: Turn) -> bool {
+        let first =
+            self.open[&turn].watches.first().filter(|watch| matches!(watch.line, Line::Alike(_)));
+        first.is_none_or(|watch| self.watchers.next(watch, None) == Some(turn))
+    }
+
     pub(super) fn set_watches(&mut self, turn: Turn, watches: Watches) {
         let claim = self.open.get_mut(&turn).expect("the claim is open");
         if claim.watches == watches {

@@ -2,13 +2,14 @@
 //!
 //! The room that a round has made is pinned until the last is over, or the next would count it too.
 
+use super::survey::SMALL_FLEET;
 use super::{Extent, Plan};
 use crate::call::Call;
 use crate::placement::{Request, find, most};
 use crate::risk::Load;
 use crate::topology::RackId;
 
-/// A request of up to this many slices is planned whole, which finds cheaper plans.
+/// On a small fleet a request of up to this many slices is planned whole, which finds cheaper plans.
 const WHOLE: u32 = 16;
 const ROUND: u32 = 4;
 
@@ -21,7 +22,8 @@ pub(super) fn in_rounds(
     mut clear: impl FnMut(&mut Call, &Request) -> Option<Plan>,
 ) -> Option<Request> {
     // Rounds could not agree on a domain that is still to be chosen.
-    if extent == Extent::All && (request.slices <= WHOLE || request.open_level().is_some()) {
+    let whole = if call.fleet.topology().rack_count() <= SMALL_FLEET { WHOLE } else { ROUND };
+    if extent == Extent::All && (request.slices <= whole || request.open_level().is_some()) {
         return clear(call, request).map(|_| request.clone());
     }
     let mut pinned = Vec::new();

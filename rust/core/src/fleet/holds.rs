@@ -77,7 +77,8 @@ impl Viewer {
 /// One claim's holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
-    holds: BTreeMap<(Part, Wait, RackId), u32>,
+    /// By part.
+    holds: [BTreeMap<(Wait, RackId), u32>; 3],
     counts: [u32; 3],
     /// The holds whose room will be free at a known time, by its bits.
     dates: BTreeMap<(u64, RackId), u32>,
@@ -91,14 +92,11 @@ impl Reservation {
     }
 
     pub fn racks(&self) -> impl Iterator<Item = RackId> + '_ {
-        self.holds.keys().map(|(_, _, rack)| *rack)
+        self.holds.iter().flat_map(|holds| holds.keys().map(|(_, rack)| *rack))
     }
 
     pub fn worst(&self, part: Part) -> Option<(Wait, RackId)> {
-        let longest = Wait { prospect: Prospect::Unknown, until: u64::MAX, gpus: u16::MAX };
-        let (&(found, wait, rack), _) =
-            self.holds.range(..=(part, longest, RackId(u32::MAX))).next_back()?;
-        (found == part).then_some((wait, rack))
+        self.holds[part as usize].last_key_value().map(|(worst, _)| *worst)
     }
 
     pub fn prospect(&self) -> Prospect {
@@ -141,7 +139,7 @@ fn tally<K: Ord>(counts: &mut BTreeMap<K, u32>, key: K, change: i32) {
 pub struct Holds {
     /// In the order of their turns.
     by_rack: Vec<Vec<Hold>>,
-    by_turn: BTreeMap<Turn, Reservation>,
+    by_turn: BTreeMap<Turn, Box<Reservation>>,
     /// The reservations with a known start, by its bits.
     by_start: BTreeSet<(u64, Turn)>,
     with_standby: BTreeSet<Turn>,
@@ -180,14 +178,14 @@ impl Holds {
     }
 
     pub fn of(&self, turn: Turn) -> Option<&Reservation> {
-        self.by_turn.get(&turn)
+        self.by_turn.get(&turn).map(Box::as_ref)
     }
 
     pub fn between(
         &self,
         turns: impl RangeBounds<Turn>,
     ) -> impl DoubleEndedIterator<Item = (Turn, &Reservation)> {
-        self.by_turn.range(turns).map(|(turn, reservation)| (*turn, reservation))
+        self.by_turn.range(turns).map(|(turn, reservation)| (*turn, &**reservation))
     }
 
     /// The claims that will not start before this time.
@@ -209,21 +207,23 @@ impl Holds {
     }
 
     fn change(&mut self, turn: Turn, change: impl FnOnce(&mut Reservation)) {
-        let reservation = self.by_turn.entry(turn).or_insert_with(|| Reservation {
-            holds: BTreeMap::new(),
-            counts: [0; 3],
-            dates: BTreeMap::new(),
-            not_before: NEVER,
+        let reservation = self.by_turn.entry(turn).or_insert_with(|| {
+            Box::new(Reservation {
+                holds: Default::default(),
+                counts: [0; 3],
+                dates: BTreeMap::new(),
+                not_before: NEVER,
+            })
         });
         let summary = |reservation: &Reservation| {
             let start = reservation.starts_at();
-            let start = (start > 0.0 && !reservation.holds.is_empty()).then(|| start.to_bits());
+            let start = (start > 0.0 && reservation.counts != [0; 3]).then(|| start.to_bits());
             (start, reservation.count(Part::Standby) > 0)
         };
         let before = summary(reservation);
         change(reservation);
         let after = summary(reservation);
-        if reservation.holds.is_empty() {
+        if reservation.counts == [0; 3] {
             self.by_turn.remove(&turn);
         }
         if before.0 != after.0 {
@@ -241,7 +241,7 @@ impl Holds {
 
     fn count(&mut self, rack: RackId, hold: &Hold, change: i32) {
         self.change(hold.turn, |reservation| {
-            tally(&mut reservation.holds, (hold.part, hold.wait, rack), change);
+            tally(&mut reservation.holds[hold.part as usize], (hold.wait, rack), change);
             let count = &mut reservation.counts[hold.part as usize];
             *count = count.wrapping_add_signed(change);
             if hold.wait.until != 0 {

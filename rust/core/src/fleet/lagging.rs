@@ -44,8 +44,8 @@ pub struct Lagging {
     /// The most racks by which each group may lag, which bounds what one call has to make up.
     limits: [usize; 4],
     known: [Vec<Known>; 2],
-    /// (turn, room, rack) for each hold in a rack that has free room now.
-    idle: BTreeSet<(Turn, u8, RackId)>,
+    /// (room, turn, rack) for each hold in a rack that has free room now.
+    idle: BTreeSet<(u8, Turn, RackId)>,
     /// The partly used nodes that are not closed, for each side.
     pub(super) open_nodes: [ClassIndex; 2],
     /// The racks whose unreserved room is, for the moment, what one viewer may take.
@@ -206,10 +206,10 @@ impl Fleet {
         let entries = entries.filter(|(_, room)| *room > 0);
         if entries.clone().ne(known.idle.iter().copied()) {
             for (turn, room) in known.idle.drain(..) {
-                idle.remove(&(turn, room, id));
+                idle.remove(&(room, turn, id));
             }
             known.idle.extend(entries);
-            idle.extend(known.idle.iter().map(|&(turn, room)| (turn, room, id)));
+            idle.extend(known.idle.iter().map(|&(turn, room)| (room, turn, id)));
         }
     }
 
@@ -288,18 +288,25 @@ impl Fleet {
         self.lagging.known[usize::from(borrows)][id.0 as usize].eventual
     }
 
-    /// (room, rack) for the racks with this much free room in which the claim has a hold.
-    pub fn idle_holds(&self, turn: Turn, least: u8) -> impl Iterator<Item = (u8, RackId)> + '_ {
-        let range = (turn, least, RackId(0))..(turn, u8::MAX, RackId(u32::MAX));
-        self.lagging.idle.range(range).map(|(_, room, rack)| (*room, *rack))
-    }
-
-    /// The claims among these that hold free room, the last first.
-    pub fn idle_holders(&self, mut turns: Range<Turn>) -> impl Iterator<Item = Turn> + '_ {
-        std::iter::from_fn(move || {
-            let range = (turns.start, 0, RackId(0))..(turns.end, 0, RackId(0));
-            turns.end = self.lagging.idle.range(range).next_back()?.0;
-            Some(turns.end)
+    /// (room, rack) for the holds of these claims in racks with this much free room: the tightest
+    /// first, and among those the latest claims'.
+    pub fn idle_holds(
+        &self,
+        turns: Range<Turn>,
+        least: u8,
+    ) -> impl Iterator<Item = (u8, RackId)> + '_ {
+        let idle = &self.lagging.idle;
+        let next_room =
+            |least: u8| Some(idle.range((least, Turn::first(false), RackId(0))..).next()?.0);
+        let most = idle.last().map_or(0, |(room, ..)| *room);
+        let first =
+            if least < most { next_room(least) } else { Some(least).filter(|_| least == most) };
+        let rooms = std::iter::successors(first, move |room| {
+            (*room < most).then(|| next_room(room + 1))?
+        });
+        rooms.flat_map(move |room| {
+            let range = (room, turns.start, RackId(0))..(room, turns.end, RackId(0));
+            idle.range(range).rev().map(|(room, _, rack)| (*room, *rack))
         })
     }
 

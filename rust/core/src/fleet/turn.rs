@@ -61,6 +61,11 @@ impl Turn {
         Self::before((u64::from(i32::MAX.abs_diff(priority)) + 1) << 1)
     }
 
+    /// A bound between this turn and all later ones.
+    pub fn next(self) -> Self {
+        Self { slot: self.slot + 1, ..self }
+    }
+
     #[inline]
     pub fn borrows(self) -> bool {
         self.standing >> 33 == 1

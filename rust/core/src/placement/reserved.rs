@@ -19,11 +19,15 @@ const EXTRA_RACKS: usize = 8;
 /// Its own come first, and then the latest claims'.
 fn unbound(fleet: &Fleet, viewer: Viewer, least: u8) -> impl Iterator<Item = (u8, RackId)> + '_ {
     let (turn, first) = (viewer.turn, viewer.first_unbound());
-    let later = fleet.idle_holders(first..Turn::end(turn.borrows()));
+
     let patient = fleet.holds().starting_from(viewer.ends_at);
     let patient = patient.filter(move |other| *other < first && other.borrows() == turn.borrows());
-    let claims = [turn].into_iter().chain(later.filter(move |other| *other != turn)).chain(patient);
-    claims.flat_map(move |claim| fleet.idle_holds(claim, least))
+    let turns = [turn..turn.next(), turn.next()..Turn::end(turn.borrows()), first..turn];
+    let turns = turns
+        .into_iter()
+        .filter(|turns| !turns.is_empty())
+        .chain(patient.map(|other| other..other.next()));
+    turns.flat_map(move |turns| fleet.idle_holds(turns, least))
 }
 
 /// Reveals room for the request. Returns false if not even `least` of its slices can fit.

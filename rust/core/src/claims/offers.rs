@@ -1,0 +1,66 @@
+//! The racks that have changed for the better, as one pass hands them from claim to claim.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use crate::topology::RackId;
+
+/// A rack is withdrawn once this many claims had room enough in it, and preferred what they hold.
+/// Those are all on their way to a start, so the claims behind them get their turn.
+const MAX_DECLINES: u8 = 8;
+
+/// Racks, each with at most how much the next claim could reserve there.
+#[derive(Default)]
+pub(super) struct Racks {
+    /// Also how often each has been declined.
+    by_rack: BTreeMap<RackId, (u8, u8)>,
+    by_room: BTreeSet<(u8, RackId)>,
+}
+
+impl Racks {
+    pub fn insert(&mut self, rack: RackId, room: u8) {
+        self.set(rack, room, 0);
+    }
+
+    fn set(&mut self, rack: RackId, room: u8, declines: u8) {
+        if let Some((old, _)) = self.by_rack.remove(&rack) {
+            self.by_room.remove(&(old, rack));
+        }
+        if room > 0 && declines < MAX_DECLINES {
+            self.by_rack.insert(rack, (room, declines));
+            self.by_room.insert((room, rack));
+        }
+    }
+
+    /// Notes what a claim has left of a rack's room.
+    pub fn pass_on(&mut self, rack: RackId, room: u8, was_declined: bool) {
+        if let Some(&(old, declines)) = self.by_rack.get(&rack)
+            && (room != old || was_declined)
+        {
+            self.set(rack, room, declines + u8::from(was_declined));
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, least: u8) -> bool {
+        self.by_room.last().is_some_and(|(room, _)| *room >= least)
+    }
+
+    /// Up to `most` of those with this much room: in a range, or else the roomiest.
+    pub fn list(&self, least: u8, range: Option<Range<u32>>, most: usize) -> Vec<RackId> {
+        let Some(range) = range else {
+            let roomiest = self.by_room.iter().rev().take_while(|(room, _)| *room >= least);
+            return roomiest.take(most).map(|(_, rack)| *rack).collect();
+        };
+        let inside = self.by_rack.range(RackId(range.start)..RackId(range.end));
+        inside.filter(|(_, (room, _))| *room >= least).take(most).map(|(rack, _)| *rack).collect()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Offers {
+    /// Those with room that is free now, which a claim may prefer to a hold that it has.
+    pub freed: Racks,
+    /// Those in which more can be reserved than before, for a claim that lacks holds.
+    pub enlarged: Racks,
+}
