@@ -121,15 +121,15 @@ impl Claims {
 
     /// The claim of this turn, which is opened if it is not.
     pub fn open_claim(&mut self, fleet: &Fleet, turn: Turn) -> &mut Claim {
-        self.open.entry(turn).or_insert_with(|| {
+        self.open.get_or_insert_with(turn, || {
             if turn.kind == ClaimKind::Queued {
-                return Claim::new(fleet.record(turn.slot).life.queued_at).into();
+                return Claim::new(fleet.record(turn.slot).life.queued_at);
             }
             self.running[turn.side()] += 1;
             if turn.kind == ClaimKind::Stalled {
                 self.stalled.insert(turn);
             }
-            Claim::new(fleet.now()).into()
+            Claim::new(fleet.now())
         })
     }
 
@@ -145,15 +145,10 @@ impl Claims {
         self.running[turn.side()] -= usize::from(turn.kind != ClaimKind::Queued);
         self.stalled.remove(&turn);
         self.release_all(fleet, turn);
-        if !self.has_open(turn.side()) {
+        if !self.open.has_side(turn.borrows()) {
             self.changes[turn.side()].clear();
             self.deferred_changes[turn.side()].clear();
         }
-    }
-
-    pub(super) fn has_open(&self, side: usize) -> bool {
-        let end = if side == 0 { self.open.first_key_value() } else { self.open.last_key_value() };
-        end.is_some_and(|(turn, _)| turn.side() == side)
     }
 
     /// Opens or closes a running job's claim for the nodes that it is short of.
@@ -234,7 +229,7 @@ impl Claims {
                 || side == 0 && fleet.vacancies_in(id).next().is_some()
                 || fleet.rack(id).draining_in_use() != 0
         };
-        if self.has_open(side) && matters() {
+        if self.open.has_side(side == 1) && matters() {
             let known = self.changes[side].entry(id).or_insert(change);
             *known = change.max(*known);
         }

@@ -33,7 +33,7 @@ pub use serve::{regrow, start_by_any_means};
 pub use timers::{damped_until, due_at};
 
 use crate::error::{Result, ensure};
-use crate::fleet::{ClaimKind, Fleet, NEVER, Slot, Turn};
+use crate::fleet::{ClaimKind, Fleet, NEVER, Slot, Turn, TurnMap};
 use crate::topology::RackId;
 
 /// What has happened in a rack. Each includes those before it.
@@ -54,7 +54,7 @@ pub type Changes = [BTreeMap<RackId, Change>; 2];
 pub struct Claims {
     pub queue: queue::Queue,
     /// The claims of running jobs, and those of the queued jobs that lead a line and did not fit.
-    pub open: BTreeMap<Turn, Box<Claim>>,
+    pub open: TurnMap<Claim>,
     /// The claims to look at in the next pass, and those that only a cycle can serve.
     pub woken: BTreeSet<Turn>,
     pub deferred: BTreeSet<Turn>,
@@ -81,7 +81,7 @@ impl Claims {
     pub fn of(fleet: &mut Fleet, mut waits: impl FnMut(Slot) -> Waits) -> Self {
         let mut claims = Self {
             queue: queue::Queue::new(fleet.policy().backfill),
-            open: BTreeMap::new(),
+            open: TurnMap::default(),
             woken: BTreeSet::new(),
             deferred: BTreeSet::new(),
             changes: Changes::default(),
@@ -108,8 +108,8 @@ impl Claims {
             }
             self.watch(fleet, turn);
             self.set_timer(turn, time);
+            self.open_claim(fleet, turn).changed.clear();
         }
-        self.open.values_mut().for_each(|claim| claim.changed.clear());
     }
 
     /// Whether no claim sleeps, so that no change needs noting.
@@ -124,7 +124,7 @@ impl Claims {
     }
 
     pub fn get(&self, fleet: &Fleet, slot: Slot, kind: ClaimKind) -> Option<&Claim> {
-        self.open.get(&fleet.jobs().turn(slot, kind)).map(Box::as_ref)
+        self.open.get(&fleet.jobs().turn(slot, kind))
     }
 
     pub fn is_stalled(&self, fleet: &Fleet, slot: Slot) -> bool {
@@ -133,9 +133,9 @@ impl Claims {
 
     /// Every claim, with the time since which it has waited, in the order of service.
     pub fn all(&self, fleet: &Fleet) -> Vec<(Turn, f64)> {
-        let running = self.open.iter().filter(|(turn, _)| turn.kind != ClaimKind::Queued);
+        let running = self.open.range(..).filter(|(turn, _)| turn.kind != ClaimKind::Queued);
         let running =
-            running.map(|(turn, claim)| (*turn, claim.drained_at().unwrap_or(claim.since)));
+            running.map(|(turn, claim)| (turn, claim.drained_at().unwrap_or(claim.since)));
         let queued = self.queue.all().map(|turn| (turn, fleet.record(turn.slot).life.queued_at));
         let mut all: Vec<_> = running.chain(queued).collect();
         all.sort_unstable_by_key(|(turn, _)| *turn);
@@ -161,11 +161,13 @@ impl Claims {
         let fresh = Self::of(&mut fleet.clone(), |_| Waits::default());
         ensure!(self.queue == fresh.queue, Audit, "the queue disagrees with the jobs");
         ensure!(self.ending == fresh.ending, Audit, "the list of jobs' ends is wrong");
-        let running = self.open.iter().filter(|(turn, _)| turn.kind != ClaimKind::Queued);
+        let running = self.open.range(..).filter(|(turn, _)| turn.kind != ClaimKind::Queued);
         ensure!(
             (self.running, &self.stalled) == (fresh.running, &fresh.stalled)
-                && running.clone().map(|(turn, _)| turn).eq(fresh.open.keys())
-                && running.zip(fresh.open.values()).all(|((_, own), other)| own.agrees_with(other)),
+                && running.clone().count() == fresh.open.range(..).count()
+                && running
+                    .zip(fresh.open.range(..))
+                    .all(|(own, other)| own.0 == other.0 && own.1.agrees_with(other.1)),
             Audit,
             "the claims of running jobs are wrong"
         );
@@ -177,7 +179,8 @@ impl Claims {
         let is_claim = |turn: &Turn| fresh.woken.contains(turn);
         ensure!(
             fresh.woken.iter().all(is_seen_to)
-                && self.open.keys().chain(&self.woken).chain(&self.deferred).all(is_claim),
+                && self.open.range(..).all(|(turn, _)| is_claim(&turn))
+                && self.woken.iter().chain(&self.deferred).all(is_claim),
             Audit,
             "a claim has been forgotten, or left over"
         );
@@ -214,9 +217,10 @@ mod tests {
     fn books_that_are_out_of_step_are_found() {
         finds("the queue", |claims| claims.queue = queue::Queue::new(true));
         finds("jobs' ends", |claims| claims.ending[0].clear());
-        finds("running jobs", |claims| _ = claims.open.pop_last());
+        let first = |claims: &Claims| claims.open.range(..).next().unwrap().0;
+        finds("running jobs", |claims| claims.open.remove(&first(claims)));
         finds("running jobs", |claims| {
-            claims.open.values_mut().for_each(|it| it.damage.all.clear())
+            claims.open.get_mut(&first(claims)).unwrap().damage.all.clear()
         });
         finds("forgotten", |claims| claims.woken.clear());
         finds("not been reported", |claims| _ = claims.unreported.insert((Turn::first(false), 0)));

@@ -35,12 +35,20 @@ pub enum Occasion {
     Cycle,
 }
 
+/// Why a claim is awake.
+#[derive(Default)]
+struct Waking {
+    /// Something has happened to the claim itself.
+    is_direct: bool,
+    /// The lines that woke it, which go on to their next claim if it has a use for the room.
+    watches: Watches,
+}
+
 pub struct Pass<'a, 'f> {
     call: &'a mut Call<'f>,
     claims: &'a mut Claims,
     occasion: Occasion,
-    /// Each with the lines that woke it, which go on to their next claim if it has a use for the room.
-    awake: BTreeMap<Turn, Watches>,
+    awake: BTreeMap<Turn, Waking>,
     offers: [Offers; 2],
     /// All that has been offered, for the claims that are deferred to a cycle.
     offered: Changes,
@@ -89,8 +97,8 @@ impl<'a, 'f> Pass<'a, 'f> {
         };
         pass.absorb(None);
         loop {
-            while let Some((turn, watches)) = pass.awake.pop_first() {
-                pass.visit(turn, watches);
+            while let Some((turn, waking)) = pass.awake.pop_first() {
+                pass.visit(turn, waking);
             }
             if !pass.take_last_resort() {
                 break;
@@ -110,7 +118,7 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         }
         while let Some(turn) = self.claims.woken.pop_first() {
-            self.awake.entry(turn).or_default();
+            self.awake.entry(turn).or_default().is_direct = true;
         }
     }
 
@@ -169,14 +177,14 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         }
         if let Some(turn) = self.claims.watchers.next(&watch, after) {
-            let watches = self.awake.entry(turn).or_default();
+            let watches = &mut self.awake.entry(turn).or_default().watches;
             if !watches.contains(&watch) {
                 watches.push(watch);
             }
         }
     }
 
-    fn visit(&mut self, turn: Turn, mut watches: Watches) {
+    fn visit(&mut self, turn: Turn, Waking { is_direct, mut watches }: Waking) {
         if self.claims.close_if_met(self.call.fleet, turn) {
             watches.into_iter().for_each(|watch| self.wake_next(watch, Some(turn)));
             return self.absorb(Some(turn));
@@ -225,8 +233,11 @@ impl<'a, 'f> Pass<'a, 'f> {
                 watches.extend(own.into_iter().flatten());
             }
             true
-        } else {
+        } else if is_direct || self.may_improve(turn) {
             self.sleep(turn)
+        } else {
+            self.find_backfill(turn.slot);
+            false
         };
         self.searches.has_succeeded = false;
         for watch in watches {
@@ -410,6 +421,9 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// Wakes the first job of a line that would be gone from reserved room before it is needed.
     fn find_backfill(&mut self, like: Slot) {
         let (call, queue, tie_break) = (&mut *self.call, &self.claims.queue, self.tie_break);
+        if call.fleet.holds().starting_from(call.fleet.now()).next().is_none() {
+            return;
+        }
         let Some(shortest) = queue.shortest_like(call.fleet.job(like)) else { return };
         let passes = |call: &mut Call, turn: Turn| {
             let viewer = queued_viewer(call.fleet, turn);
@@ -435,6 +449,31 @@ impl<'a, 'f> Pass<'a, 'f> {
         let turn = first.unwrap_or(shortest);
         self.backfillers.insert(turn);
         self.awake.entry(turn).or_default();
+    }
+
+    /// Whether the offers could do anything for the reservation of a claim that only they have woken.
+    fn may_improve(&self, turn: Turn) -> bool {
+        let (fleet, claim) = (&*self.call.fleet, &self.claims.open[&turn]);
+        let has_waited = claim.retry.is_some_and(|retry| {
+            retry.is_owed && claim.wake_at.is_none_or(|time| time > retry.due())
+        });
+        if turn.kind != ClaimKind::Queued
+            || self.occasion != Occasion::Cycle
+            || has_waited
+            || self.searches.was_put_off
+        {
+            return true;
+        }
+        let (job, offers) = (fleet.job(turn.slot), &self.offers[turn.side()]);
+        let size = job.slice_size.min(job.least_ranks());
+        let least = Some(job.least_ranks() % size).filter(|tail| *tail > 0).unwrap_or(size);
+        // A short last slice is improved on once it is all that the job waits for.
+        match fleet.holds().of(turn) {
+            Some(held) if held.count(Part::Standby) > 0 => true,
+            Some(_) if is_ready(fleet, turn) => offers.freed.has_room(least as u8),
+            Some(_) => offers.freed.has_room(size as u8),
+            None => offers.enlarged.has_room(least.min(255) as u8),
+        }
     }
 
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
@@ -499,7 +538,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         call.forget_journal();
         for (side, offers) in offered.into_iter().enumerate() {
             let turns = Turn::first(side == 1)..Turn::end(side == 1);
-            if claims.has_open(side)
+            if claims.open.has_side(side == 1)
                 && claims.deferred.range(turns).next().is_some()
                 && self.occasion != Occasion::Cycle
             {

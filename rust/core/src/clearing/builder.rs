@@ -30,6 +30,7 @@ pub(super) fn model<'a>(
             topology: fleet.topology(),
             reserve: &fleet.rules().reserve,
             evicts: matches!(goal.means, Means::Evict { .. }),
+            allows_chains: effort.largest_piece.is_none(),
             sites: Vec::new(),
             pieces: Vec::new(),
             tenants: Vec::new(),
@@ -63,8 +64,11 @@ impl Builder<'_, '_> {
         }
         let nodes = if self.model.evicts { rack.protected } else { rack.movable };
         let nodes = if is_target || self.effort.is_deep { nodes } else { 0 };
+        let largest = self.effort.largest_piece.map_or(u8::MAX, |nodes| nodes.max(1));
         let mut residents: SmallVec<[_; 8]> = (fleet.residents(id, nodes, false))
-            .filter(|resident| may_lift(fleet, goal, resident))
+            .filter(|resident| {
+                bits::count(resident.nodes) <= largest && may_lift(fleet, goal, resident)
+            })
             .map(|resident| (self.tenant(&resident), resident))
             .collect();
         residents.sort_by_key(|(tenant, resident)| {

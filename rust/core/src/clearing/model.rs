@@ -59,6 +59,8 @@ pub struct Model<'a> {
     pub topology: &'a Topology,
     pub reserve: &'a Reserve,
     pub evicts: bool,
+    /// Whether a piece may be lifted to make room for another.
+    pub allows_chains: bool,
     pub sites: Vec<Site>,
     pub pieces: Vec<Piece>,
     pub tenants: Vec<Tenant>,

@@ -133,7 +133,7 @@ impl Search<'_, '_> {
             (self.chains_left, self.wants_chains, self.work) = (chains, false, 0);
             self.allowance = self.work_allowed() + if self.best.is_some() { 0 } else { first_plan };
             self.place_slices(0, slices, self.model.cost);
-            if !self.wants_chains {
+            if !(self.wants_chains && self.model.allows_chains) {
                 break;
             }
         }

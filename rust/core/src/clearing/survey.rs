@@ -29,6 +29,8 @@ pub struct Effort {
     pub is_deep: bool,
     /// Whether tasks are expected to fit partly used nodes, rather than given a node of their own.
     pub packs_tasks: bool,
+    /// The most nodes in one piece that may be moved, if none may wait for others to make room.
+    pub largest_piece: Option<u8>,
 }
 
 /// The cheapest way found to make the room. It takes `&mut` only to bring indexes up to date.
@@ -47,8 +49,11 @@ pub fn plan_clearing(fleet: &mut Fleet, goal: Goal) -> Option<Plan> {
         let mut racks =
             for_slices + if is_deep { SMALL_FLEET } else { RACKS_TO_EVICT_FROM } as usize;
         loop {
-            let (plan, is_complete) =
-                plan_with(fleet, goal, Effort { racks, is_deep, packs_tasks: false });
+            let (plan, is_complete) = plan_with(
+                fleet,
+                goal,
+                Effort { racks, is_deep, packs_tasks: false, largest_piece: None },
+            );
             if plan.is_some() || is_complete {
                 return plan;
             }
@@ -60,15 +65,20 @@ pub fn plan_clearing(fleet: &mut Fleet, goal: Goal) -> Option<Plan> {
         return None;
     }
     let racks = if is_deep { SMALL_FLEET as usize } else { RACKS_TO_MOVE_FROM + for_slices };
-    let effort = Effort { racks, is_deep, packs_tasks: false };
+    // In a crowd of claims on a large fleet, a search that fails must fail soon.
+    let is_hurried = !is_deep && goal.viewer.is_some() && goal.swap_in.is_none();
+    let most_room = fleet.index(lane, goal.terms.view).classes(1).map(Class::room).max();
+    let largest_piece = is_hurried.then(|| most_room.unwrap_or(0));
+    let effort = Effort { racks, is_deep, packs_tasks: false, largest_piece };
     let with = |effort| plan_with(fleet, goal, effort).0;
     // Moving whole nodes frees none, so with too few free only packing tasks can help.
     let free = fleet.index(lane, View::Free).total_room();
     let wanted = if goal.swap_in.is_some() { 1 } else { nodes_wanted(fleet, request) };
     let has_room = free >= wanted;
     let wider = Effort { racks: 2 * racks, is_deep: true, ..effort };
-    let plan =
-        has_room.then(|| with(effort).or_else(|| (!is_deep).then(|| with(wider))?)).flatten();
+    let plan = has_room
+        .then(|| with(effort).or_else(|| (!is_deep && !is_hurried).then(|| with(wider))?))
+        .flatten();
     let packed = packable_nodes(fleet);
     let packing_helps = packed > 0 && free + packed >= wanted;
     plan.or_else(|| packing_helps.then(|| with(Effort { packs_tasks: true, ..effort }))?)

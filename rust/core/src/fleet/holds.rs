@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
-use super::{ClaimKind, Fleet, NEVER, Turn};
+use super::{ClaimKind, Fleet, NEVER, Turn, TurnMap};
 use crate::bits::Mask;
 use crate::risk::Load;
 use crate::topology::RackId;
@@ -139,7 +139,7 @@ fn tally<K: Ord>(counts: &mut BTreeMap<K, u32>, key: K, change: i32) {
 pub struct Holds {
     /// In the order of their turns.
     by_rack: Vec<Vec<Hold>>,
-    by_turn: BTreeMap<Turn, Box<Reservation>>,
+    by_turn: TurnMap<Reservation>,
     /// The reservations with a known start, by its bits.
     by_start: BTreeSet<(u64, Turn)>,
     with_standby: BTreeSet<Turn>,
@@ -149,7 +149,7 @@ impl Holds {
     pub(super) fn new(racks: u32) -> Self {
         Self {
             by_rack: vec![Vec::new(); racks as usize],
-            by_turn: BTreeMap::new(),
+            by_turn: TurnMap::default(),
             by_start: BTreeSet::new(),
             with_standby: BTreeSet::new(),
         }
@@ -158,9 +158,7 @@ impl Holds {
     /// Whether borrowers hold any room, or else other work does.
     #[inline]
     pub fn has_any(&self, borrows: bool) -> bool {
-        let end =
-            if borrows { self.by_turn.last_key_value() } else { self.by_turn.first_key_value() };
-        end.is_some_and(|(turn, _)| turn.borrows() == borrows)
+        self.by_turn.has_side(borrows)
     }
 
     #[inline]
@@ -178,14 +176,14 @@ impl Holds {
     }
 
     pub fn of(&self, turn: Turn) -> Option<&Reservation> {
-        self.by_turn.get(&turn).map(Box::as_ref)
+        self.by_turn.get(&turn)
     }
 
     pub fn between(
         &self,
         turns: impl RangeBounds<Turn>,
     ) -> impl DoubleEndedIterator<Item = (Turn, &Reservation)> {
-        self.by_turn.range(turns).map(|(turn, reservation)| (*turn, &**reservation))
+        self.by_turn.range(turns)
     }
 
     /// The claims that will not start before this time.
@@ -207,13 +205,11 @@ impl Holds {
     }
 
     fn change(&mut self, turn: Turn, change: impl FnOnce(&mut Reservation)) {
-        let reservation = self.by_turn.entry(turn).or_insert_with(|| {
-            Box::new(Reservation {
-                holds: Default::default(),
-                counts: [0; 3],
-                dates: BTreeMap::new(),
-                not_before: NEVER,
-            })
+        let reservation = self.by_turn.get_or_insert_with(turn, || Reservation {
+            holds: Default::default(),
+            counts: [0; 3],
+            dates: BTreeMap::new(),
+            not_before: NEVER,
         });
         let summary = |reservation: &Reservation| {
             let start = reservation.starts_at();

@@ -17,6 +17,7 @@ mod residents;
 mod slice;
 mod slot_table;
 mod turn;
+mod turn_map;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use rack::{Rack, Rules};
 pub use residents::Resident;
 pub use slice::{Seat, Seats, Slice};
 pub use turn::{ClaimKind, Turn};
+pub use turn_map::TurnMap;
 
 use crate::bits;
 use crate::error::Result;

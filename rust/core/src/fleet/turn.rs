@@ -1,5 +1,7 @@
 //! The order in which claims are served.
 
+use std::hash::{Hash, Hasher};
+
 use super::Slot;
 use crate::job::Job;
 
@@ -26,6 +28,13 @@ pub struct Turn {
     pub arrival: u64,
     pub kind: ClaimKind,
     pub slot: Slot,
+}
+
+impl Hash for Turn {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.arrival << 2 | self.kind as u64);
+    }
 }
 
 impl Turn {

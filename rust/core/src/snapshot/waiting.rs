@@ -36,10 +36,10 @@ pub fn save(fleet: &Fleet, claims: &Claims) -> v2::Waiting {
             .map(|racks| racks.iter().map(|(rack, it)| (rack.0, code(&CHANGES, *it))).collect())
     };
     let load = |load: Load| [load.single, load.gang, load.available].map(|nodes| nodes as i16);
-    let open = claims.open.iter().map(|(key, claim)| {
+    let open = claims.open.range(..).map(|(key, claim)| {
         copy!(claim => v2::Claim {
             since, period, is_untried, is_unplanned, wake_at;
-            turn: turn(key),
+            turn: turn(&key),
             retry: claim.retry.map(|it| copy!(it => v1::Retry { nodes_free, failed_at, doublings, is_owed; arrival: 0 })),
             untried_slices: claim.damage.untried.iter().copied().collect(),
         })
