@@ -87,8 +87,11 @@ impl<'a, 'f> Pass<'a, 'f> {
             tie_break: TieBreak::SpareBorrowers,
         };
         pass.absorb(None);
+        let mut visits = 0_u64;
         loop {
             while let Some((turn, watches)) = pass.awake.pop_first() {
+                visits += 1;
+                debug_assert!(visits < pass.most_visits(), "a pass does not end, at {turn:?}");
                 pass.visit(turn, watches);
             }
             if !pass.take_last_resort() {
@@ -98,6 +101,12 @@ impl<'a, 'f> Pass<'a, 'f> {
             pass.absorb(None);
         }
         pass.finish();
+    }
+
+    /// Far more than any pass needs, so that a test fails where it would hang.
+    fn most_visits(&self) -> u64 {
+        let (jobs, actions) = (self.call.fleet.jobs().len(), self.call.actions().len());
+        100 * (jobs as u64 + 10) * (actions.min(100_000) as u64 + 1)
     }
 
     /// Wakes the claims that the noted changes concern. Holds that the claim `after` has given up

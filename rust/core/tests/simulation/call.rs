@@ -14,6 +14,7 @@ pub enum Call {
     Submit(Job),
     Release(Name),
     Resize(Name, u32),
+    Update(Job),
     Adopt(Job, Vec<Option<NodeId>>, Option<Vec<u8>>),
     Advance(f64),
     Cycle(f64),
@@ -59,6 +60,7 @@ impl Call {
             Self::Submit(job) => answer.decision = scheduler.submit(job)?,
             Self::Release(name) => answer.decision = scheduler.release(name)?,
             Self::Resize(name, nodes) => answer.decision = scheduler.resize(name, *nodes)?,
+            Self::Update(job) => answer.decision = scheduler.update(job)?,
             Self::Adopt(job, nodes, gpus) => {
                 answer.decision = scheduler.adopt(job, nodes, gpus.as_deref())?;
             }
@@ -90,7 +92,9 @@ impl Call {
     /// The job that the call is about.
     pub fn subject(&self) -> Option<&Name> {
         match self {
-            Self::Place(job) | Self::Submit(job) | Self::Adopt(job, ..) => Some(&job.name),
+            Self::Place(job) | Self::Submit(job) | Self::Update(job) | Self::Adopt(job, ..) => {
+                Some(&job.name)
+            }
             Self::Release(name) | Self::Resize(name, _) | Self::Checkpointed(name) => Some(name),
             Self::Apply(plan) => plan.job.as_ref().map(|job| &job.name),
             _ => None,

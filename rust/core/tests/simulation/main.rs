@@ -7,6 +7,7 @@ mod backfill;
 mod batch;
 mod call;
 mod draw;
+mod flood;
 mod fuzz;
 mod model;
 mod rules;
@@ -34,6 +35,15 @@ fn no_rule_is_broken() {
         // that only `explain` gives.
         assert_eq!((tally.actions.len(), tally.refusals.len()), (23, 7));
     }
+}
+
+#[test]
+fn no_claim_starves_in_a_flood_of_later_jobs() {
+    let batch = Batch::new("flood", 0..100, 300);
+    let mut steps = 0;
+    batch.run(|seed| steps += flood::run(seed, batch.steps, batch.is_traced));
+    println!("earlier claims took {steps} steps");
+    assert!(!batch.is_default || steps > 200, "too few claims wait when the flood begins");
 }
 
 #[test]

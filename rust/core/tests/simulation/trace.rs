@@ -15,8 +15,8 @@ pub fn decision(decision: &Decision) {
         let (transfers, gpus) =
             (transfers.collect::<Vec<_>>().join(" "), [action.old_gpus, action.new_gpus]);
         println!(
-            "    {:?} by {:?} {} {transfers} {gpus:x?}",
-            action.kind, action.cause, action.job
+            "    {:?} by {:?} {} {transfers} {gpus:x?} for {:?}",
+            action.kind, action.cause, action.job, action.by
         );
     }
     if let Some(refusal) = decision.refusal() {

@@ -1,9 +1,9 @@
 //! One seed's run: a scheduler, its mirror, and at times a twin restored from its snapshot.
 
 use fastrand::Rng;
-use rackslice_core::{DefragPlan, Reason, Scheduler, Size};
+use rackslice_core::{Decision, DefragPlan, Reason, Scheduler, Size};
 
-use crate::call::{Answer, Call};
+use crate::call::Call;
 use crate::draw::{self, Drawer};
 use crate::model::Mirror;
 use crate::tally::Tally;
@@ -13,7 +13,7 @@ pub struct World {
     pub scheduler: Scheduler,
     pub draw: Drawer,
     pub tally: Tally,
-    mirror: Mirror,
+    pub mirror: Mirror,
     /// It hears none of the calls that should change nothing, so it also shows that they do not.
     twin: Option<Scheduler>,
     plan: Option<Pending>,
@@ -72,7 +72,7 @@ impl World {
                 |pending| Call::Apply(pending.plan.clone()),
             ) {
                 call if self.takes_gpus_away(&call) => self.make_bad(&call),
-                call => self.make(&call),
+                call => _ = self.make(&call),
             }
         }
         self.tally.operations += 1;
@@ -144,11 +144,14 @@ impl World {
         self.tally.errors += 1;
     }
 
-    fn make(&mut self, call: &Call) {
+    pub fn make(&mut self, call: &Call) -> Decision {
         if self.is_traced {
             println!("{}: {call:?}", self.tally.operations);
         }
+        let is_own_record = matches!(call, Call::Adopt(job, nodes, None)
+            if self.mirror.jobs.iter().any(|it| it.job == *job && it.nodes().eq(nodes.iter().copied())));
         let before = self.is_sampled(60).then(|| self.scheduler.clone());
+        let due = self.scheduler.next_due();
         let forecast = match call {
             Call::Place(job) if self.one_in(8) => Some((self.scheduler.explain(job).unwrap(), job)),
             _ => None,
@@ -160,6 +163,11 @@ impl World {
             trace::decision(decision);
         }
         self.tally.count(decision);
+
+        if is_own_record && due != Some(self.mirror.now) {
+            let effects = (decision.actions().len(), self.scheduler.next_due());
+            assert_eq!(effects, (1, due), "adopting a job's own record changed something");
+        }
 
         let is_idle = call.is_read_only() || decision.refusal().is_some();
         if !call.is_read_only() {
@@ -192,21 +200,44 @@ impl World {
         }
         match call {
             Call::SetTopology(reshape) => self.draw.layout = reshape.layout.clone(),
-            Call::Cycle(_) if decision.actions().is_empty() && self.is_sampled(10) => {
-                rules::check_still_queued(&self.mirror, &mut self.scheduler);
-                rules::check_may_sleep(&self.scheduler);
-            }
             Call::Explain(job) if self.one_in(2) => {
                 rules::check_known(&self.mirror, &self.scheduler.explain(job).unwrap(), &job.name);
             }
             _ => {}
         }
-        self.follow_plan(call, answer, is_idle, standby);
+        self.check_rest(call, decision);
+        self.follow_plan(call, answer.plan, decision, is_idle, standby);
+        answer.decision
     }
 
-    fn follow_plan(&mut self, call: &Call, answer: Answer, is_idle: bool, standby: u32) {
-        let (actions, refusal) = (answer.decision.actions(), answer.decision.refusal());
-        if let Some(plan) = answer.plan {
+    /// Judges what `next_due` says.
+    fn check_rest(&mut self, call: &Call, decision: &Decision) {
+        let is_cycle = matches!(call, Call::Cycle(_));
+        if self.scheduler.next_due() == Some(self.mirror.now) {
+            let is_idle = is_cycle && decision.actions().is_empty();
+            assert!(!is_idle || self.mirror.policy.defrag, "rule 11: an idle cycle is due again");
+            if is_cycle && self.is_sampled(4) {
+                rules::check_comes_to_rest(&self.scheduler);
+            }
+        } else if is_cycle || self.one_in(16) {
+            rules::check_nothing_is_due(&self.mirror, self.scheduler.standby());
+            if self.is_sampled(10) {
+                rules::check_still_queued(&self.mirror, &mut self.scheduler);
+                rules::check_may_sleep(&self.mirror, &self.scheduler);
+            }
+        }
+    }
+
+    fn follow_plan(
+        &mut self,
+        call: &Call,
+        plan: Option<DefragPlan>,
+        decision: &Decision,
+        is_idle: bool,
+        standby: u32,
+    ) {
+        let (actions, refusal) = (decision.actions(), decision.refusal());
+        if let Some(plan) = plan {
             rules::check_plan(&self.mirror, &plan, standby);
             let is_kept = plan.refusal.is_none() || self.draw.chance(10);
             self.plan = is_kept.then_some(Pending { plan, is_fresh: true, is_stale: false });

@@ -1,7 +1,7 @@
 //! The next call, drawn to suit the state.
 
 use fastrand::Rng;
-use rackslice_core::{NodeId, RackId, Size};
+use rackslice_core::{Job, NodeId, RackId, Size};
 
 use super::{Drawer, pick, policy};
 use crate::call::Call;
@@ -10,7 +10,7 @@ use crate::model::{Mirror, Record};
 type Draw = fn(&mut Drawer, &Mirror) -> Option<Call>;
 
 /// Each kind of call, with its usual weight.
-const CALLS: [(u32, Draw); 16] = [
+const CALLS: [(u32, Draw); 18] = [
     (200, |draw, mirror| {
         Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))
     }),
@@ -20,6 +20,8 @@ const CALLS: [(u32, Draw); 16] = [
     (30, |draw, mirror| draw.make_room(mirror).or_else(|| draw.adoption(mirror))),
     (100, |draw, mirror| Some(Call::Release(draw.known(mirror)?.job.name.clone()))),
     (40, Drawer::resize),
+    (30, Drawer::update),
+    (10, Drawer::own_record),
     (20, |draw, mirror| Some(Call::Advance(draw.later(mirror)))),
     (100, |draw, mirror| Some(Call::Cycle(draw.later(mirror)))),
     (100, |draw, mirror| Some(draw.outage(mirror, true))),
@@ -75,6 +77,25 @@ impl Drawer {
             _ => nodes.next_multiple_of(job.slice_size) + job.slice_size * self.rng.u32(..3),
         };
         Some(Call::Resize(job.name.clone(), nodes))
+    }
+
+    fn update(&mut self, mirror: &Mirror) -> Option<Call> {
+        let (mut job, other) = (self.known(mirror)?.job.clone(), self.job(mirror));
+        let Job { priority, preemptible, movable, duration_s, .. } = other;
+        match self.rng.u32(..5) {
+            0 => job.priority = priority,
+            1 => job.preemptible = preemptible,
+            2 => job.movable = movable,
+            3 => job.duration_s = duration_s,
+            _ => job = Job { priority, preemptible, movable, duration_s, ..job },
+        }
+        Some(Call::Update(job))
+    }
+
+    /// What a host that has restarted does for each job.
+    fn own_record(&mut self, mirror: &Mirror) -> Option<Call> {
+        let known = self.known(mirror).filter(|known| !known.is_queued())?;
+        Some(Call::Adopt(known.job.clone(), known.nodes().collect(), None))
     }
 
     fn plan(&mut self, mirror: &Mirror) -> Option<Call> {

@@ -45,7 +45,7 @@ impl Tastes {
 }
 
 impl Drawer {
-    pub(super) fn job(&mut self, mirror: &Mirror) -> Job {
+    pub fn job(&mut self, mirror: &Mirror) -> Job {
         self.names += 1;
         let topology = &mirror.topology;
         let mut job = Job::new(format!("j{}", self.names), Size::Nodes(1));

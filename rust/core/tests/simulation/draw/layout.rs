@@ -27,6 +27,8 @@ pub struct Layout {
     is_uneven: bool,
     fan_out: u8,
     names: u32,
+    /// The nodes that have left, and may return.
+    absent: Vec<u32>,
 }
 
 impl Layout {
@@ -48,6 +50,7 @@ impl Layout {
             is_uneven: rng.bool(),
             fan_out: rng.u8(2..5) + (usual_racks / 16) as u8,
             names: 0,
+            absent: Vec::new(),
         };
         let depth = pick(rng, &[0, 1, 1, 1, 2, 2, 3, 5]);
         (0..usual_racks).for_each(|_| layout.add_rack(rng, depth));
@@ -92,13 +95,16 @@ impl Layout {
         let rack = &mut self.racks[at];
         let listed = rack.nodes.len();
         match rng.u32(..12) {
-            0 if listed > 0 => drop(rack.nodes.remove(rng.usize(..listed))),
-            1 | 2 if listed < rack.size => rack.nodes.insert(rng.usize(..=listed), name),
+            0 if listed > 0 => self.absent.push(rack.nodes.remove(rng.usize(..listed))),
+            1 | 2 if listed < rack.size => {
+                let returning = self.absent.pop_if(|_| chance(rng, 70));
+                rack.nodes.insert(rng.usize(..=listed), returning.unwrap_or(name));
+            }
             3 if listed > 1 && has_gap => {
                 let node = rack.nodes.remove(rng.usize(..listed));
                 self.racks[other].nodes.push(node);
             }
-            4 | 5 if count > self.usual_racks => drop(self.racks.remove(at)),
+            4 | 5 if count > self.usual_racks => self.absent.extend(self.racks.remove(at).nodes),
             4 | 5 => self.add_rack(rng, depth),
             6 => rack.name = name,
             7 => rack.domains.fill_with(|| rng.u8(..self.fan_out)),

@@ -1,7 +1,7 @@
 //! Policies, with every field drawn.
 
 use fastrand::Rng;
-use rackslice_core::{Policy, Spares, Standby};
+use rackslice_core::{Policy, Spares, Standby, Victims};
 
 use super::{chance, pick};
 
@@ -16,6 +16,7 @@ pub fn policy(rng: &mut Rng) -> Policy {
         lend: chance(rng, 75),
         standby: if chance(rng, 15) { Standby::Auto } else { Standby::Count(standby) },
         preempt: chance(rng, 40),
+        victims: pick(rng, &[Victims::Fewest, Victims::Lowest]),
         move_slices: chance(rng, 80),
         standby_slice_size: pick(rng, &[16, 16, 16, 1, 2, 4, 128]),
         unavailability: pick(rng, &[0.02, 0.02, 0.0, 0.003, 0.07]),

@@ -14,7 +14,7 @@ impl Drawer {
         let two = Job::new("two", Size::Nodes(2));
         let task = Job::new("task", Size::Gpus(1));
         let (first, per_node) = (Some(NodeId(0)), mirror.topology.gpus_per_node());
-        Some(match self.rng.u32(..19) {
+        Some(match self.rng.u32(..21) {
             0 => Call::Place(self.bad_job(mirror)),
             1 => Call::Submit(self.bad_job(mirror)),
             2 => Call::Plan(Some(self.bad_job(mirror)), None),
@@ -58,6 +58,17 @@ impl Drawer {
             17 => {
                 let wide = Job { slice_size: 129, ..Job::new("wide", Size::Nodes(129)) };
                 Call::Adopt(wide, vec![None; 129], None)
+            }
+            18 => Call::Update(if self.rng.bool() { two } else { self.bad_job(mirror) }),
+            19 => {
+                let mut job = self.known(mirror)?.job.clone();
+                match self.rng.u32(..4) {
+                    0 => job.size = Size::Nodes(job.ranks() + 1),
+                    1 => job.slice_size += 1,
+                    2 => job.spread ^= true,
+                    _ => job.managed ^= true,
+                }
+                Call::Update(job)
             }
             _ => {
                 let known = self.known(mirror)?;

@@ -18,12 +18,20 @@ impl Mirror {
             }
             (Call::Apply(plan), None) => self.jobs.extend(plan.job.clone().map(Record::new)),
             (Call::Submit(job), _) => {
-                self.jobs.push(Record { submitted: true, ..Record::new(job.clone()) });
+                self.jobs.push(Record {
+                    submitted: true,
+                    queued_at: now,
+                    ..Record::new(job.clone())
+                });
             }
             (Call::Checkpointed(_), Some(at)) if !self.jobs[at].is_queued() => {
                 self.jobs[at].saved_at = now;
             }
-            (Call::Advance(now) | Call::Cycle(now), _) => self.now = *now,
+            (Call::Advance(now), _) => self.now = *now,
+            (Call::Cycle(now), _) => {
+                self.now = *now;
+                self.jobs.iter_mut().for_each(|record| record.is_newly_seated = false);
+            }
             _ => {
                 self.change(call, answer, at);
                 self.recount();
@@ -37,17 +45,12 @@ impl Mirror {
             nodes.iter().for_each(|node| change(&mut self.health[node.0 as usize]));
         };
         match (call, at) {
-            (Call::Fail(nodes), _) => each(nodes, &|node| {
-                if !node.failed {
-                    let repeats = node.was_repaired_within(REPEAT_WINDOW_S, now);
-                    node.streak = if repeats { node.streak + 1 } else { 1 };
-                    (node.failed, node.failures) = (true, node.failures + 1);
-                }
-            }),
+            (Call::Fail(nodes), _) => nodes.iter().for_each(|node| self.fail(node.0 as usize)),
             (Call::Repair(nodes), _) => each(nodes, &|node| {
-                if node.failed {
-                    (node.failed, node.repaired_at) = (false, Some(now));
+                if node.failed && !node.is_excused {
+                    node.repaired_at = Some(now);
                 }
+                (node.failed, node.is_excused) = (false, false);
             }),
             (Call::Drain(nodes), _) => {
                 each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now)))
@@ -55,6 +58,7 @@ impl Mirror {
             (Call::Undrain(nodes), _) => each(nodes, &|node| node.drained_at = None),
             (Call::Release(_), Some(at)) if self.jobs[at].is_queued() => drop(self.jobs.remove(at)),
             (Call::Resize(_, nodes), Some(at)) => self.set_nodes(at, *nodes),
+            (Call::Update(job), Some(at)) => self.jobs[at].set_job(job.clone()),
             (Call::SetPolicy(policy), _) => {
                 self.policy = policy.clone();
                 self.compile_policy();
@@ -63,6 +67,19 @@ impl Mirror {
                 self.reshape(reshape, answer.vanished.as_ref().unwrap())
             }
             _ => {}
+        }
+    }
+
+    fn fail(&mut self, at: usize) {
+        let node = &mut self.health[at];
+        if std::mem::replace(&mut node.failed, true) {
+            return;
+        }
+        node.is_excused = node.drained_at.is_some() && self.census.nodes[at].shown == 0;
+        if !node.is_excused {
+            let repeats = node.was_repaired_within(REPEAT_WINDOW_S, self.now);
+            node.streak = if repeats { node.streak + 1 } else { 1 };
+            node.failures += 1;
         }
     }
 
@@ -75,10 +92,10 @@ impl Mirror {
     fn reshape(&mut self, reshape: &Reshape, vanished: &Names) {
         let old = std::mem::replace(&mut self.topology, reshape.topology.clone());
         let new = &reshape.topology;
-        let health = |node| {
-            let known = old.node_id(new.node_name(NodeId(node)));
-            known.map_or(Health::default(), |node| self.health[node.0 as usize])
-        };
+        let absent = Arc::make_mut(&mut self.absent);
+        let names = (0..old.node_count()).map(|node| old.node_name(NodeId(node)).to_owned());
+        absent.extend(names.zip(self.health.iter().copied()));
+        let health = |node| absent.remove(new.node_name(NodeId(node))).unwrap_or_default();
         self.health = (0..new.node_count()).map(health).collect();
         let mut gone = vanished.iter().zip(new.node_count()..);
         for record in &mut self.jobs {

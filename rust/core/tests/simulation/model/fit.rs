@@ -97,12 +97,13 @@ impl Mirror {
     }
 
     /// The same fleet and policy, with no nodes' health and no jobs.
-    fn shell(&self) -> Self {
+    pub(super) fn shell(&self) -> Self {
         Self {
             topology: self.topology.clone(),
             policy: self.policy.clone(),
             spares: self.spares.clone(),
             health: Vec::new(),
+            absent: self.absent.clone(),
             jobs: Vec::new(),
             census: Default::default(),
             ..*self

@@ -3,16 +3,20 @@
 //! It is slow and obvious on purpose: plain lists, counted afresh after every change.
 
 mod census;
+mod claims;
 mod events;
 mod fit;
 mod record;
 mod recovery;
+mod reserved;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rackslice_core::{Job, NodeId, Policy, RackId, Scheduler, Topology};
 
 pub use census::{Census, Kind};
+pub use claims::Claim;
 pub use fit::Want;
 pub use record::{Record, Seat, WHOLE_NODE};
 
@@ -24,6 +28,8 @@ pub struct Health {
     pub failed: bool,
     pub drained_at: Option<f64>,
     pub failures: u32,
+    /// It failed while drained and empty, which leaves no mark.
+    is_excused: bool,
     streak: u32,
     repaired_at: Option<f64>,
 }
@@ -48,6 +54,8 @@ pub struct Mirror {
     pub policy: Policy,
     pub now: f64,
     pub health: Vec<Health>,
+    /// The nodes that have left the topology, by name.
+    absent: Arc<BTreeMap<String, Health>>,
     /// In order of arrival.
     pub jobs: Vec<Record>,
     pub census: Census,
@@ -60,6 +68,7 @@ impl Mirror {
     pub fn new(topology: Arc<Topology>, policy: Policy) -> Self {
         let mut mirror = Self {
             health: vec![Health::default(); topology.node_count() as usize],
+            absent: Arc::default(),
             now: 0.0,
             jobs: Vec::new(),
             census: Census::default(),
@@ -99,11 +108,6 @@ impl Mirror {
 
     pub fn job(&self, name: &str) -> &Record {
         &self.jobs[self.position(name).unwrap_or_else(|| panic!("the host knows no job {name}"))]
-    }
-
-    /// The jobs in the order in which they are served.
-    pub fn turn(&self, at: usize) -> (i64, usize) {
-        (-i64::from(self.jobs[at].job.priority), at)
     }
 
     pub fn racks(&self) -> std::ops::Range<usize> {

@@ -24,6 +24,10 @@ pub struct Record {
     pub submitted: bool,
     pub evictions: u32,
     pub stalled_at: Option<f64>,
+    pub shrunk_at: Option<f64>,
+    pub queued_at: f64,
+    /// Whether it has got nodes since the last cycle began.
+    pub is_newly_seated: bool,
     pub started_at: f64,
     pub saved_at: f64,
     pub resized_at: f64,
@@ -40,6 +44,9 @@ impl Record {
             submitted: false,
             evictions: 0,
             stalled_at: None,
+            shrunk_at: None,
+            queued_at: f64::NEG_INFINITY,
+            is_newly_seated: false,
             started_at: f64::NEG_INFINITY,
             saved_at: f64::NEG_INFINITY,
             resized_at: f64::NEG_INFINITY,
@@ -71,6 +78,10 @@ impl Record {
         self.seats.is_empty()
     }
 
+    pub fn is_shrunk(&self) -> bool {
+        self.job.managed && (1..self.job.ranks() as usize).contains(&self.seats.len())
+    }
+
     /// The GPUs that it holds on each of its nodes.
     pub fn mask(&self) -> u16 {
         if self.is_task() { self.gpus } else { WHOLE_NODE }
@@ -93,5 +104,16 @@ impl Record {
         let full = self.seats.len() / self.slice_size();
         let ranks = (full - usize::from(index < full)) * self.slice_size();
         (ranks >= self.job.min_nodes? as usize).then_some(ranks)
+    }
+
+    /// The top ranks go. If the lost slice lies below them, it takes over the top slice's seats.
+    pub fn seats_without(&self, index: usize) -> Vec<Seat> {
+        let ranks = self.ranks_without(index).expect("the job is not elastic enough to shrink");
+        let (mut seats, size) = (self.seats.clone(), self.slice_size());
+        if index * size < ranks {
+            seats.copy_within(ranks..ranks + size, index * size);
+        }
+        seats.truncate(ranks);
+        seats
     }
 }

@@ -2,7 +2,7 @@
 
 use rackslice_core::Size;
 
-use super::{Mirror, Record, Seat};
+use super::{Claim, Mirror, Record, Seat, Want};
 
 impl Mirror {
     pub fn is_lost(&self, record: &Record, seat: Seat) -> bool {
@@ -18,6 +18,16 @@ impl Mirror {
         slices
             .filter(|(_, seats)| seats.iter().any(|seat| self.is_lost(record, *seat)))
             .map(|(index, _)| index)
+    }
+
+    /// The whole slices that are on a draining node. One that has lost a node is mended first.
+    pub fn draining_slices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = usize> + 'a {
+        let drains = |seats: &[Seat]| {
+            record.job.managed
+                && seats.iter().any(|seat| self.is_draining(record, *seat))
+                && !seats.iter().any(|seat| self.is_lost(record, *seat))
+        };
+        record.slices().enumerate().filter(move |(_, seats)| drains(seats)).map(|(index, _)| index)
     }
 
     /// The seats that need another node: the lost ones or, in a whole slice, the draining ones.
@@ -60,25 +70,45 @@ impl Mirror {
         self.policy.move_slices || leavers.iter().any(|seat| seat.home.is_none())
     }
 
-    pub fn can_swap_or_move(&self, record: &Record, index: usize) -> bool {
+    /// Whether the slice could swap or move if nothing were reserved.
+    pub fn has_place(&self, record: &Record, index: usize) -> bool {
         let leavers = self.leavers(record, index);
         self.can_swap(record, &leavers)
             || self.may_move(&leavers) && !self.destinations(record, index).is_empty()
     }
 
-    /// The plainest case of the neighbour rung: one node is lost, and a movable job of one node
-    /// beside it may go anywhere and has somewhere to go.
-    pub fn can_move_neighbour(&self, record: &Record, index: usize) -> bool {
+    /// Whether one of these racks, which have room for the slice, is surely open to the claim.
+    pub fn has_open(&self, claim: Claim, mover: &Record, index: usize, racks: Vec<usize>) -> bool {
+        let want = || self.want(&mover.job, mover.slice(index).len() as u32, &[], 0);
+        !racks.is_empty() && self.is_unreserved(claim, &Want { racks, within: None, ..want() })
+    }
+
+    /// No reservation binds a swap.
+    pub fn can_swap_or_move(&self, claim: Claim, index: usize) -> bool {
+        let record = &self.jobs[claim.at];
+        let leavers = self.leavers(record, index);
+        self.can_swap(record, &leavers)
+            || self.may_move(&leavers)
+                && self.has_open(claim, record, index, self.destinations(record, index))
+    }
+
+    /// The plainest case of the neighbour rung: one rank needs a node, and a movable job of one node
+    /// beside it may go anywhere and has somewhere to go. One that has just got its node may stay
+    /// until the next cycle.
+    pub fn can_move_neighbour(&self, claim: Claim, index: usize) -> bool {
+        let record = &self.jobs[claim.at];
         let [Seat { home: Some(rack), .. }] = self.leavers(record, index)[..] else { return false };
         let is_neighbour = |other: &Record| {
             let [seat] = other.seats[..] else { return false };
+            let elsewhere = || self.destinations(other, 0).into_iter().filter(|it| *it != rack);
             other.job.movable
                 && other.is_protected()
                 && !other.is_task()
+                && !other.is_newly_seated
                 && other.job.scope.is_none()
                 && seat.home == Some(rack)
                 && self.held(&other.job, seat).is_some_and(|node| self.health[node].is_usable())
-                && self.destinations(other, 0).iter().any(|other| *other != rack)
+                && self.has_open(claim, other, 0, elsewhere().collect())
         };
         record.slice(index).len() > 1 && self.jobs.iter().any(is_neighbour)
     }

@@ -55,7 +55,11 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
         // Releasing the borrowers would make the plan stale.
         Call::Apply(_) => return,
         _ if call.is_read_only() => return,
-        Call::Place(job) | Call::Submit(job) | Call::Adopt(job, ..) if is_borrower(job) => return,
+        Call::Place(job) | Call::Submit(job) | Call::Update(job) | Call::Adopt(job, ..)
+            if is_borrower(job) =>
+        {
+            return;
+        }
         _ if call.subject().is_some_and(|name| borrows(&before, name)) => return,
         _ => {}
     }

@@ -35,7 +35,7 @@ pub fn check(step: &Step) {
         (Cause::Failure, Evict) => record.borrows() && has_lost(),
         (Cause::Drain, kind) => {
             let is_swap = matches!(kind, Swap | Move) && record.is_protected();
-            (is_swap || matches!(kind, Shrink | Evict) && record.borrows())
+            (is_swap || kind == Shrink && record.job.managed || kind == Evict && record.borrows())
                 && seats().iter().any(|seat| mirror.is_draining(record, *seat))
                 && (is_checkpoint || is_cycle && is_past_deadline(step))
         }
@@ -49,10 +49,15 @@ pub fn check(step: &Step) {
                 && heir.job.priority > record.job.priority
         }
         (Cause::Defrag, Swap | Move) => {
-            let is_recovery = heir(step).is_some_and(|heir| heir.cause == Cause::Failure);
+            let is_recovery =
+                heir(step).is_some_and(|heir| matches!(heir.cause, Cause::Failure | Cause::Drain));
             let has_moved = step.earlier.iter().any(|earlier| earlier.job == action.job);
             let is_rested = has_moved || record.moved_at + policy.move_cooldown_s <= now;
-            let is_asked = matches!(call, Call::Apply(_)) || is_cycle && policy.defrag;
+            let is_asked = matches!(call, Call::Apply(_))
+                || policy.defrag
+                    && (is_cycle
+                        || action.by.as_deref() == call.subject()
+                            && matches!(call, Call::Checkpointed(_)));
             record.job.movable && record.is_protected() && (is_recovery || is_asked && is_rested)
         }
         (Cause::Regrowth, Grow) => {
@@ -71,6 +76,15 @@ pub fn check(step: &Step) {
         _ => false,
     };
     assert!(is_allowed, "nothing calls for a {:?} by {:?}", action.kind, action.cause);
+    let by = match action.cause {
+        Cause::Reclaim => step.later.iter().find(|later| later.cause != Cause::Reclaim),
+        Cause::Defrag if matches!(call, Call::Apply(plan) if plan.job.is_none() && step.earlier.len() < plan.actions.len()) => {
+            None
+        }
+        Cause::Defrag | Cause::Preemption => heir(step),
+        _ => None,
+    };
+    assert_eq!(action.by.as_deref(), by.map(|by| &by.job), "it is said to be for the wrong job");
     if action.kind == Evict && action.cause == Cause::Failure {
         let shrinks = |index| record.ranks_without(index).is_some();
         assert!(!mirror.damaged_slices(record).all(shrinks), "an elastic borrower was evicted");

@@ -80,28 +80,26 @@ pub fn seats_after(step: &Step) -> Vec<Seat> {
     seats
 }
 
-/// The top ranks go. If the lost slice lies below them, it takes over the top slice's nodes.
 fn shrunk(step: &Step, after: &[Seat]) -> Vec<Seat> {
     let Step { mirror, record, transfers, .. } = *step;
-    let (index, size) = (step.index(), record.slice_size());
-    let ranks = match step.action.cause {
-        Cause::Request => record.job.ranks() as usize,
-        _ => record.ranks_without(index).expect("the job is not elastic enough to shrink"),
+    let mut seats = match step.action.cause {
+        Cause::Request => record.seats[..record.job.ranks() as usize].to_vec(),
+        _ => record.seats_without(step.index()),
     };
-    let mut seats = record.seats[..ranks].to_vec();
-    if step.action.cause != Cause::Request && index * size < ranks {
-        for (seat, heir) in seats[index * size..].iter_mut().zip(&record.seats[ranks..ranks + size])
-        {
-            *seat = Seat { node: heir.node.filter(|_| !mirror.is_lost(record, *heir)), ..*heir };
-        }
+    // A slice that takes over the top slice's seats is not given the nodes that those have lost.
+    for seat in seats.iter_mut().skip(step.index() * record.slice_size()).take(record.slice_size())
+    {
+        seat.node = seat.node.filter(|_| !mirror.is_lost(record, *seat));
     }
+    let ranks = seats.len();
     let dropped = transfers.iter().filter(|transfer| transfer.rank as usize >= ranks);
     assert_eq!(dropped.count(), after.len() - ranks, "a dropped rank is not named");
     assert_nodes(after, &seats.iter().map(|seat| seat.node).collect::<Vec<_>>());
     seats
 }
 
-/// A rank with no node belongs in the rack that holds most of its slice.
+/// A rank with no node belongs in the rack that holds most of its slice, unless the slice is as
+/// it was, and so has a rack already.
 fn adopted(step: &Step, after: &[Seat]) -> Vec<Seat> {
     let Call::Adopt(job, nodes, gpus) = step.call else { panic!("nothing was adopted") };
     assert_nodes(after, nodes);
@@ -109,8 +107,16 @@ fn adopted(step: &Step, after: &[Seat]) -> Vec<Seat> {
         assert_eq!(step.action.new_gpus, gpus.iter().map(|gpu| 1 << gpu).sum::<u16>());
     }
     let mut seats: Vec<_> = nodes.iter().map(|node| step.mirror.seat_on(*node)).collect();
-    for slice in seats.chunks_mut(job.slice_size as usize) {
+    let is_same_kind = step.record.is_task() == matches!(job.size, Size::Gpus(_));
+    for (index, slice) in seats.chunks_mut(job.slice_size as usize).enumerate() {
         if slice.iter().any(|seat| seat.node.is_none()) {
+            let is_same = |old: &&[Seat]| {
+                is_same_kind && old.iter().map(|it| it.node).eq(slice.iter().map(|it| it.node))
+            };
+            if let Some(old) = step.record.slices().nth(index).filter(is_same) {
+                slice.copy_from_slice(old);
+                continue;
+            }
             let share = |rack: usize| slice.iter().filter(|seat| seat.home == Some(rack)).count();
             let racks = slice.iter().filter_map(|seat| seat.home);
             let main = racks.min_by_key(|rack| (usize::MAX - share(*rack), *rack));

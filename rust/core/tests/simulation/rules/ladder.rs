@@ -1,11 +1,12 @@
 //! Recovery takes the first rung that works, by priority, and stalled jobs come first (rule 7).
 
-use rackslice_core::{ActionKind, Cause};
+use rackslice_core::{ActionKind, Cause, ClaimKind};
 
 use super::Step;
 use super::causes::heir;
+use super::waiting::served;
 use crate::call::Call;
-use crate::model::{Mirror, Record};
+use crate::model::{Claim, Mirror};
 
 pub fn check(step: &Step) {
     let Step { mirror, action, record, .. } = *step;
@@ -13,37 +14,32 @@ pub fn check(step: &Step) {
     if record.borrows() || step.follows_clearing() || matches!(step.call, Call::SetTopology(_)) {
         return;
     }
-    match (action.cause, action.kind) {
-        (Cause::Failure, ActionKind::Swap) => check_first_claim(step, Some(step.at)),
-        (Cause::Failure, ActionKind::Move) => {
-            check_first_claim(step, Some(step.at));
-            check_move(step);
+    let claim = served(step.at, action.cause);
+    match (claim, action.kind) {
+        (Some(claim), ActionKind::Move) => {
+            check_first_claim(step, claim);
+            check_move(step, claim);
             assert!(
-                !mirror.can_move_neighbour(record, step.index()),
+                !mirror.can_move_neighbour(claim, step.index()),
                 "rule 7: a neighbour could move"
             );
         }
-        (Cause::Failure, ActionKind::Shrink) => {
-            assert!(!can_mend(mirror, record, step.index()), "rule 7: it shrank too soon");
+        (Some(claim), ActionKind::Shrink) => {
+            assert!(!can_mend(mirror, claim, step.index()), "rule 7: it shrank too soon");
         }
-        (Cause::Preemption, _) => {
+        (Some(claim), ActionKind::Swap | ActionKind::Start | ActionKind::Grow) => {
+            check_first_claim(step, claim)
+        }
+        _ if action.cause == Cause::Preemption => {
             let heir = heir(step).unwrap();
-            if heir.cause == Cause::Failure {
-                assert_stuck(mirror, mirror.job(&heir.job));
-            }
-        }
-        (Cause::Drain, ActionKind::Move) => {
-            check_first_claim(step, None);
-            check_move(step);
-        }
-        (Cause::Drain, _) | (_, ActionKind::Start | ActionKind::Grow) => {
-            check_first_claim(step, None)
+            let claim = served(mirror.position(&heir.job).unwrap(), heir.cause);
+            claim.into_iter().for_each(|claim| assert_stuck(mirror, claim));
         }
         _ => {}
     }
 }
 
-fn check_move(step: &Step) {
+fn check_move(step: &Step, claim: Claim) {
     let Step { mirror, record, .. } = *step;
     let leavers = mirror.leavers(record, step.index());
     assert!(mirror.may_move(&leavers), "the policy moves no slices");
@@ -57,21 +53,22 @@ fn check_move(step: &Step) {
             .filter(|level| mirror.domain(*level, rack) == mirror.domain(*level, from))
             .count()
     };
-    let nearest = mirror.destinations(record, step.index()).into_iter().map(nearness).max();
-    let to = mirror.seat_on(step.transfers[0].new).home;
-    assert_eq!(to.map(nearness), nearest, "rule 7: a nearer rack had room");
+    let reached = nearness(mirror.seat_on(step.transfers[0].new).home.unwrap());
+    let mut nearer = mirror.destinations(record, step.index());
+    nearer.retain(|rack| nearness(*rack) > reached);
+    assert!(
+        !mirror.has_open(claim, record, step.index(), nearer),
+        "rule 7: a nearer rack had room"
+    );
 }
 
-/// No stalled job could have used the room: none ahead of `rival`, or with no rival, none at all.
-fn check_first_claim(step: &Step, rival: Option<usize>) {
+/// No stalled job ahead of the claim could have used the room.
+fn check_first_claim(step: &Step, claim: Claim) {
     let mirror = step.mirror;
-    for &at in &mirror.census.damaged {
-        let record = &mirror.jobs[at];
-        if record.is_protected() && rival.is_none_or(|rival| mirror.turn(at) < mirror.turn(rival)) {
-            let could =
-                mirror.damaged_slices(record).any(|index| mirror.can_swap_or_move(record, index));
-            assert!(!could, "rule 7: {} had first claim", record.job.name);
-        }
+    for &at in mirror.census.damaged.iter().filter(|at| mirror.jobs[**at].is_protected()) {
+        let stalled = Claim { at, kind: ClaimKind::Stalled };
+        let could = mirror.turn(stalled) < mirror.turn(claim) && mirror.can_serve(stalled, 0);
+        assert!(!could, "rule 7: {} had first claim", mirror.jobs[at].job.name);
     }
 }
 
@@ -83,21 +80,25 @@ pub fn check_settled(mirror: &Mirror) {
         let is_told =
             record.seats.iter().all(|seat| seat.node.is_none() || !mirror.is_lost(record, *seat));
         assert!(is_told, "{} is left on a failed node", record.job.name);
-        assert_stuck(mirror, record);
+        assert_stuck(mirror, Claim { at, kind: ClaimKind::Stalled });
     }
 }
 
-fn assert_stuck(mirror: &Mirror, record: &Record) {
-    for index in mirror.damaged_slices(record) {
+/// None of the claim's slices has a rung below preemption.
+pub fn assert_stuck(mirror: &Mirror, claim: Claim) {
+    let record = &mirror.jobs[claim.at];
+    let slices: Vec<_> = match claim.kind {
+        ClaimKind::Stalled => mirror.damaged_slices(record).collect(),
+        ClaimKind::Draining => mirror.draining_slices(record).collect(),
+        ClaimKind::Shrunk | ClaimKind::Queued => return,
+    };
+    for index in slices {
         let name = &record.job.name;
-        assert!(
-            !can_mend(mirror, record, index),
-            "rule 7: slice {index} of {name} could be mended"
-        );
+        assert!(!can_mend(mirror, claim, index), "rule 7: slice {index} of {name} could be mended");
         assert!(record.ranks_without(index).is_none(), "rule 7: {name} could shrink");
     }
 }
 
-fn can_mend(mirror: &Mirror, record: &Record, index: usize) -> bool {
-    mirror.can_swap_or_move(record, index) || mirror.can_move_neighbour(record, index)
+fn can_mend(mirror: &Mirror, claim: Claim, index: usize) -> bool {
+    mirror.can_swap_or_move(claim, index) || mirror.can_move_neighbour(claim, index)
 }

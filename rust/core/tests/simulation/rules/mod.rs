@@ -3,21 +3,22 @@
 mod borrowers;
 mod causes;
 mod encoding;
+mod harm;
 mod ladder;
 mod placement;
 mod plans;
 mod quality;
-mod queue;
 mod requests;
 mod thrift;
 mod views;
+mod waiting;
 
 use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
 
 pub use borrowers::check_no_say;
 pub use plans::{check_explanation, check_known, check_plan, check_still_queued};
-pub use queue::check_may_sleep;
 pub use views::{check_capacity, check_fleet, check_job};
+pub use waiting::{check_comes_to_rest, check_may_sleep, check_nothing_is_due, check_waiting};
 
 use crate::call::{Answer, Call};
 use crate::model::{Mirror, Record};
@@ -73,7 +74,9 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         borrowers::check_in_the_way(&step);
         thrift::check_reclaim(&step);
         ladder::check(&step);
-        queue::check(&step);
+        waiting::check_order(&step);
+        harm::check_moves(&step);
+        harm::check_victims(&step);
 
         // The standby is counted before anything is cleared away for the job.
         let kept = match mirror.policy.standby {
@@ -95,12 +98,14 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
     }
     assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
     ladder::check_settled(mirror);
-    if actions.is_empty() {
-        queue::check_nothing_was_due(mirror, call, standby);
+    harm::check_heirs_run(mirror, actions);
+    if let (Call::Checkpointed(name), []) = (call, actions) {
+        waiting::check_checkpoint(mirror, name, standby);
     }
     for (at, record) in mirror.jobs.iter_mut().enumerate() {
         let is_stalled = mirror.census.damaged.contains(&at);
         record.stalled_at = is_stalled.then(|| record.stalled_at.unwrap_or(mirror.now));
+        record.shrunk_at = record.is_shrunk().then(|| record.shrunk_at.unwrap_or(mirror.now));
     }
 }
 
@@ -116,13 +121,17 @@ fn carry_out(
         record.started_at = now;
     }
     (record.seats, record.gpus) = (seats, action.new_gpus);
+    record.is_newly_seated |= matches!(
+        action.kind,
+        ActionKind::Start | ActionKind::Grow | ActionKind::Swap | ActionKind::Move
+    );
+    record.shrunk_at =
+        record.shrunk_at.filter(|_| action.kind == ActionKind::Adopt || record.is_shrunk());
     match (action.kind, call) {
-        (ActionKind::Adopt, Call::Adopt(job, ..)) => {
-            // With a new priority, it starts to wait afresh.
-            record.stalled_at = record.stalled_at.filter(|_| job.priority == record.job.priority);
-            record.set_job(job.clone());
+        (ActionKind::Adopt, Call::Adopt(job, ..)) => record.set_job(job.clone()),
+        (ActionKind::Evict, _) if record.submitted => {
+            (record.evictions, record.queued_at) = (record.evictions + 1, now)
         }
-        (ActionKind::Evict, _) if record.submitted => record.evictions += 1,
         (ActionKind::Evict | ActionKind::Stop, _) => drop(mirror.jobs.remove(at)),
         (ActionKind::Grow | ActionKind::Shrink, _) => record.resized_at = now,
         _ if action.cause == Cause::Defrag => record.moved_at = now,

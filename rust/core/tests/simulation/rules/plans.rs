@@ -1,9 +1,9 @@
 //! `explain` and `plan_defrag` tell the truth about what then happens.
 
-use rackslice_core::{ActionKind, Cause, Decision, DefragPlan, Explanation, Job, Name, Scheduler};
+use rackslice_core::{
+    ActionKind, Cause, ClaimKind, Decision, DefragPlan, Explanation, Job, Name, Scheduler,
+};
 
-use super::queue::next_in_line;
-use super::requests::standby_at_most;
 use crate::model::Mirror;
 
 /// Compares a dry run with the `place` that followed it.
@@ -36,10 +36,13 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
     assert!(!explanation.to_string().is_empty());
 }
 
-/// After a cycle that had nothing to do, `explain` has a reason why the next jobs wait. Further
-/// back it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
+/// After a cycle that had nothing to do, `explain` has a reason why the first job of each line
+/// waits. Further back it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
 pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
-    for record in next_in_line(mirror).filter(|record| record.borrows() || !mirror.policy.defrag) {
+    let mut claims = mirror.claims();
+    claims.retain(|claim| claim.kind == ClaimKind::Queued && mirror.is_due(*claim, true));
+    let records = claims.iter().map(|claim| &mirror.jobs[claim.at]);
+    for record in records.filter(|record| record.borrows() || !mirror.policy.defrag) {
         let explanation = scheduler.explain(&record.job).unwrap();
         assert!(explanation.refusal.is_some(), "{} waits, and {explanation}", record.job.name);
     }
@@ -52,7 +55,7 @@ pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
         plan.actions.iter().filter(|action| action.cause == Cause::Defrag).collect();
     let mut budget = plan.max_nodes.or(mirror.policy.defrag_max_nodes);
     if let Some(job) = &plan.job {
-        if mirror.ranks_that_fit(job, standby_at_most(mirror, job, standby)) > 0 {
+        if mirror.ranks_that_fit(job, mirror.standby_at_most(job, standby)) > 0 {
             assert!(plan.refusal.is_none() && moves.is_empty(), "the job fits as things are");
         } else {
             super::thrift::check_defragmentation(mirror, job, plan);

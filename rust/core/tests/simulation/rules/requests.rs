@@ -6,13 +6,6 @@ use super::{quality, thrift};
 use crate::call::Call;
 use crate::model::{Kind, Mirror, Seat};
 
-/// The most standby that the policy could want once the job is placed. Under "auto" a rigid gang
-/// adds to the risk, so only what fits beside every whole rack is sure to be placed.
-pub fn standby_at_most(mirror: &Mirror, job: &Job, standby: u32) -> u32 {
-    let is_rigid = Kind::of(job) == Kind::Gang && job.min_nodes.is_none();
-    if mirror.policy.standby == Standby::Auto && is_rigid { mirror.whole_racks() } else { standby }
-}
-
 /// `mirror` is as it was before the call.
 pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, standby: u32) {
     let is_refused = decision.refusal().is_some();
@@ -20,13 +13,19 @@ pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, stan
         Call::Place(job) => check_place(mirror, job, decision, standby),
         Call::Submit(job) => assert_eq!(is_refused, !mirror.could_ever_fit(job), "submit is wrong"),
         Call::Resize(name, nodes) => check_resize(mirror, name, *nodes, decision, standby),
+        Call::Update(job) => {
+            let record = mirror.job(&job.name);
+            let changes_side = record.borrows() != (Kind::of(job) == Kind::Borrower);
+            let is_hopeless = record.is_queued() && changes_side && !mirror.could_ever_fit(job);
+            assert_eq!(is_refused, is_hopeless, "update is wrong");
+        }
         Call::Apply(_) => {}
         _ => assert!(!is_refused, "this call cannot be refused"),
     }
 }
 
 fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
-    let at_most = standby_at_most(mirror, job, standby);
+    let at_most = mirror.standby_at_most(job, standby);
     let fit = mirror.ranks_that_fit(job, at_most);
     let Some(refusal) = decision.refusal() else {
         let position = decision.actions().iter().position(|action| action.job == job.name);
@@ -41,8 +40,7 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
         return;
     };
     assert_eq!(fit, 0, "rule 3: it fits");
-    let least = job.min_nodes.map_or(job.ranks(), |least| least.next_multiple_of(job.slice_size));
-    let want = mirror.want(job, least.min(job.ranks()), &[], at_most);
+    let want = mirror.start_want(job, at_most);
     assert_eq!(refusal.needed, want.slices + u32::from(want.tail > 0), "{refusal}");
     if matches!(job.size, Size::Nodes(_)) && mirror.policy.standby != Standby::Auto {
         assert_eq!(refusal.fit, mirror.fit(&want).0.min(refusal.needed - 1), "{refusal}");
@@ -89,7 +87,7 @@ fn check_resize(mirror: &Mirror, name: &str, nodes: u32, decision: &Decision, st
         mirror.recount();
         let standby = match mirror.policy.standby {
             Standby::Count(slices) => slices.min(mirror.whole_racks()),
-            Standby::Auto => standby_at_most(&mirror, &job, standby),
+            Standby::Auto => mirror.standby_at_most(&job, standby),
         };
         assert!(!can_grow(&mut mirror, at, nodes, standby), "rule 3: the growth fits");
     }

@@ -1,6 +1,6 @@
 //! Making room disturbs no more than it must, in the cases where the best is easy to find.
 
-use rackslice_core::{Action, ActionKind, Cause, DefragPlan, Job, Size};
+use rackslice_core::{Action, ActionKind, Cause, DefragPlan, Job, Size, Victims};
 
 use super::Step;
 use crate::model::{Mirror, Record};
@@ -63,11 +63,23 @@ fn is_simple(mirror: &Mirror, job: &Job) -> bool {
         && mirror.policy.standby == rackslice_core::Standby::Count(0)
 }
 
-/// If one victim would do, the victims are together no larger.
+/// If one victim would do, the victims are together no larger. Where the policy wants the lowest
+/// victims, lower ones would not do.
 pub fn check_preemption(mirror: &Mirror, job: &Job, earlier: &[Action]) {
     let victims = earlier.iter().filter(|action| action.cause == Cause::Preemption);
     let is_plain = |action: &Action| mirror.job(&action.job).job.min_nodes.is_none();
-    if !is_simple(mirror, job) || !victims.clone().all(is_plain) {
+    if !is_simple(mirror, job) {
+        return;
+    }
+    let highest = victims.clone().map(|action| mirror.job(&action.job).job.priority).max().unwrap();
+    let wants_lowest = mirror.policy.victims == Victims::Lowest;
+    if wants_lowest {
+        let mut cleared = mirror.clone();
+        cleared.jobs.retain(|other| !other.is_protected() || other.job.priority >= highest);
+        cleared.recount();
+        assert_eq!(cleared.ranks_that_fit(job, 0), 0, "victims of lower priority would do");
+    }
+    if !victims.clone().all(is_plain) {
         return;
     }
     let per_node = usize::from(mirror.topology.gpus_per_node());
@@ -77,7 +89,9 @@ pub fn check_preemption(mirror: &Mirror, job: &Job, earlier: &[Action]) {
     };
     let displaced: usize = victims.map(gpus).sum();
     let is_cheaper = |other: &Record| {
-        other.job.priority < job.priority && other.seats.len() * per_node < displaced
+        other.job.priority < job.priority
+            && (!wants_lowest || other.job.priority <= highest)
+            && other.seats.len() * per_node < displaced
     };
     each_absence(mirror, is_cheaper, |at, without| {
         assert_eq!(

@@ -28,6 +28,7 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
     if let Standby::Count(slices) = mirror.policy.standby {
         assert_eq!(scheduler.standby(), slices.min(mirror.whole_racks()));
     }
+    super::check_waiting(mirror, scheduler);
     let mut holders = vec![Vec::new(); mirror.health.len()];
     for record in &mirror.jobs {
         check_job(mirror, scheduler, &record.job.name);

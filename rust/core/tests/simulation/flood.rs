@@ -1,0 +1,188 @@
+//! Liveness (rule 9): later work of equal or lower priority, if it ends, starves no claim.
+//!
+//! Random calls lead to some state. From then on some of its jobs never end, and the queue is kept
+//! full of later jobs that do. Each tick is longer than the one before, since the core's own
+//! patience grows with a claim's age.
+
+use std::collections::BTreeMap;
+
+use rackslice_core::{ActionKind, Cause, ClaimKind, Job, Name, Size};
+
+use crate::call::Call;
+use crate::draw::pick;
+use crate::model::{Claim, Mirror, Record};
+use crate::world::World;
+
+/// The clock gains this share of itself at each tick, so it doubles in 23.
+const GROWTH: f64 = 1.0 / 32.0;
+/// The most ticks that a job runs for, unless it never ends.
+const LONGEST_RUN: u64 = 5;
+/// For how many ticks a claim may wait although it could be met, while no other is met.
+const PATIENCE: u64 = 100;
+const JUDGED_EVERY: u64 = 10;
+const BACKLOG: usize = 6;
+
+struct Flood {
+    world: World,
+    priority: i32,
+    borrows: bool,
+    /// The percentage of later jobs that give their duration, and the shapes that they have.
+    timed: u32,
+    shapes: Vec<Job>,
+    earlier: Vec<Name>,
+    endless: Vec<Name>,
+    /// For how many ticks each job that ends will run, and the tick at which a running one ends.
+    lengths: BTreeMap<Name, u64>,
+    ends: BTreeMap<Name, u64>,
+}
+
+/// Runs one seed's flood, and returns how many steps earlier claims took during it.
+pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
+    let mut flood = Flood::new(seed, is_traced);
+    let (mut starved, mut steps) = (BTreeMap::new(), 0);
+    for tick in 0..ticks {
+        flood.end_jobs(tick);
+        flood.fill_queue(tick);
+        if flood.cycle() {
+            starved.clear();
+            steps += 1;
+        }
+        if tick % JUDGED_EVERY > 0 {
+            continue;
+        }
+        let Some(could_be_met) = flood.could_be_met() else { break };
+        starved.retain(|claim, _| could_be_met.contains(claim));
+        for claim in could_be_met {
+            let since = *starved.entry(claim.clone()).or_insert(tick);
+            assert!(tick < since + PATIENCE, "rule 9: {claim:?} starves, since tick {since}");
+        }
+    }
+    steps
+}
+
+impl Flood {
+    fn new(seed: u64, is_traced: bool) -> Self {
+        let mut world = World::new(seed, is_traced);
+        (0..world.draw.rng.u32(20..200)).for_each(|_| world.step());
+        world.make(&Call::Advance(world.mirror.now + 3600.0));
+        let World { draw, mirror, .. } = &mut world;
+        let earlier: Vec<_> = mirror.jobs.iter().map(|record| record.job.name.clone()).collect();
+        let share = pick(&mut draw.rng, &[20, 50, 80, 100]);
+        let endless = earlier.iter().filter(|_| draw.chance(share)).cloned().collect();
+        let claims = mirror.claims();
+        let rival = draw.rng.choice(&claims).map(|claim| &mirror.jobs[claim.at]);
+        let mut shapes: Vec<_> = (0..draw.rng.u32(..4)).map(|_| draw.job(mirror)).collect();
+        shapes.push(Job::new(
+            "",
+            pick(&mut draw.rng, &[Size::Nodes(1), Size::Nodes(1), Size::Gpus(1)]),
+        ));
+        Self {
+            priority: rival.map_or(0, |it| it.job.priority).saturating_sub(draw.rng.i32(0..2)),
+            borrows: rival.is_some_and(Record::borrows),
+            timed: pick(&mut draw.rng, &[0, 50, 100]),
+            lengths: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            shapes,
+            earlier,
+            endless,
+            world,
+        }
+    }
+
+    fn is_judged(&self, record: &Record) -> bool {
+        record.borrows() == self.borrows
+            && record.job.priority >= self.priority
+            && self.earlier.contains(&record.job.name)
+    }
+
+    fn end_jobs(&mut self, tick: u64) {
+        let World { draw, mirror, .. } = &mut self.world;
+        let mut ends = BTreeMap::new();
+        for record in mirror.jobs.iter().filter(|record| !record.is_queued()) {
+            let name = &record.job.name;
+            if !self.endless.contains(name) {
+                let length = self.lengths.get(name).copied();
+                let length = length.unwrap_or_else(|| draw.rng.u64(1..=4 * LONGEST_RUN));
+                ends.insert(
+                    name.clone(),
+                    self.ends.get(name).copied().unwrap_or(tick + length - 1),
+                );
+            }
+        }
+        for (name, _) in ends.iter().filter(|(_, end)| **end <= tick) {
+            if self.world.mirror.position(name).is_some() {
+                self.world.make(&Call::Release(name.clone()));
+            }
+        }
+        self.ends = ends;
+    }
+
+    /// Keeps jobs of each shape queued, and more of them for as long as they all start.
+    fn fill_queue(&mut self, tick: u64) {
+        for (number, shape) in self.shapes.iter().enumerate() {
+            let World { draw, mirror, .. } = &mut self.world;
+            let prefix = format!("later{number}-");
+            let like = mirror.jobs.iter().filter(|record| record.job.name.starts_with(&prefix));
+            let queued = like.clone().filter(|record| record.is_queued()).count();
+            let wanted = BACKLOG + like.count() / 4;
+            let jobs: Vec<_> = (queued..wanted.min(4 * BACKLOG))
+                .map(|count| {
+                    let (name, length) =
+                        (format!("{prefix}{tick}-{count}"), draw.rng.u64(1..=LONGEST_RUN));
+                    let duration_s = mirror.now * ((1.0 + GROWTH).powi(length as i32 + 1) - 1.0);
+                    self.lengths.insert(name.as_str().into(), length);
+                    Job {
+                        name: name.as_str().into(),
+                        priority: self.priority,
+                        preemptible: self.borrows,
+                        managed: true,
+                        duration_s: draw.chance(self.timed).then_some(duration_s),
+                        ..shape.clone()
+                    }
+                })
+                .collect();
+            jobs.into_iter().for_each(|job| _ = self.world.make(&Call::Submit(job)));
+        }
+    }
+
+    /// Returns whether one of the judged claims took a step.
+    fn cycle(&mut self) -> bool {
+        let decision = self.world.make(&Call::Cycle(self.world.mirror.now * (1.0 + GROWTH)));
+        let mirror = &self.world.mirror;
+        decision.actions().iter().any(|action| {
+            action.kind != ActionKind::Evict
+                && !matches!(action.cause, Cause::Defrag | Cause::Preemption | Cause::Reclaim)
+                && mirror.position(&action.job).is_some_and(|at| self.is_judged(&mirror.jobs[at]))
+        })
+    }
+
+    /// The judged claims that would be met if only the endless work ran. `None` if none waits.
+    fn could_be_met(&self) -> Option<Vec<(Name, ClaimKind)>> {
+        let mut mirror = self.world.mirror.clone();
+        mirror.jobs.retain(|record| {
+            self.endless.contains(&record.job.name) || record.is_queued() && self.is_judged(record)
+        });
+        mirror.recount();
+        let mut claims = mirror.claims();
+        claims.retain(|claim| self.is_judged(&mirror.jobs[claim.at]));
+        let has_room = |at: &usize| is_met(&mirror, claims[*at], &claims[..*at]);
+        let named = |at: usize| (mirror.jobs[claims[at].at].job.name.clone(), claims[at].kind);
+        (!claims.is_empty()).then(|| (0..claims.len()).filter(has_room).map(named).collect())
+    }
+}
+
+fn is_met(mirror: &Mirror, claim: Claim, ahead: &[Claim]) -> bool {
+    let record = &mirror.jobs[claim.at];
+    if claim.kind != ClaimKind::Stalled {
+        return mirror.is_due(claim, true) && mirror.can_serve(claim, mirror.standby_bound());
+    }
+    // It reserves for all its slices or for none, and behind the earlier claims of its own priority.
+    let slices: Vec<_> = mirror.damaged_slices(record).collect();
+    let anchors = mirror.anchors(record, slices.first().copied());
+    let ranks = slices.iter().map(|index| record.slice(*index).len() as u32).sum();
+    let want = mirror.want(&record.job, ranks, &anchors, 0);
+    let can_swap =
+        matches!(slices[..], [index] if mirror.can_swap(record, &mirror.leavers(record, index)));
+    can_swap && ahead.is_empty()
+        || mirror.policy.move_slices && mirror.fit(&want).1 && mirror.fits_beside(ahead, &want)
+}

@@ -1,0 +1,115 @@
+//! The most that earlier claims may have reserved. A host cannot see which racks they chose.
+
+use rackslice_core::{ClaimKind, Spares, Standby};
+
+use super::{Claim, Mirror, Want};
+
+/// Slices that one claim may hold room for.
+struct Reservation {
+    size: u32,
+    slices: u32,
+    racks: Vec<usize>,
+}
+
+impl Mirror {
+    /// The claims whose reservations bind this one. A stalled slice yields only to higher priorities.
+    pub fn claims_ahead(&self, claim: Claim) -> Vec<Claim> {
+        let own = self.turn(claim);
+        let mut claims = self.claims();
+        claims.retain(|other| {
+            let turn = self.turn(*other);
+            turn.0 == own.0
+                && if claim.kind == ClaimKind::Stalled { turn.1 < own.1 } else { turn < own }
+        });
+        claims
+    }
+
+    /// For a request that fits: whether it does so wherever the claims ahead have reserved.
+    pub fn is_unreserved(&self, claim: Claim, want: &Want) -> bool {
+        self.fits_beside(&self.claims_ahead(claim), want)
+    }
+
+    pub fn fits_beside(&self, claims: &[Claim], want: &Want) -> bool {
+        let held: Vec<_> = claims.iter().flat_map(|claim| self.reservations(*claim)).collect();
+        if held.is_empty() {
+            return true;
+        }
+        // What is reserved is no part of the standby, which may then be anywhere.
+        if want.standby > 0 {
+            return false;
+        }
+        let is_contested = |rack: &usize| held.iter().any(|held| held.racks.contains(rack));
+        let racks = want.racks.iter().copied().filter(|rack| !is_contested(rack)).collect();
+        self.fit(&Want { racks, ..want.clone() }).1 || self.has_plenty(&held, want)
+    }
+
+    /// Whether enough slices fit, though each reserved slice spoils as many as it can.
+    fn has_plenty(&self, held: &[Reservation], want: &Want) -> bool {
+        let spoiled_by = |held: &Reservation| match self.policy.spares {
+            _ if want.spread => 1,
+            Spares::Count(_) => held.size.div_ceil(want.size),
+            // A rack's reserve grows with its gangs.
+            Spares::Pooled => held
+                .racks
+                .iter()
+                .map(|rack| self.room(*rack, want.kind) / want.size)
+                .max()
+                .unwrap_or(0),
+        };
+        let spoiled: u32 = held.iter().map(|held| held.slices * spoiled_by(held)).sum();
+        self.fit(want).0 >= want.slices + u32::from(want.tail > 0) + spoiled
+    }
+
+    fn reservations(&self, claim: Claim) -> Vec<Reservation> {
+        let (record, borrows) = (&self.jobs[claim.at], self.jobs[claim.at].borrows());
+        if claim.kind == ClaimKind::Queued && !self.leads_line(claim) || !self.has_hope(claim) {
+            return Vec::new();
+        }
+        let (job, size) = (&record.job, record.job.slice_size.min(record.job.ranks()));
+        let slices = match claim.kind {
+            ClaimKind::Stalled => self.damaged_slices(record).count() as u32,
+            ClaimKind::Draining => self.draining_slices(record).count() as u32,
+            ClaimKind::Shrunk => (job.ranks() - record.seats.len() as u32).div_ceil(size),
+            ClaimKind::Queued => job.min_nodes.unwrap_or(job.ranks()).div_ceil(size),
+        };
+        let mut racks = self.anchors(record, None);
+        racks.extend(self.racks().filter(|rack| self.permits(job, &[], *rack)));
+        let mut reservations = vec![Reservation { size, slices, racks }];
+        if claim.kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
+            let racks: Vec<_> = self.racks().collect();
+            let slices = match self.policy.standby {
+                Standby::Count(slices) => slices,
+                Standby::Auto => racks.len() as u32,
+            };
+            reservations.push(Reservation { size: self.standby_size, slices, racks });
+        }
+        reservations
+    }
+
+    /// Whether the claim would get anything if the other managed jobs of its side left. One that
+    /// waits for repairs or for unmanaged work would not, and holds nothing.
+    fn has_hope(&self, claim: Claim) -> bool {
+        let record = &self.jobs[claim.at];
+        let mut emptied = self.shell();
+        emptied.health.clone_from(&self.health);
+        let stays =
+            |other: &&super::Record| !other.job.managed || record.borrows() && !other.borrows();
+        let others =
+            self.jobs.iter().filter(stays).filter(|other| other.job.name != record.job.name);
+        emptied.jobs = others.chain([record]).cloned().collect();
+        emptied.recount();
+        let has_place = |index| emptied.has_place(record, index);
+        match claim.kind {
+            ClaimKind::Stalled => emptied.damaged_slices(record).all(has_place),
+            // A borrower leaves a draining node by giving it up.
+            ClaimKind::Draining => {
+                !record.borrows() && emptied.draining_slices(record).any(has_place)
+            }
+            ClaimKind::Shrunk => {
+                !self.census.damaged.contains(&claim.at)
+                    && emptied.fit(&emptied.growth_want(record, 0)).1
+            }
+            ClaimKind::Queued => emptied.ranks_that_fit(&record.job, 0) > 0,
+        }
+    }
+}
