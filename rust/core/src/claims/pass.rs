@@ -39,6 +39,8 @@ pub struct Pass<'a, 'f> {
     call: &'a mut Call<'f>,
     claims: &'a mut Claims,
     occasion: Occasion,
+    /// The last turn of the job that has checkpointed, which the pass may evict.
+    saver: Option<Turn>,
     /// Each with the lines that woke it, which go on to their next claim if it has a use for the room.
     awake: BTreeMap<Turn, Watches>,
     offers: [Offers; 2],
@@ -73,7 +75,12 @@ impl<'a, 'f> Pass<'a, 'f> {
             was_put_off: false,
             moved_at: claims.moved_at,
         };
+        let saver = match occasion {
+            Occasion::Checkpoint(slot) => Some(call.fleet.jobs().turn(slot, ClaimKind::Shrunk)),
+            _ => None,
+        };
         let mut pass = Self {
+            saver,
             call,
             claims,
             occasion,
@@ -224,14 +231,8 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// Whether this call may serve a claim behind a queued job. Only then does its reservation
     /// matter before the next cycle.
     fn may_be_passed(&self, turn: Turn) -> bool {
-        let saver = match self.occasion {
-            Occasion::Checkpoint(slot) => {
-                Some(self.call.fleet.jobs().turn(slot, ClaimKind::Shrunk))
-            }
-            _ => None,
-        };
         let stalled = self.claims.stalled.last().map(|last| last.first_of_priority());
-        Some(turn) < saver.max(stalled)
+        Some(turn) < self.saver.max(stalled)
     }
 
     /// Whether its time has come, and whether this call may serve it.
