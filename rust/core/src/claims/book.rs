@@ -189,7 +189,7 @@ impl Claims {
             }
             let Some(vacancy) = vacancy else { continue };
             let seats = fleet.record(slot).slices[index as usize].listed();
-            if seats.iter().any(|seat| seat.held() != seat.shown()) {
+            if !turn.borrows() && seats.iter().any(|seat| seat.held() != seat.shown()) {
                 self.unreported.insert((turn, index));
             }
             let claim = self.open_claim(fleet, turn);
