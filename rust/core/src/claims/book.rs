@@ -12,7 +12,9 @@ use super::{Change, Claim, Claims};
 use crate::action::{ActionKind, Cause};
 use crate::call::{Call, Entry};
 use crate::fleet::{ClaimKind, Fleet, Seat, Slice, Slot, Turn};
+use crate::index::Lane;
 use crate::job::{Job, Size};
+use crate::policy::Standby;
 use crate::topology::RackId;
 
 /// Since when a running job has had each of [`ClaimKind::RUNNING`].
@@ -282,8 +284,11 @@ impl Claims {
             }
             for Entry { index, old, .. } in entries {
                 let new = fleet.record(slot).slices.get(*index as usize);
-                let taken = new.iter().flat_map(|slice| slice.racks(topology));
-                let mut changes: SmallVec<[_; 2]> = taken.map(|id| (id, Change::Touched)).collect();
+                let taken = new
+                    .into_iter()
+                    .flat_map(|slice| slice.racks(topology).into_iter().map(move |id| (slice, id)));
+                let mut changes: SmallVec<[_; 2]> =
+                    taken.map(|(slice, id)| (id, arrival(fleet, job, slice, id))).collect();
                 for (old, id) in old
                     .iter()
                     .flat_map(|old| old.racks(topology).into_iter().map(move |id| (old, id)))
@@ -328,6 +333,32 @@ impl Claims {
         (life.grew, life.resized_at) = (kind == ActionKind::Grow, now);
         self.review_size(fleet, slot);
     }
+}
+
+/// What it means for a rack that a slice is there. A task that opens a node opens it to other tasks.
+fn arrival(fleet: &Fleet, job: &Job, slice: &Slice, id: RackId) -> Change {
+    if let Slice::Gpus { seat: Seat::Held(node), gpus } = *slice {
+        let held = fleet.gpus_of(node);
+        let held = if job.borrows() { held.borrowed } else { held.protected };
+        let has_more = held.count_ones() < fleet.topology().gpus_per_node().into();
+        if has_more && held.trailing_zeros() == gpus.trailing_zeros() {
+            return Change::Freed;
+        }
+    }
+    if job.borrows() { Change::Touched } else { loss_of_room(fleet, id, slice.len()) }
+}
+
+/// What it means for a rack to have lost so much room. If it can no longer be on standby, the rest
+/// of its room is free for work that had to keep the standby.
+pub fn loss_of_room(fleet: &Fleet, id: RackId, nodes: u32) -> Change {
+    if fleet.policy().standby == Standby::Count(0) {
+        return Change::Touched;
+    }
+    let (rack, rules) = (fleet.rack(id), fleet.rules());
+    let room = |lane| u32::from(rules.room(lane, rack.size, rack.load()));
+    let was_whole =
+        (room(Lane::Gang) + 1..=room(Lane::Gang) + nodes).contains(&rules.standby_size.into());
+    if was_whole && room(rules.widest_lane()) > 0 { Change::Freed } else { Change::Touched }
 }
 
 /// What it means for a rack that a slice which was there is now `new`.

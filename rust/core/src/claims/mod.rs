@@ -23,7 +23,7 @@ mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use book::Waits;
+pub use book::{Waits, loss_of_room};
 pub use claim::Claim;
 pub use forecast::in_turn;
 pub use pass::{Occasion, Pass};

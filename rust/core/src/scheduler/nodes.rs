@@ -3,7 +3,7 @@
 use super::Scheduler;
 use crate::action::Decision;
 use crate::call::Call;
-use crate::claims::{Change, Claims};
+use crate::claims::{Change, Claims, loss_of_room};
 use crate::error::{Result, ensure};
 use crate::fleet::{Fleet, Slot};
 use crate::recovery::{displace_damaged, lose, spare_for};
@@ -90,7 +90,12 @@ impl Scheduler {
             if set(&mut self.fleet, node) {
                 is_news = true;
                 if !self.claims.nothing_sleeps() {
-                    self.claims.note(&self.fleet, self.fleet.topology().rack_of(node), change);
+                    let rack = self.fleet.topology().rack_of(node);
+                    self.claims.note(
+                        &self.fleet,
+                        rack,
+                        change.max(loss_of_room(&self.fleet, rack, 1)),
+                    );
                 }
             }
         }
