@@ -167,7 +167,10 @@ impl Outlook {
         };
         let load = match home {
             // The rack's load counts a lost rank already.
-            Some(_) if turn.kind == ClaimKind::Stalled && fleet.job(turn.slot).is_gang() => {
+            Some(_)
+                if turn.kind == ClaimKind::Stalled
+                    && matches!(fleet.job(turn.slot).size, Size::Nodes(_)) =>
+            {
                 Load::default()
             }
             Some(_) => Load { available: -wanted, ..Load::default() },

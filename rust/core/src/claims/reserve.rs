@@ -93,7 +93,8 @@ impl Claims {
     }
 
     fn take(&mut self, fleet: &mut Fleet, mut picks: Picks) {
-        picks.sort_by_key(|(rack, _)| *rack);
+        // A hold for a move was weighed without those for swaps, and might not fit behind them.
+        picks.sort_by_key(|(rack, hold)| (*rack, hold.home.is_some()));
         for together in picks.chunk_by(|one, next| one.0 == next.0) {
             let (rack, Hold { turn, .. }) = together[0];
             self.revise(fleet, rack, turn.side(), |holds| {
