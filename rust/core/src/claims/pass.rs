@@ -120,7 +120,7 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// concern only those behind it.
     fn absorb(&mut self, after: Option<Turn>) {
         for side in 0..2 {
-            if !self.claims.changes[side].is_empty() {
+            while !self.claims.changes[side].is_empty() {
                 self.absorb_side(side, after);
             }
         }

@@ -36,6 +36,7 @@ impl Claims {
         let mut holds = fleet.holds().in_rack(rack).to_vec();
         change(&mut holds);
         let (mut ahead, mut known) = (Load::default(), None);
+        let count = holds.len();
         holds.retain_mut(|hold| {
             if hold.turn.side() != side {
                 return true;
@@ -66,6 +67,9 @@ impl Claims {
             ahead = ahead + new.map_or(Load::default(), |new| new.load);
             new.is_some()
         });
+        if holds.len() < count {
+            self.note_for(fleet, side, rack, Change::Enlarged);
+        }
         if holds != fleet.holds().in_rack(rack) {
             fleet.set_holds(rack, holds);
         }
