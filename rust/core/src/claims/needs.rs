@@ -33,7 +33,7 @@ pub(super) fn regrowth_request(fleet: &Fleet, turn: Turn, terms: Terms) -> Reque
     if top_up == 0 {
         return growth_request(fleet, slot, request, job.ranks() - ranks);
     }
-    let mut racks = fleet.racks_of(slot, [record.slices.len() - 1].into_iter());
+    let mut racks = record.slices[record.slices.len() - 1].racks(fleet.topology()).to_vec();
     racks.truncate(1);
     let mut request = Request { racks: Some(racks), spread: false, within: None, ..request };
     request.cut(top_up, job.slice_size);
