@@ -49,6 +49,9 @@ pub struct Pass<'a, 'f> {
     /// The draining claims that have been due. One overdue node takes a job off all its draining ones.
     leaving: BTreeSet<Turn>,
     timed_out: BTreeSet<Turn>,
+    /// The jobs that have been mended or have swapped in part. A rank changes node once in a call,
+    /// so they leave draining nodes in the next.
+    mended: BTreeSet<Slot>,
     /// The queued jobs that are awake to pass the first of their line.
     backfillers: BTreeSet<Turn>,
     searches: Searches,
@@ -89,6 +92,7 @@ impl<'a, 'f> Pass<'a, 'f> {
             offered: Default::default(),
             leaving: BTreeSet::new(),
             timed_out: BTreeSet::new(),
+            mended: BTreeSet::new(),
             backfillers: BTreeSet::new(),
             searches,
             tie_break: TieBreak::SpareBorrowers,
@@ -243,6 +247,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let (has_come, is_early) = match turn.kind {
             ClaimKind::Stalled => (true, true),
             ClaimKind::Queued => (true, false),
+            ClaimKind::Draining if self.mended.contains(&turn.slot) => return (has_come(), false),
             ClaimKind::Draining => (has_come(), is_at_checkpoint || self.leaving.contains(&turn)),
             ClaimKind::Shrunk if self.claims.is_stalled(fleet, turn.slot) => (false, false),
             ClaimKind::Shrunk => {
@@ -263,7 +268,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let wants_cycle = !is_servable
             || has_timed_out
             || fleet.policy().defrag && fleet.clearable().has_members();
-        if has_come && wants_cycle && self.occasion != Occasion::Cycle {
+        if has_come && (wants_cycle && self.occasion != Occasion::Cycle || !is_servable) {
             self.claims.deferred.insert(turn);
         } else if has_timed_out {
             self.timed_out.insert(turn);
@@ -307,6 +312,9 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         });
         if is_served {
+            if turn.kind == ClaimKind::Stalled && self.occasion != Occasion::Event {
+                self.mended.insert(turn.slot);
+            }
             self.claims.book(self.call);
         }
         is_served
@@ -455,7 +463,13 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         }
         while let Some(turn) = self.leaving.pop_first() {
-            let Some((claim, rescue)) = self.claims.open.get(&turn).zip(rescue(turn)) else {
+            let Some((claim, rescue)) = self
+                .claims
+                .open
+                .get(&turn)
+                .zip(rescue(turn))
+                .filter(|_| !self.mended.contains(&turn.slot))
+            else {
                 continue;
             };
             let mut has_swapped = false;
@@ -465,6 +479,7 @@ impl<'a, 'f> Pass<'a, 'f> {
                     .is_some_and(|it| swap_some(self.call, it));
             }
             if has_swapped {
+                self.mended.insert(turn.slot);
                 return true;
             }
         }
