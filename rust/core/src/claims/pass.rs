@@ -433,11 +433,27 @@ impl<'a, 'f> Pass<'a, 'f> {
 
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
     fn sleep(&mut self, turn: Turn) -> bool {
+        let (number, has_acted) = (self.call.number(), !self.call.actions().is_empty());
         let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
         if std::mem::take(&mut self.searches.was_put_off) {
             claims.deferred.insert(turn);
         }
-        claims.open_claim(fleet, turn);
+        // A neighbour that this call has seated may be moved by the next.
+        let claim = claims.open_claim(fleet, turn);
+        let is_seated = |index: &&u32| {
+            let home = rescue(turn).and_then(|it| it.vacancy(fleet, **index)?.home());
+            let neighbours = home
+                .into_iter()
+                .flat_map(|(id, _)| fleet.residents(id, fleet.rack(id).movable, false));
+            let mut slots = neighbours.flat_map(|resident| resident.slots);
+            slots.any(|slot| slot != turn.slot && fleet.record(slot).seated_in == number)
+        };
+        let crowded = claim.crowded.keys().take_while(|_| has_acted);
+        let put_off: Vec<_> = crowded.filter(is_seated).copied().collect();
+        if !put_off.is_empty() {
+            claim.damage.untried.extend(put_off);
+            claims.deferred.insert(turn);
+        }
         let was_ready = is_ready(fleet, turn);
         let has_gained = claims.reserve(fleet, turn, &mut self.offers[turn.side()]);
         claims.watch(fleet, turn);
