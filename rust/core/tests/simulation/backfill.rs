@@ -5,9 +5,10 @@ use rackslice_core::{ActionKind, Job, Name, Policy, Scheduler, Size, Topology};
 
 use crate::draw::pick;
 use crate::model::Mirror;
+use crate::trace;
 
 /// Runs one seed's queue for `ticks` seconds, and returns how many jobs overtook the head.
-pub fn run(seed: u64, ticks: u64) -> u64 {
+pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
     let mut rng = Rng::with_seed(seed);
     let topology = Topology::nvl72(rng.u32(2..6), 2).unwrap();
     let mut scheduler = Scheduler::new(topology.into(), Policy::default()).unwrap();
@@ -24,7 +25,13 @@ pub fn run(seed: u64, ticks: u64) -> u64 {
             queue.push(Job { duration_s, ..Job::new(format!("j{now}"), size) });
             scheduler.submit(queue.last().unwrap()).unwrap();
         }
-        for action in scheduler.cycle(now).unwrap().actions() {
+        let decision = scheduler.cycle(now).unwrap();
+        if is_traced {
+            let queue = queue.iter().map(|job| (&job.name, job.ranks(), job.duration_s.unwrap()));
+            println!("{now}: ends {ends:?}, queue {:?}", Vec::from_iter(queue));
+            trace::decision(&decision);
+        }
+        for action in decision.actions() {
             assert_eq!(action.kind, ActionKind::Start);
             let position = queue.iter().position(|job| job.name == action.job).unwrap();
             let job = queue.remove(position);

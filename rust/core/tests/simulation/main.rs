@@ -62,6 +62,6 @@ fn damaged_snapshots_are_refused_or_sound() {
 fn backfill_never_delays_the_head_of_the_queue() {
     let batch = Batch::new("backfill", 0..50, 300);
     let mut overtakers = 0;
-    batch.run(|seed| overtakers += backfill::run(seed, batch.steps));
+    batch.run(|seed| overtakers += backfill::run(seed, batch.steps, batch.is_traced));
     assert!(!batch.is_default || overtakers > 500, "only {overtakers} jobs were backfilled");
 }

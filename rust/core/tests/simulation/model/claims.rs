@@ -107,7 +107,7 @@ impl Mirror {
         let mut want = self.want(job, more, &self.anchors(record, None), standby);
         if !ranks.is_multiple_of(job.slice_size) {
             let homes = record.slices().last().unwrap().iter().filter_map(|seat| seat.home);
-            want.racks = homes.min().into_iter().collect();
+            want.racks = homes.take(1).collect();
         }
         want
     }

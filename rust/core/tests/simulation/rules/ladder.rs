@@ -1,6 +1,6 @@
 //! Recovery takes the first rung that works, by priority, and stalled jobs come first (rule 7).
 
-use rackslice_core::{ActionKind, Cause, ClaimKind};
+use rackslice_core::{Action, ActionKind, Cause, ClaimKind};
 
 use super::Step;
 use super::causes::heir;
@@ -10,8 +10,16 @@ use crate::model::{Claim, Mirror};
 
 pub fn check(step: &Step) {
     let Step { mirror, action, record, .. } = *step;
+    // Room that was cleared for a job is its own, for all its slices.
+    let is_cleared =
+        |earlier: &&Action| earlier.cause != Cause::Reclaim && earlier.job != action.job;
+    let is_heir = step
+        .earlier
+        .iter()
+        .rfind(is_cleared)
+        .is_some_and(|it| it.by.as_deref() == Some(&action.job));
     // A node that changed rack is kept back for part of that call, which the mirror cannot see.
-    if record.borrows() || step.follows_clearing() || matches!(step.call, Call::SetTopology(_)) {
+    if record.borrows() || is_heir || matches!(step.call, Call::SetTopology(_)) {
         return;
     }
     let claim = served(step.at, action.cause);
