@@ -48,6 +48,8 @@ pub struct Pass<'a, 'f> {
     call: &'a mut Call<'f>,
     claims: &'a mut Claims,
     occasion: Occasion,
+    /// The last turn of the job that has checkpointed, which the pass may evict.
+    saver: Option<Turn>,
     awake: BTreeMap<Turn, Waking>,
     offers: [Offers; 2],
     /// All that has been offered, for the claims that are deferred to a cycle.
@@ -55,6 +57,9 @@ pub struct Pass<'a, 'f> {
     /// The draining claims that have been due. One overdue node takes a job off all its draining ones.
     leaving: BTreeSet<Turn>,
     timed_out: BTreeSet<Turn>,
+    /// The jobs that have been mended or have swapped in part. A rank changes node once in a call,
+    /// so they leave draining nodes in the next.
+    mended: BTreeSet<Slot>,
     /// The queued jobs that are awake to pass the first of their line.
     backfillers: BTreeSet<Turn>,
     searches: Searches,
@@ -82,7 +87,12 @@ impl<'a, 'f> Pass<'a, 'f> {
             has_succeeded: false,
             moved_at: claims.moved_at,
         };
+        let saver = match occasion {
+            Occasion::Checkpoint(slot) => Some(call.fleet.jobs().turn(slot, ClaimKind::Shrunk)),
+            _ => None,
+        };
         let mut pass = Self {
+            saver,
             call,
             claims,
             occasion,
@@ -91,13 +101,17 @@ impl<'a, 'f> Pass<'a, 'f> {
             offered: Default::default(),
             leaving: BTreeSet::new(),
             timed_out: BTreeSet::new(),
+            mended: BTreeSet::new(),
             backfillers: BTreeSet::new(),
             searches,
             tie_break: TieBreak::SpareBorrowers,
         };
         pass.absorb(None);
+        let mut visits = 0_u64;
         loop {
             while let Some((turn, waking)) = pass.awake.pop_first() {
+                visits += 1;
+                debug_assert!(visits < pass.most_visits(), "a pass does not end, at {turn:?}");
                 pass.visit(turn, waking);
             }
             if !pass.take_last_resort() {
@@ -109,11 +123,17 @@ impl<'a, 'f> Pass<'a, 'f> {
         pass.finish();
     }
 
+    /// Far more than any pass needs, so that a test fails where it would hang.
+    fn most_visits(&self) -> u64 {
+        let (jobs, actions) = (self.call.fleet.jobs().len(), self.call.actions().len());
+        100 * (jobs as u64 + 10) * (actions.min(100_000) as u64 + 1)
+    }
+
     /// Wakes the claims that the noted changes concern. Holds that the claim `after` has given up
     /// concern only those behind it.
     fn absorb(&mut self, after: Option<Turn>) {
         for side in 0..2 {
-            if !self.claims.changes[side].is_empty() {
+            while !self.claims.changes[side].is_empty() {
                 self.absorb_side(side, after.filter(|turn| turn.side() == side));
             }
         }
@@ -250,14 +270,8 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// Whether this call may serve a claim behind a queued job. Only then does its reservation
     /// matter before the next cycle.
     fn may_be_passed(&self, turn: Turn) -> bool {
-        let saver = match self.occasion {
-            Occasion::Checkpoint(slot) => {
-                Some(self.call.fleet.jobs().turn(slot, ClaimKind::Shrunk))
-            }
-            _ => None,
-        };
         let stalled = self.claims.stalled.last().map(|last| last.first_of_priority());
-        Some(turn) < saver.max(stalled)
+        Some(turn) < self.saver.max(stalled)
     }
 
     /// Whether its time has come, and whether this call may serve it.
@@ -268,6 +282,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let (has_come, is_early) = match turn.kind {
             ClaimKind::Stalled => (true, true),
             ClaimKind::Queued => (true, false),
+            ClaimKind::Draining if self.mended.contains(&turn.slot) => return (has_come(), false),
             ClaimKind::Draining => (has_come(), is_at_checkpoint || self.leaving.contains(&turn)),
             ClaimKind::Shrunk if self.claims.is_stalled(fleet, turn.slot) => (false, false),
             ClaimKind::Shrunk => {
@@ -288,7 +303,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let wants_cycle = !is_servable
             || has_timed_out
             || fleet.policy().defrag && fleet.clearable().has_members();
-        if has_come && wants_cycle && self.occasion != Occasion::Cycle {
+        if has_come && (wants_cycle && self.occasion != Occasion::Cycle || !is_servable) {
             self.claims.deferred.insert(turn);
         } else if has_timed_out {
             self.timed_out.insert(turn);
@@ -332,6 +347,9 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         });
         if is_served {
+            if turn.kind == ClaimKind::Stalled && self.occasion != Occasion::Event {
+                self.mended.insert(turn.slot);
+            }
             self.claims.book(self.call);
         }
         is_served
@@ -478,9 +496,24 @@ impl<'a, 'f> Pass<'a, 'f> {
 
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
     fn sleep(&mut self, turn: Turn) -> bool {
+        let (number, has_acted) = (self.call.number(), !self.call.actions().is_empty());
         let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
-
-        claims.open_claim(fleet, turn);
+        // A neighbour that this call has seated may be moved by the next.
+        let claim = claims.open_claim(fleet, turn);
+        let is_seated = |index: &&u32| {
+            let home = rescue(turn).and_then(|it| it.vacancy(fleet, **index)?.home());
+            let neighbours = home
+                .into_iter()
+                .flat_map(|(id, _)| fleet.residents(id, fleet.rack(id).movable, false));
+            let mut slots = neighbours.flat_map(|resident| resident.slots);
+            slots.any(|slot| slot != turn.slot && fleet.record(slot).seated_in == number)
+        };
+        let crowded = claim.crowded.keys().take_while(|_| has_acted);
+        let put_off: Vec<_> = crowded.filter(is_seated).copied().collect();
+        if !put_off.is_empty() {
+            claim.damage.untried.extend(put_off);
+            claims.deferred.insert(turn);
+        }
         let was_ready = is_ready(fleet, turn);
         let has_gained = claims.reserve(fleet, turn, &mut self.offers[turn.side()]);
         claims.watch(fleet, turn);
@@ -509,7 +542,13 @@ impl<'a, 'f> Pass<'a, 'f> {
             }
         }
         while let Some(turn) = self.leaving.pop_first() {
-            let Some((claim, rescue)) = self.claims.open.get(&turn).zip(rescue(turn)) else {
+            let Some((claim, rescue)) = self
+                .claims
+                .open
+                .get(&turn)
+                .zip(rescue(turn))
+                .filter(|_| !self.mended.contains(&turn.slot))
+            else {
                 continue;
             };
             let mut has_swapped = false;
@@ -519,6 +558,7 @@ impl<'a, 'f> Pass<'a, 'f> {
                     .is_some_and(|it| swap_some(self.call, it));
             }
             if has_swapped {
+                self.mended.insert(turn.slot);
                 return true;
             }
         }

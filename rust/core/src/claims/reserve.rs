@@ -33,6 +33,7 @@ impl Claims {
         let mut holds = fleet.holds().in_rack(rack).to_vec();
         change(&mut holds);
         let (mut ahead, mut known) = (Load::default(), None);
+        let count = holds.len();
         holds.retain_mut(|hold| {
             if hold.turn.side() != side {
                 return true;
@@ -63,6 +64,9 @@ impl Claims {
             ahead = ahead + new.map_or(Load::default(), |new| new.load);
             new.is_some()
         });
+        if holds.len() < count {
+            self.note_for(fleet, side, rack, Change::Enlarged);
+        }
         if holds != fleet.holds().in_rack(rack) {
             fleet.set_holds(rack, holds);
         }
@@ -90,7 +94,8 @@ impl Claims {
     }
 
     fn take(&mut self, fleet: &mut Fleet, mut picks: Picks) {
-        picks.sort_by_key(|(rack, _)| *rack);
+        // A hold for a move was weighed without those for swaps, and might not fit behind them.
+        picks.sort_by_key(|(rack, hold)| (*rack, hold.home.is_some()));
         for together in picks.chunk_by(|one, next| one.0 == next.0) {
             let (rack, Hold { turn, .. }) = together[0];
             self.revise(fleet, rack, turn.side(), |holds| {

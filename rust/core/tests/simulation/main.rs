@@ -7,6 +7,7 @@ mod backfill;
 mod batch;
 mod call;
 mod draw;
+mod flood;
 mod fuzz;
 mod model;
 mod rules;
@@ -37,6 +38,15 @@ fn no_rule_is_broken() {
 }
 
 #[test]
+fn no_claim_starves_in_a_flood_of_later_jobs() {
+    let batch = Batch::new("flood", 0..100, 300);
+    let mut steps = 0;
+    batch.run(|seed| steps += flood::run(seed, batch.steps, batch.is_traced));
+    println!("earlier claims took {steps} steps");
+    assert!(!batch.is_default || steps > 200, "too few claims wait when the flood begins");
+}
+
+#[test]
 fn damaged_snapshots_are_refused_or_sound() {
     let batch = Batch::new("damaged_snapshots", 0..60, 150);
     let (mut tried, mut restored) = (0, 0);
@@ -52,6 +62,6 @@ fn damaged_snapshots_are_refused_or_sound() {
 fn backfill_never_delays_the_head_of_the_queue() {
     let batch = Batch::new("backfill", 0..50, 300);
     let mut overtakers = 0;
-    batch.run(|seed| overtakers += backfill::run(seed, batch.steps));
+    batch.run(|seed| overtakers += backfill::run(seed, batch.steps, batch.is_traced));
     assert!(!batch.is_default || overtakers > 500, "only {overtakers} jobs were backfilled");
 }
