@@ -233,6 +233,11 @@ impl<'a, 'f> Pass<'a, 'f> {
         if rivals > 1 {
             self.tie_break = TieBreak::IgnoreBorrowers;
         }
+        // Before it is served, so that the jobs behind it in its line pass none of these.
+        for watch in watches.iter().filter(|watch| watch.line == Line::Queue) {
+            self.wake_next(*watch, Some(turn));
+        }
+        watches.retain(|watch| watch.line != Line::Queue);
         let is_crowded = watches.iter().any(|watch| matches!(watch.line, Line::Crowded(..)));
         // Moves that worked for one claim may work for the next like it, though no rack was freed.
         let own = self
