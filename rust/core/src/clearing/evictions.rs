@@ -12,7 +12,7 @@ use crate::call::Call;
 use crate::fleet::{ClaimKind, Fleet, Slot, Turn};
 use crate::index::View;
 use crate::job::Size;
-use crate::placement::{Request, displace, drop_slice, fits, ranks_without};
+use crate::placement::{Request, displace, drop_slice, fits, open_room, ranks_without};
 use crate::policy::Victims as Preference;
 use crate::topology::NodeId;
 
@@ -127,7 +127,9 @@ pub fn evict_for(
         })
     };
     let Some((served, victims)) = with_lowest_victims(call, slot, [], choose) else { return false };
-    let victims = reprieve(call, victims, |call| fits(call.fleet, slot, &served));
+    let victims = reprieve(call, victims, |call| {
+        open_room(call, slot, &served, 0) && fits(call.fleet, slot, &served)
+    });
     let displace = |call: &mut Call| {
         victims.displace(call, slot);
         then(call).then_some(())
