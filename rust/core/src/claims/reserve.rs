@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::candidates::{FEW_RACKS, could_reserve, domains};
+use super::candidates::{FEW_RACKS, could_reserve, domains, sample};
 use super::needs::{Needs, PARTS};
 use super::offers::Offers;
 use super::outlook::{Waiter, Want, period};
@@ -19,6 +19,8 @@ use crate::topology::RackId;
 
 /// How many other domains a job that must stay in one compares with its own, at one visit.
 const DOMAINS_COMPARED: usize = 2;
+/// How many racks of each promising kind it compares with a hold that has got worse.
+const RACKS_COMPARED: usize = 4;
 
 impl Claims {
     /// Changes a rack's holds, and works out again what those of one side wait for. A claim whose
@@ -59,6 +61,10 @@ impl Claims {
             known = Some((turn, outlook));
             if new.map(|new| new.wait) != Some(hold.wait) {
                 self.woken.insert(turn);
+            }
+            let date = |hold: Hold| (hold.wait.prospect, hold.wait.until);
+            if new.is_some_and(|new| date(new) > date(*hold)) {
+                self.open.get_mut(&turn).expect("the claim is open").is_unplanned = true;
             }
             *hold = new.unwrap_or(*hold);
             ahead = ahead + new.map_or(Load::default(), |new| new.load);
@@ -119,7 +125,10 @@ impl Claims {
             Some(needs) => {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
                 self.review(fleet, &needs, is_new_period, is_unplanned);
-                self.fill(fleet, &needs, offers, is_unplanned) | self.improve(fleet, &needs, offers)
+                let has_traded = is_unplanned && self.look_again(fleet, &needs);
+                self.fill(fleet, &needs, offers, is_unplanned)
+                    | self.improve(fleet, &needs, offers)
+                    | has_traded
             }
             None => {
                 self.release_all(fleet, turn);
@@ -288,6 +297,25 @@ impl Claims {
                 .request
                 .open_level()
                 .is_some_and(|level| self.change_domain(fleet, needs, level, elsewhere))
+    }
+
+    /// Once a hold has got worse, a rack that was passed over may be better, though it is not offered.
+    fn look_again(&mut self, fleet: &mut Fleet, needs: &Needs) -> bool {
+        let held = fleet.holds().of(needs.waiter.turn).filter(|it| it.prospect() > Prospect::Ready);
+        let Some(domain) = held.and_then(|_| needs.domain(fleet)) else { return false };
+        let mut has_gained = false;
+        for part in [Part::Full, Part::Tail].into_iter().filter(|part| needs.count(*part) > 0) {
+            fleet.catch_up(needs.waiter.lane, View::Eventual);
+            let (racks, _) = sample(fleet, self, (needs, part), &domain, (RACKS_COMPARED, false));
+            for rack in racks {
+                while needs.permits(fleet, part, &domain, rack)
+                    && self.trade(fleet, needs, rack, needs.want(fleet, part))
+                {
+                    has_gained = true;
+                }
+            }
+        }
+        has_gained
     }
 
     /// Takes a hold in this rack in place of the worst of its part, if it is better.
