@@ -173,7 +173,12 @@ impl Claims {
             false => held.racks_dated_before(fleet.now()).collect(),
         };
         racks.dedup();
-        racks.into_iter().for_each(|rack| self.revise(fleet, rack, turn.side(), |_| {}));
+        let start = held.starts_at();
+        racks.iter().for_each(|rack| self.revise(fleet, *rack, turn.side(), |_| {}));
+        // A later start leaves more time for backfill.
+        if fleet.holds().of(turn).is_some_and(|held| held.starts_at() > start) {
+            racks.iter().for_each(|rack| self.note_for(fleet, turn.side(), *rack, Change::Freed));
+        }
         for part in PARTS {
             while fleet.holds().of(turn).is_some_and(|held| held.count(part) > needs.count(part)) {
                 self.release_worst(fleet, turn, part);
