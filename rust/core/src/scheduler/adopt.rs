@@ -40,7 +40,9 @@ impl Scheduler {
                     [&before[..], nodes].map(|nodes| nodes.get(rank).copied().flatten());
                 Change::One(Transfer { rank: rank as u32, old, new })
             }));
-            let is_same = record.job == *job && record.slices[..] == slices[..];
+            let content = |slice: &Slice| (slice.seats(call.fleet.topology()), slice.gpus());
+            let is_same = record.job == *job
+                && record.slices.iter().map(content).eq(slices.iter().map(content));
             call.add(action);
             if is_same {
                 return;
