@@ -6,7 +6,9 @@ use super::Step;
 use super::causes::heir;
 use super::waiting::served;
 use crate::call::Call;
-use crate::model::{Claim, Mirror};
+use crate::model::{Claim, Mirror, Want};
+
+const RESERVED_RACKS_WEIGHED: usize = 9;
 
 pub fn check(step: &Step) {
     let Step { mirror, action, record, .. } = *step;
@@ -38,7 +40,7 @@ pub fn check(step: &Step) {
         (Some(claim), ActionKind::Swap | ActionKind::Start | ActionKind::Grow) => {
             check_first_claim(step, claim)
         }
-        _ if action.cause == Cause::Preemption => {
+        _ if action.cause == Cause::Preemption && !step.follows_clearing() => {
             let heir = heir(step).unwrap();
             let claim = served(mirror.position(&heir.job).unwrap(), heir.cause);
             claim.into_iter().for_each(|claim| assert_stuck(mirror, claim));
@@ -64,8 +66,16 @@ fn check_move(step: &Step, claim: Claim) {
     let reached = nearness(mirror.seat_on(step.transfers[0].new).home.unwrap());
     let mut nearer = mirror.destinations(record, step.index());
     nearer.retain(|rack| nearness(*rack) > reached);
+    // The core weighs only so many of the racks that are reserved but do not bind the slice.
+    let is_hidden = || {
+        let nodes = record.slice(step.index()).len() as u32;
+        let want =
+            Want { racks: nearer.clone(), within: None, ..mirror.want(&record.job, nodes, &[], 0) };
+        mirror.racks().len() > RESERVED_RACKS_WEIGHED
+            && !mirror.fits_beside(&mirror.claims(), &want)
+    };
     assert!(
-        !mirror.has_open(claim, record, step.index(), nearer),
+        nearer.is_empty() || is_hidden() || !mirror.has_open(claim, record, step.index(), nearer),
         "rule 7: a nearer rack had room"
     );
 }

@@ -125,8 +125,6 @@ fn carry_out(
         action.kind,
         ActionKind::Start | ActionKind::Grow | ActionKind::Swap | ActionKind::Move
     );
-    record.shrunk_at =
-        record.shrunk_at.filter(|_| action.kind == ActionKind::Adopt || record.is_shrunk());
     match (action.kind, call) {
         (ActionKind::Adopt, Call::Adopt(job, ..)) => record.set_job(job.clone()),
         (ActionKind::Evict, _) if record.submitted => {
@@ -136,6 +134,9 @@ fn carry_out(
         (ActionKind::Grow | ActionKind::Shrink, _) => record.resized_at = now,
         _ if action.cause == Cause::Defrag => record.moved_at = now,
         _ => {}
+    }
+    for record in mirror.jobs.iter_mut().filter(|record| !record.is_shrunk()) {
+        record.shrunk_at = None;
     }
     mirror.recount();
 }
