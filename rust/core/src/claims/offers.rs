@@ -46,6 +46,18 @@ impl Racks {
         self.by_room.last().is_some_and(|(room, _)| *room >= least)
     }
 
+    /// Whether any has this much of the room that `room_in` gives, which later claims have no more of.
+    pub fn any(&mut self, least: u8, room_in: impl Fn(RackId) -> u8) -> bool {
+        while let Some(&(_, rack)) = self.by_room.last().filter(|(room, _)| *room >= least) {
+            let room = room_in(rack);
+            self.pass_on(rack, room, false);
+            if room >= least {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Up to `most` of those with this much room: in a range, or else the roomiest.
     pub fn list(&self, least: u8, range: Option<Range<u32>>, most: usize) -> Vec<RackId> {
         let Some(range) = range else {
@@ -63,4 +75,6 @@ pub(super) struct Offers {
     pub freed: Racks,
     /// Those in which more can be reserved than before, for a claim that lacks holds.
     pub enlarged: Racks,
+    /// All of them, by the room that preemption could make.
+    pub clearable: Racks,
 }

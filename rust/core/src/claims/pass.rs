@@ -15,6 +15,7 @@ use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::index::{Lane, View};
 use crate::placement::{Request, fits, new_request, open_room};
+use crate::policy::Standby;
 use crate::recovery::{Damage, climb, swap_some};
 
 /// How many searches for moves may fail in one cycle.
@@ -175,6 +176,9 @@ impl<'a, 'f> Pass<'a, 'f> {
                     || fleet.rules().room(lane, rack.size, rack.load_for(borrows)) > 0
                 {
                     self.offers[side].freed.insert(id, room);
+                }
+                if fleet.policy().preempt {
+                    self.offers[side].clearable.insert(id, room);
                 }
                 if change == Change::Enlarged {
                     self.offers[side].enlarged.insert(id, room);
@@ -363,8 +367,37 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// A search for victims is not repeated until a rack in which some might do has changed.
     fn may_preempt(&mut self, turn: Turn) -> bool {
         let fleet = &mut *self.call.fleet;
-        let is_untried = self.claims.open.get(&turn).is_none_or(|claim| claim.is_untried);
-        fleet.policy().preempt && !turn.borrows() && (is_untried || !self.offered[0].is_empty())
+        if !fleet.policy().preempt || turn.borrows() {
+            return false;
+        }
+        if self.claims.open.get(&turn).is_none_or(|claim| claim.is_untried) {
+            return true;
+        }
+        let job = fleet.job(turn.slot);
+        // The rest are few, or need no more than a part of a node or of a rack.
+        if turn.kind != ClaimKind::Queued
+            || job.least_ranks() <= job.slice_size
+            || fleet.policy().standby != Standby::Count(0)
+        {
+            return !self.offered[0].is_empty();
+        }
+        let (size, tail) =
+            (job.slice_size.min(255) as u8, (job.least_ranks() % job.slice_size).min(255) as u8);
+        let least = if tail > 0 { tail } else { size };
+        let (racks, lane) = (&mut self.offers[0].clearable, fleet.lane_of(job));
+        if !racks.has_room(least) {
+            return false;
+        }
+        fleet.catch_up_victims(View::Free);
+        fleet.catch_up(lane, View::Eventual);
+        racks.any(least, |rack| {
+            let holds =
+                fleet.holds().of_side(rack, false).iter().take_while(|hold| hold.turn < turn);
+            let load = holds.fold(fleet.eventual_load(rack, false), |load, hold| load + hold.load);
+            let unheld =
+                fleet.rules().room(fleet.rules().widest_lane(), fleet.rack(rack).size, load);
+            unheld.min(fleet.victims(View::Free).room(rack, turn.priority(), false))
+        })
     }
 
     /// Starts a queued job, and those behind it in its line for as long as their turn is next.

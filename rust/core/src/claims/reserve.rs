@@ -12,7 +12,8 @@ use super::outlook::{Waiter, Want, period};
 use super::picker::{Picker, Picks, is_taken, longest_wait};
 use super::timers::{damped_until, reserves_from};
 use super::{Change, Claims};
-use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn};
+use crate::bits::Mask;
+use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn, Wait};
 use crate::index::View;
 use crate::risk::Load;
 use crate::topology::RackId;
@@ -89,9 +90,12 @@ impl Claims {
     }
 
     fn release_worst(&mut self, fleet: &mut Fleet, turn: Turn, part: Part) {
-        let Some((wait, rack)) = fleet.holds().of(turn).and_then(|held| held.worst(part)) else {
-            return;
-        };
+        if let Some(worst) = fleet.holds().of(turn).and_then(|held| held.worst(part)) {
+            self.release(fleet, turn, part, worst);
+        }
+    }
+
+    fn release(&mut self, fleet: &mut Fleet, turn: Turn, part: Part, (wait, rack): (Wait, RackId)) {
         let is_it = |hold: &Hold| (hold.turn, hold.part, hold.wait) == (turn, part, wait);
         let mut holds = fleet.holds().in_rack(rack).to_vec();
         holds.remove(holds.iter().rposition(is_it).expect("the reservation lists its holds"));
@@ -126,9 +130,12 @@ impl Claims {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
                 self.review(fleet, &needs, is_new_period, is_unplanned);
                 let has_traded = is_unplanned && self.look_again(fleet, &needs);
-                self.fill(fleet, &needs, offers, is_unplanned)
-                    | self.improve(fleet, &needs, offers)
-                    | has_traded
+                let has_filled = self.fill(fleet, &needs, offers, is_unplanned);
+                let has_traded = self.improve(fleet, &needs, offers) | has_traded;
+                if has_filled || has_traded {
+                    self.postpone(fleet, &needs, has_traded);
+                }
+                has_filled || has_traded
             }
             None => {
                 self.release_all(fleet, turn);
@@ -206,14 +213,8 @@ impl Claims {
         let wanted = if needs.is_divisible { missing[0].min(1) } else { missing[0] };
         let elsewhere = wanted.saturating_sub(claim.damage.stayers.len() as u32);
         let has_failed = held.is_none() && !is_unplanned && claim.changed.is_empty();
-        let has_grown = |offers: &mut Offers| {
-            offers.enlarged.list(least, None, FEW_RACKS).into_iter().any(|rack| {
-                let room = needs.waiter.eventual_room(fleet, rack);
-                offers.enlarged.pass_on(rack, room, false);
-                room >= least
-            }) || offers.enlarged.has_room(least)
-        };
-        if has_failed && !has_grown(offers) {
+        if has_failed && !offers.enlarged.any(least, |rack| needs.waiter.eventual_room(fleet, rack))
+        {
             return false;
         }
         let has_hope = could_reserve(fleet, needs, claim.damage.all.len(), elsewhere);
@@ -321,6 +322,50 @@ impl Claims {
             }
         }
         has_gained
+    }
+
+    /// The last job that a claim waits for may free more racks than it still needs. It then holds
+    /// those, and leaves to others the ones that are free sooner: they would only stand idle.
+    fn postpone(&mut self, fleet: &mut Fleet, needs: &Needs, has_traded: bool) {
+        let (waiter, want) = (&needs.waiter, needs.want(fleet, Part::Full));
+        let ends = |fleet: &Fleet| {
+            let held = fleet.holds().of(waiter.turn)?;
+            held.best(Part::Full)
+                .zip(held.worst(Part::Full))
+                .filter(|(_, (last, _))| last.prospect == Prospect::Soon)
+        };
+        let domain =
+            needs.domain(fleet).filter(|_| !needs.is_divisible && needs.count(Part::Full) > 1);
+        let Some(domain) = domain.filter(|_| ends(fleet).is_some()) else { return };
+        let permits = |fleet: &Fleet, rack| needs.permits(fleet, Part::Full, &domain, rack);
+        if has_traded {
+            // With the racks that it gave up before, it may now do without that job.
+            fleet.catch_up(waiter.lane, View::Eventual);
+            let breadth = FEW_RACKS.min(needs.count(Part::Full) as usize) / 4;
+            for rack in sample(fleet, self, (needs, Part::Full), &domain, (breadth, false)).0 {
+                while permits(fleet, rack) && self.trade(fleet, needs, rack, want) {}
+            }
+        }
+        let Some((_, (last, rack))) = ends(fleet) else { return };
+        let residents = fleet.residents(rack, Mask::MAX, waiter.turn.borrows());
+        let records = residents.map(|resident| fleet.record(resident.slots[0]));
+        let ending =
+            records.filter(|record| record.ends_at().map(f64::to_bits) == Some(last.until));
+        let slices =
+            ending.flat_map(|record| &record.slices).take(2 * needs.count(Part::Full) as usize);
+        for rack in slices.flat_map(|slice| slice.racks(fleet.topology())).collect::<Vec<_>>() {
+            let Some((first, _)) = ends(fleet).filter(|((first, _), _)| first.until < last.until)
+            else {
+                return;
+            };
+            let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
+            let is_open =
+                permits(fleet, rack) && !is_taken(fleet, needs, rack, want) && rack != first.1;
+            if let Some(hold) = hold.filter(|hold| is_open && hold.wait.until == last.until) {
+                self.release(fleet, waiter.turn, Part::Full, first);
+                self.take(fleet, vec![(rack, hold)]);
+            }
+        }
     }
 
     /// Takes a hold in this rack in place of the worst of its part, if it is better.

@@ -99,6 +99,10 @@ impl Reservation {
         self.holds[part as usize].last_key_value().map(|(worst, _)| *worst)
     }
 
+    pub fn best(&self, part: Part) -> Option<(Wait, RackId)> {
+        self.holds[part as usize].first_key_value().map(|(best, _)| *best)
+    }
+
     pub fn prospect(&self) -> Prospect {
         let waits = [Part::Full, Part::Tail, Part::Standby].map(|part| self.worst(part));
         waits.into_iter().flatten().map(|(wait, _)| wait.prospect).max().unwrap_or_default()
