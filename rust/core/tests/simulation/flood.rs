@@ -1,12 +1,12 @@
 //! Liveness (rule 9): later work of equal or lower priority, if it ends, starves no claim.
 //!
 //! Random calls lead to some state. From then on some of its jobs never end, and the queue is kept
-//! full of later jobs that do. Each tick is longer than the one before, since the core's own
+//! full of later jobs that do. Once those have filled the fleet, more claims arise. Each tick is longer than the one before, since the core's own
 //! patience grows with a claim's age.
 
 use std::collections::BTreeMap;
 
-use rackslice_core::{ActionKind, Cause, ClaimKind, Job, Name, Size};
+use rackslice_core::{ActionKind, Cause, ClaimKind, Job, Name, NodeId, Size};
 
 use crate::call::Call;
 use crate::draw::pick;
@@ -20,6 +20,8 @@ const LONGEST_RUN: u64 = 5;
 /// For how many ticks a claim may wait although it could be met, while no other is met.
 const PATIENCE: u64 = 100;
 const JUDGED_EVERY: u64 = 10;
+/// The tick at which more claims arise, now that the fleet is full.
+const TROUBLE_AT: u64 = 10;
 const BACKLOG: usize = 6;
 
 struct Flood {
@@ -43,11 +45,14 @@ pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
     for tick in 0..ticks {
         flood.end_jobs(tick);
         flood.fill_queue(tick);
+        if tick == TROUBLE_AT {
+            (0..3).for_each(|_| flood.make_trouble());
+        }
         if flood.cycle() {
             starved.clear();
             steps += 1;
         }
-        if tick % JUDGED_EVERY > 0 {
+        if tick < TROUBLE_AT || tick % JUDGED_EVERY > 0 {
             continue;
         }
         let Some(could_be_met) = flood.could_be_met() else { break };
@@ -64,6 +69,11 @@ impl Flood {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut world = World::new(seed, is_traced);
         (0..world.draw.rng.u32(20..200)).for_each(|_| world.step());
+        let down = (0..world.mirror.topology.node_count()).map(NodeId);
+        if world.draw.rng.bool() {
+            world.make(&Call::Repair(down.clone().collect()));
+            world.make(&Call::Undrain(down.collect()));
+        }
         world.make(&Call::Advance(world.mirror.now + 3600.0));
         let World { draw, mirror, .. } = &mut world;
         let earlier: Vec<_> = mirror.jobs.iter().map(|record| record.job.name.clone()).collect();
@@ -143,6 +153,26 @@ impl Flood {
                 .collect();
             jobs.into_iter().for_each(|job| _ = self.world.make(&Call::Submit(job)));
         }
+    }
+
+    /// One of the endless jobs loses a slice or must leave its nodes, or a job arrives.
+    fn make_trouble(&mut self) {
+        let is_exposed = |record: &&Record| {
+            self.is_judged(record) && !record.is_queued() && self.endless.contains(&record.job.name)
+        };
+        let exposed: Vec<_> = self.world.mirror.jobs.iter().filter(is_exposed).cloned().collect();
+        let World { draw, mirror, .. } = &mut self.world;
+        let Some(record) = draw.rng.choice(&exposed).filter(|_| draw.chance(75)) else {
+            let (priority, preemptible) = (self.priority, self.borrows);
+            let job = Job { priority, preemptible, ..draw.job(mirror) };
+            self.earlier.push(job.name.clone());
+            self.world.make(&Call::Submit(job));
+            return;
+        };
+        let slice = record.slice(draw.rng.usize(..record.slices().len()));
+        let nodes: Vec<_> = slice.iter().filter_map(|seat| seat.node).collect();
+        let call = pick(&mut draw.rng, &[Call::Fail, Call::Drain]);
+        self.world.make(&call(nodes));
     }
 
     /// Returns whether one of the judged claims took a step.
