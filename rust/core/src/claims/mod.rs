@@ -151,7 +151,8 @@ impl Claims {
     /// When `cycle` next has something to do: `NEVER` if it has now, and infinity if nothing is due.
     #[inline]
     pub fn next_due(&self) -> f64 {
-        if self.has_news() || !self.deferred.is_empty() {
+        let has_offers = || self.deferred_changes.iter().any(|racks| !racks.is_empty());
+        if self.has_news() || !self.deferred.is_empty() || has_offers() {
             return NEVER;
         }
         self.timers.first().map_or(f64::INFINITY, |(time, _)| f64::from_bits(*time))
