@@ -172,6 +172,7 @@ impl<'a, 'f> Pass<'a, 'f> {
                 let lane = if borrows { Lane::Borrow } else { fleet.rules().widest_lane() };
                 let room = fleet.empty_room(lane, id);
                 if rack.shared != 0
+                    || change == Change::Enlarged
                     || fleet.rules().room(lane, rack.size, rack.load_for(borrows)) > 0
                 {
                     self.offers[side].freed.insert(id, room);
