@@ -284,6 +284,7 @@ impl Claims {
                     .flat_map(|slice| slice.racks(topology).into_iter().map(move |id| (slice, id)));
                 let mut changes: SmallVec<[_; 2]> =
                     taken.map(|(slice, id)| (id, arrival(fleet, job, slice, id))).collect();
+                self.has_opened_room |= changes.iter().any(|(_, change)| *change > Change::Touched);
                 for (old, id) in old
                     .iter()
                     .flat_map(|old| old.racks(topology).into_iter().map(move |id| (old, id)))

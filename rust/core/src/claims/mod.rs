@@ -64,6 +64,8 @@ pub struct Claims {
     /// When a job was last moved to make room.
     pub moved_at: f64,
 
+    /// Set when taking room has opened other room, to earlier claims too. A pass clears it.
+    has_opened_room: bool,
     /// How many of the open claims are of running jobs, for each side.
     running: [usize; 2],
     stalled: BTreeSet<Turn>,
@@ -87,6 +89,7 @@ impl Claims {
             changes: Changes::default(),
             deferred_changes: Changes::default(),
             moved_at: NEVER,
+            has_opened_room: false,
             running: [0; 2],
             stalled: BTreeSet::new(),
             watchers: watch::Watchers::default(),

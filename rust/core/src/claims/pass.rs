@@ -248,12 +248,14 @@ impl<'a, 'f> Pass<'a, 'f> {
             .filter(|_| turn.kind != ClaimKind::Queued)
             .map(|it| it.watches.clone());
         let first = self.call.actions().len();
+        self.claims.has_opened_room = false;
         let had_use = if self.serve(turn, is_crowded) {
             let frees = |action: &Action| {
                 action.cause != Cause::Reclaim
                     && !matches!(action.kind, ActionKind::Start | ActionKind::Grow)
             };
-            let has_freed = self.call.actions()[first..].iter().any(frees);
+            let has_freed =
+                self.claims.has_opened_room || self.call.actions()[first..].iter().any(frees);
             self.absorb(Some(turn).filter(|_| !has_freed));
             if self.searches.has_succeeded {
                 watches.extend(own.into_iter().flatten());
