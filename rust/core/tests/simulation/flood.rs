@@ -22,7 +22,7 @@ const PATIENCE: u64 = 100;
 const JUDGED_EVERY: u64 = 10;
 /// The tick at which more claims arise, now that the fleet is full.
 const TROUBLE_AT: u64 = 10;
-const BACKLOG: usize = 6;
+const MOST_QUEUED: usize = 48;
 
 struct Flood {
     world: World,
@@ -68,35 +68,55 @@ pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
 impl Flood {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut world = World::new(seed, is_traced);
-        (0..world.draw.rng.u32(20..200)).for_each(|_| world.step());
-        let down = (0..world.mirror.topology.node_count()).map(NodeId);
+        let calls = pick(&mut world.draw.rng, &[0, 5, 20, 200]);
+        (0..calls).for_each(|_| world.step());
+        let nodes = (0..world.mirror.topology.node_count()).map(NodeId);
         if world.draw.rng.bool() {
-            world.make(&Call::Repair(down.clone().collect()));
-            world.make(&Call::Undrain(down.collect()));
+            world.make(&Call::Repair(nodes.clone().collect()));
+            world.make(&Call::Undrain(nodes.collect()));
         }
         world.make(&Call::Advance(world.mirror.now + 3600.0));
         let World { draw, mirror, .. } = &mut world;
+        let rival = draw.rng.choice(&mirror.jobs).map(|record| &record.job);
+        let mut shapes: Vec<_> = (0..draw.rng.u32(..3)).map(|_| draw.job(mirror)).collect();
+        let small = pick(&mut draw.rng, &[Size::Nodes(1), Size::Nodes(1), Size::Gpus(1)]);
+        shapes.push(Job::new("", small));
+        let share = pick(&mut draw.rng, &[0, 20, 50, 100]);
         let earlier: Vec<_> = mirror.jobs.iter().map(|record| record.job.name.clone()).collect();
-        let share = pick(&mut draw.rng, &[20, 50, 80, 100]);
-        let endless = earlier.iter().filter(|_| draw.chance(share)).cloned().collect();
-        let claims = mirror.claims();
-        let rival = draw.rng.choice(&claims).map(|claim| &mirror.jobs[claim.at]);
-        let mut shapes: Vec<_> = (0..draw.rng.u32(..4)).map(|_| draw.job(mirror)).collect();
-        shapes.push(Job::new(
-            "",
-            pick(&mut draw.rng, &[Size::Nodes(1), Size::Nodes(1), Size::Gpus(1)]),
-        ));
-        Self {
-            priority: rival.map_or(0, |it| it.job.priority).saturating_sub(draw.rng.i32(0..2)),
-            borrows: rival.is_some_and(Record::borrows),
+        let mut flood = Self {
+            priority: rival.map_or(0, |job| job.priority).saturating_sub(draw.rng.i32(0..2)),
+            borrows: draw.chance(20),
             timed: pick(&mut draw.rng, &[0, 50, 100]),
+            endless: earlier.iter().filter(|_| draw.chance(share)).cloned().collect(),
             lengths: BTreeMap::new(),
             ends: BTreeMap::new(),
             shapes,
             earlier,
-            endless,
             world,
+        };
+        for _ in 0..flood.world.draw.rng.u32(1..4) {
+            let job = flood.gang();
+            flood.endless.push(job.name.clone());
+            flood.world.make(&Call::Place(job));
         }
+        flood
+    }
+
+    /// A job to be judged, of a slice or two that small jobs leave no room for by chance.
+    fn gang(&mut self) -> Job {
+        let World { draw, mirror, .. } = &mut self.world;
+        let slice_size = draw.rng.u32(mirror.standby_size.div_ceil(2)..=mirror.standby_size);
+        let job = Job {
+            size: Size::Nodes(slice_size * draw.rng.u32(1..3)),
+            min_nodes: draw.chance(40).then_some(1),
+            priority: self.priority.saturating_add(draw.rng.i32(0..2)),
+            preemptible: self.borrows,
+            managed: true,
+            slice_size,
+            ..draw.job(mirror)
+        };
+        self.earlier.push(job.name.clone());
+        job
     }
 
     fn is_judged(&self, record: &Record) -> bool {
@@ -127,15 +147,22 @@ impl Flood {
         self.ends = ends;
     }
 
-    /// Keeps jobs of each shape queued, and more of them for as long as they all start.
+    /// Keeps jobs of each shape queued, and enough of the last and smallest to fill the fleet.
     fn fill_queue(&mut self, tick: u64) {
         for (number, shape) in self.shapes.iter().enumerate() {
             let World { draw, mirror, .. } = &mut self.world;
             let prefix = format!("later{number}-");
             let like = mirror.jobs.iter().filter(|record| record.job.name.starts_with(&prefix));
-            let queued = like.clone().filter(|record| record.is_queued()).count();
-            let wanted = BACKLOG + like.count() / 4;
-            let jobs: Vec<_> = (queued..wanted.min(4 * BACKLOG))
+            let queued = like.filter(|record| record.is_queued()).count();
+            let is_last = number + 1 == self.shapes.len();
+            let idle: i32 = mirror
+                .census
+                .racks
+                .iter()
+                .map(|rack| if self.borrows { rack.idle } else { rack.available })
+                .sum();
+            let wanted = if is_last { MOST_QUEUED.min(2 + idle as usize) } else { 2 };
+            let jobs: Vec<_> = (queued..wanted)
                 .map(|count| {
                     let (name, length) =
                         (format!("{prefix}{tick}-{count}"), draw.rng.u64(1..=LONGEST_RUN));
@@ -163,9 +190,7 @@ impl Flood {
         let exposed: Vec<_> = self.world.mirror.jobs.iter().filter(is_exposed).cloned().collect();
         let World { draw, mirror, .. } = &mut self.world;
         let Some(record) = draw.rng.choice(&exposed).filter(|_| draw.chance(75)) else {
-            let (priority, preemptible) = (self.priority, self.borrows);
-            let job = Job { priority, preemptible, ..draw.job(mirror) };
-            self.earlier.push(job.name.clone());
+            let job = self.gang();
             self.world.make(&Call::Submit(job));
             return;
         };
@@ -189,24 +214,24 @@ impl Flood {
     /// The judged claims that would be met if only the endless work ran. `None` if none waits.
     fn could_be_met(&self) -> Option<Vec<(Name, ClaimKind)>> {
         let mut mirror = self.world.mirror.clone();
-        mirror.jobs.retain(|record| {
-            self.endless.contains(&record.job.name) || record.is_queued() && self.is_judged(record)
-        });
+        mirror.jobs.retain(|record| record.is_queued() || self.endless.contains(&record.job.name));
         mirror.recount();
-        let mut claims = mirror.claims();
-        claims.retain(|claim| self.is_judged(&mirror.jobs[claim.at]));
-        let has_room = |at: &usize| is_met(&mirror, claims[*at], &claims[..*at]);
-        let named = |at: usize| (mirror.jobs[claims[at].at].job.name.clone(), claims[at].kind);
-        (!claims.is_empty()).then(|| (0..claims.len()).filter(has_room).map(named).collect())
+        let claims = mirror.claims();
+        let mut judged =
+            claims.iter().filter(|claim| self.is_judged(&mirror.jobs[claim.at])).peekable();
+        judged.peek()?;
+        let met = judged.filter(|claim| is_met(&mirror, **claim));
+        Some(met.map(|claim| (mirror.jobs[claim.at].job.name.clone(), claim.kind)).collect())
     }
 }
 
-fn is_met(mirror: &Mirror, claim: Claim, ahead: &[Claim]) -> bool {
+fn is_met(mirror: &Mirror, claim: Claim) -> bool {
     let record = &mirror.jobs[claim.at];
     if claim.kind != ClaimKind::Stalled {
         return mirror.is_due(claim, true) && mirror.can_serve(claim, mirror.standby_bound());
     }
     // It reserves for all its slices or for none, and behind the earlier claims of its own priority.
+    let ahead = &Vec::from_iter(mirror.claims().into_iter().take_while(|other| *other != claim));
     let slices: Vec<_> = mirror.damaged_slices(record).collect();
     let anchors = mirror.anchors(record, slices.first().copied());
     let ranks = slices.iter().map(|index| record.slice(*index).len() as u32).sum();
