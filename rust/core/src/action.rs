@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::bits::{self, Mask};
+use crate::bits::{self, Mask, Words};
 use crate::names::Name;
 use crate::refusal::Refusal;
 use crate::topology::NodeId;
@@ -70,7 +70,7 @@ pub(crate) enum Change {
     Run {
         rank: u32,
         first: u32,
-        nodes: Mask,
+        nodes: Words,
         taken: bool,
     },
     One(Transfer),
@@ -108,11 +108,20 @@ impl Action {
                     let ids = |run: Range<u32>| {
                         run.map(|bit| (taken == is_new).then_some(NodeId(first + bit)))
                     };
-                    bits::runs(nodes).for_each(|run| all.extend(ids(run)));
+                    bits::runs(nodes.mask()).for_each(|run| all.extend(ids(run)));
                 }
             }
         }
         all
+    }
+
+    /// Its transfer, if it is stored as one.
+    #[inline]
+    pub fn lone_transfer(&self) -> Option<Transfer> {
+        match self.changes[..] {
+            [Change::One(transfer)] => Some(transfer),
+            _ => None,
+        }
     }
 
     /// Its ranks, if they are consecutive. This and the next two let a reader skip `transfers`.
@@ -138,6 +147,7 @@ impl Action {
         match self.changes[..] {
             [Change::One(transfer)] => transfer.side(is_new).map(|node| node.0..node.0 + 1),
             [Change::Run { first, nodes, taken, .. }] if taken == is_new => {
+                let nodes = nodes.mask();
                 let (start, end) = (nodes.trailing_zeros(), nodes.ilog2() + 1);
                 (end - start == nodes.count_ones()).then_some(first + start..first + end)
             }
@@ -158,7 +168,7 @@ impl Change {
     #[inline]
     fn ranks(&self) -> Range<u32> {
         match *self {
-            Self::Run { rank, nodes, .. } => rank..rank + nodes.count_ones(),
+            Self::Run { rank, nodes, .. } => rank..rank + nodes.mask().count_ones(),
             Self::One(Transfer { rank, .. }) => rank..rank + 1,
         }
     }
@@ -190,7 +200,7 @@ impl Iterator for Transfers<'_> {
             Change::One(transfer) => transfer,
             Change::Run { rank, first, nodes, taken } => {
                 if self.rest == 0 {
-                    (self.done, self.rest) = (0, nodes);
+                    (self.done, self.rest) = (0, nodes.mask());
                 }
                 let node = Some(NodeId(first + self.rest.trailing_zeros()));
                 let (old, new) = if taken { (None, node) } else { (node, None) };

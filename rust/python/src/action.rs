@@ -11,7 +11,7 @@ use crate::values::Word;
 const READ_AHEAD: usize = 32;
 
 /// Rank `ranks[i]` of `job` goes from node `old[i]` to node `new[i]`.
-#[pyclass(frozen, module = "rackslice", name = "Action")]
+#[pyclass(frozen, freelist = 8, module = "rackslice", name = "Action")]
 pub struct PyAction {
     #[pyo3(get)]
     kind: Py<PyAny>,
@@ -33,13 +33,14 @@ pub struct PyAction {
 
 pub fn tuple<'py>(py: Python<'py>, actions: &[Action], names: &NodeNames) -> PyResult<Tuple<'py>> {
     let convert = |action: &Action| {
+        let [ranks, old, new] = names.columns(py, action)?;
         let converted = PyAction {
             kind: action.kind.to_python(py)?.clone_ref(py),
             cause: action.cause.to_python(py)?.clone_ref(py),
             job: PyString::new(py, &action.job).unbind(),
-            ranks: tuples::ranks(py, action)?.unbind(),
-            old: names.side(py, action, false)?.unbind(),
-            new: names.side(py, action, true)?.unbind(),
+            ranks,
+            old,
+            new,
             by: action.by.as_ref().map(|by| PyString::new(py, by).unbind()),
             gpus: [action.old_gpus, action.new_gpus],
         };

@@ -12,7 +12,7 @@ use crate::refusal::PyRefusal;
 use crate::tuples::{NodeNames, Tuple};
 
 /// The outcome of a call. It is falsy when the request was refused.
-#[pyclass(frozen, module = "rackslice", name = "Decision")]
+#[pyclass(frozen, freelist = 8, module = "rackslice", name = "Decision")]
 pub struct PyDecision {
     pub inner: Decision,
     pub names: NodeNames,

@@ -122,27 +122,31 @@ impl PyScheduler {
     }
 
     /// Mark nodes failed, together, and recover their jobs.
-    #[pyo3(signature = (*nodes))]
-    fn fail(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.shared.decide_on_nodes(nodes, Scheduler::fail)
+    // The first node is apart only so that a lone one needs no tuple.
+    #[pyo3(signature = (first=Given::default(), /, *rest), text_signature = "($self, *nodes)")]
+    fn fail(&self, first: Given, rest: &Tuple) -> PyResult<PyDecision> {
+        match &first.0 {
+            Some(node) if rest.is_empty() => self.shared.decide_on_node(node, Scheduler::fail),
+            _ => self.shared.decide_on_nodes(first, rest, Scheduler::fail),
+        }
     }
 
     /// Mark nodes healthy. Stalled jobs have first claim on them.
     #[pyo3(signature = (*nodes))]
     fn repair(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.shared.decide_on_nodes(nodes, Scheduler::repair)
+        self.shared.decide_on_nodes(Given::default(), nodes, Scheduler::repair)
     }
 
     /// Give nodes no new work. Their ranks leave at a checkpoint, or at the policy's deadline.
     #[pyo3(signature = (*nodes))]
     fn drain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.shared.decide_on_nodes(nodes, Scheduler::drain)
+        self.shared.decide_on_nodes(Given::default(), nodes, Scheduler::drain)
     }
 
     /// End a drain.
     #[pyo3(signature = (*nodes))]
     fn undrain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.shared.decide_on_nodes(nodes, Scheduler::undrain)
+        self.shared.decide_on_nodes(Given::default(), nodes, Scheduler::undrain)
     }
 
     /// The job has just saved its state: make the swaps, moves and regrowth planned for it.

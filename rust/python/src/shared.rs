@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use pyo3::prelude::*;
 use rackslice_core::{Decision, Error, NodeId, Result, Scheduler};
 
-use crate::arguments::text;
+use crate::arguments::{Any, Given, text};
 use crate::decision::PyDecision;
 use crate::errors::raise;
 use crate::topology::PyTopology;
@@ -71,23 +71,29 @@ impl Shared {
         Ok(decision)
     }
 
+    #[inline(always)]
+    pub fn decide_on_node(
+        &self,
+        node: &Any,
+        act: impl FnOnce(&mut Scheduler, &[NodeId]) -> Result<Decision>,
+    ) -> PyResult<PyDecision> {
+        let name = text("each node", node)?;
+        self.decide(node.py(), |core| {
+            let node = core.topology().node_id(name)?;
+            act(core, &[node])
+        })
+    }
+
     pub fn decide_on_nodes(
         &self,
-        nodes: &Tuple,
+        first: Given,
+        rest: &Tuple,
         act: fn(&mut Scheduler, &[NodeId]) -> Result<Decision>,
     ) -> PyResult<PyDecision> {
-        if nodes.len() == 1 {
-            let node = nodes.get_borrowed_item(0)?;
-            let name = text("each node", &node)?;
-            return self.decide(nodes.py(), |core| {
-                let node = core.topology().node_id(name)?;
-                act(core, &[node])
-            });
-        }
-        let names = nodes.iter().collect::<Vec<_>>();
+        let names = first.0.into_iter().chain(rest).collect::<Vec<_>>();
         let names =
             names.iter().map(|name| text("each node", name)).collect::<PyResult<Vec<_>>>()?;
-        self.decide(nodes.py(), |core| {
+        self.decide(rest.py(), |core| {
             let ids = names
                 .iter()
                 .map(|name| core.topology().node_id(name))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
-use rackslice_core::{Action, Names, NodeId};
+use rackslice_core::{Action, Names, NodeId, Transfer};
 
 use crate::topology::PyTopology;
 
@@ -44,7 +44,8 @@ fn cut<'py, T: IntoPyObject<'py>>(
     }
 }
 
-pub fn ranks<'py>(py: Python<'py>, action: &Action) -> PyResult<Tuple<'py>> {
+#[inline]
+fn ranks<'py>(py: Python<'py>, action: &Action) -> PyResult<Tuple<'py>> {
     static RANKS: Kept = [const { PyOnceLock::new() }; _];
     match action.rank_range() {
         Some(range) => cut(py, &RANKS, range, |rank| rank),
@@ -75,13 +76,26 @@ impl NodeNames {
         Ok(())
     }
 
+    /// An action's ranks, old nodes and new nodes.
+    #[inline(always)]
+    pub fn columns(&self, py: Python, action: &Action) -> PyResult<[Py<PyTuple>; 3]> {
+        // A swap of one rank is read more than any other action, and shares its tuple of ranks.
+        static LONE: [PyOnceLock<Py<PyTuple>>; KEPT[0] as usize] = [const { PyOnceLock::new() }; _];
+        if let Some(Transfer { rank, old: Some(old), new: Some(new) }) = action.lone_transfer()
+            && let (Some(topology), None, Some(lone)) =
+                (&self.topology, &self.others, LONE.get(rank as usize))
+        {
+            let ranks = lone.get_or_try_init(py, || PyTuple::new(py, [rank]).map(Bound::unbind))?;
+            let names = topology.get().names(py)?;
+            let one = |NodeId(node)| part(names, node..node + 1).unbind();
+            return Ok([ranks.clone_ref(py), one(old), one(new)]);
+        }
+        let side = |is_new| self.side(py, action, is_new).map(Bound::unbind);
+        Ok([ranks(py, action)?.unbind(), side(false)?, side(true)?])
+    }
+
     /// An action's new nodes, or its old ones.
-    pub fn side<'py>(
-        &self,
-        py: Python<'py>,
-        action: &Action,
-        is_new: bool,
-    ) -> PyResult<Tuple<'py>> {
+    fn side<'py>(&self, py: Python<'py>, action: &Action, is_new: bool) -> PyResult<Tuple<'py>> {
         static NONES: Kept = [const { PyOnceLock::new() }; _];
         if let (Some(topology), None, Some(range)) =
             (&self.topology, &self.others, action.node_range(is_new))

@@ -90,7 +90,9 @@ impl<'a> Call<'a> {
             viewer.into().filter(|viewer| self.fleet.holds().has_any(viewer.turn.borrows()));
         self.tie_break = tie_break;
         let outcome = decide(self);
-        self.fleet.conceal();
+        if self.viewer.is_some() {
+            self.fleet.conceal();
+        }
         (self.viewer, self.tie_break) = before;
         outcome
     }

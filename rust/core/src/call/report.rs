@@ -8,7 +8,7 @@ use crate::fleet::{Slice, Slot};
 
 impl Call<'_> {
     /// An action on a job, with no ranks yet.
-    #[inline]
+    #[inline(always)]
     pub fn action(&self, slot: Slot, kind: ActionKind, why: Why) -> Action {
         let job = self.fleet.record(slot).job.name.clone();
         let (cause, by) = (why.cause, why.by.map(|by| Box::new(self.fleet.job(by).name.clone())));
@@ -31,7 +31,7 @@ impl Call<'_> {
     #[inline(always)]
     pub fn report_slices(&mut self, slot: Slot, taken: bool, kind: ActionKind, why: Why) {
         if let [Slice::Packed { rack, nodes }] = self.fleet.record(slot).slices[..] {
-            let (first, nodes) = (self.fleet.rack(rack).first, nodes.mask());
+            let (first, nodes) = (self.fleet.rack(rack).first, nodes);
             return self.report(slot, kind, why, Change::Run { rank: 0, first, nodes, taken });
         }
         if let [Slice::Gpus { seat, gpus }] = self.fleet.record(slot).slices[..] {
@@ -62,11 +62,11 @@ impl Call<'_> {
     #[inline]
     pub fn describe(&self, action: &mut Action, rank: u32, slice: &Slice, taken: bool) {
         if let Slice::Packed { rack, nodes } = *slice {
-            let (first, nodes) = (self.fleet.rack(rack).first, nodes.mask());
+            let (first, nodes) = (self.fleet.rack(rack).first, nodes);
             action.changes.push(Change::Run { rank, first, nodes, taken });
             return;
         }
-        for (rank, seat) in (rank..).zip(slice.listed()) {
+        for (rank, seat) in (rank..).zip(slice.seats(self.fleet.topology())) {
             let (old, new) = if taken { (None, seat.shown()) } else { (seat.shown(), None) };
             action.changes.push(Change::One(Transfer { rank, old, new }));
         }

@@ -76,7 +76,7 @@ impl Claims {
     }
 
     /// Takes a job out of the queue. If it led its line, returns the next, which must be woken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn dequeue(&mut self, fleet: &mut Fleet, turn: Turn) -> Option<Turn> {
         if !(self.open.is_empty() && self.woken.is_empty() && self.deferred.is_empty()) {
             self.close(fleet, turn);

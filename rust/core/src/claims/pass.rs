@@ -14,7 +14,7 @@ use crate::call::{Call, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::index::{Lane, View};
-use crate::placement::{Request, fits, new_request, open_room};
+use crate::placement::{Request, fits, new_request, open_room, start};
 use crate::policy::Standby;
 use crate::recovery::{Damage, climb, swap_some};
 
@@ -367,12 +367,14 @@ impl<'a, 'f> Pass<'a, 'f> {
         is_served
     }
 
-    /// A search for victims is not repeated until a rack in which some might do has changed.
+    #[inline]
     fn may_preempt(&mut self, turn: Turn) -> bool {
+        self.call.fleet.policy().preempt && !turn.borrows() && self.may_find_victims(turn)
+    }
+
+    /// A search for victims is not repeated until a rack in which some might do has changed.
+    fn may_find_victims(&mut self, turn: Turn) -> bool {
         let fleet = &mut *self.call.fleet;
-        if !fleet.policy().preempt || turn.borrows() {
-            return false;
-        }
         if self.claims.open.get(&turn).is_none_or(|claim| claim.is_untried) {
             return true;
         }
@@ -407,7 +409,12 @@ impl<'a, 'f> Pass<'a, 'f> {
     fn admit(&mut self, mut turn: Turn, may_defragment: bool) -> bool {
         for admitted in 1_usize.. {
             let first = self.call.actions().len();
-            if !self.start(turn, may_defragment) {
+            // While nothing sleeps nothing is reserved, and most jobs simply fit.
+            let is_started = self.claims.nothing_sleeps()
+                && self.call.for_claim(None, self.tie_break, |call| {
+                    start(call, turn.slot, Cause::Admission)
+                });
+            if !is_started && !self.start(turn, may_defragment) {
                 self.claims.woken.extend((admitted > 1).then_some(turn));
                 return admitted > 1;
             }
@@ -415,9 +422,10 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.claims.book(self.call);
             let Some(next) = next else { break };
             let is_next = !self.claims.has_news()
-                && self.call.actions()[first..]
-                    .iter()
-                    .all(|action| action.cause != Cause::Preemption)
+                && (is_started
+                    || self.call.actions()[first..]
+                        .iter()
+                        .all(|action| action.cause != Cause::Preemption))
                 && self.awake.first_key_value().is_none_or(|(other, _)| next < *other);
             if !is_next {
                 self.claims.woken.insert(next);
@@ -437,7 +445,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         self.claims.queue.like(self.call.fleet.job(turn.slot)).next() == Some(turn)
     }
 
-    #[inline]
+    #[inline(never)]
     fn start(&mut self, turn: Turn, may_defragment: bool) -> bool {
         let (viewer, may_preempt) = (queued_viewer(self.call.fleet, turn), self.may_preempt(turn));
         let fleet = &*self.call.fleet;

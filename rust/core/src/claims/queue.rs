@@ -85,6 +85,7 @@ impl Queue {
     }
 
     /// Takes a job out. If it was the first of its line, returns the next.
+    #[inline]
     pub fn remove(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
         let (shape, key) = (Shape::of(job, self.allows_passing), self.duration_key(job, turn));
         let line = self.lines.get_mut(&shape).expect("a queued job has a line");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fleet, NEVER};
-use crate::bits::Mask;
+use crate::bits::{self, Mask};
 use crate::topology::{NodeId, RackId};
 
 /// A failure this soon after a repair continues a streak, and an offender is one for this long.
@@ -28,7 +28,8 @@ pub struct Absentee {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
-    pub histories: BTreeMap<NodeId, History>,
+    /// It has no order, so what reads all of it must sort.
+    pub histories: foldhash::HashMap<NodeId, History>,
     pub drained_at: BTreeMap<NodeId, f64>,
     /// The nodes that failed while drained and empty. That is maintenance, and leaves no mark.
     pub excused: BTreeSet<NodeId>,
@@ -49,6 +50,7 @@ impl Fleet {
     }
 
     /// Sets the flag alone: the node's jobs and its history are the caller's to see to.
+    #[inline]
     pub fn set_failed(&mut self, node: NodeId, failed: bool) {
         let id = self.topology.rack_of(node);
         let rack = &mut self.racks[id.0 as usize];
@@ -73,6 +75,7 @@ impl Fleet {
     }
 
     /// Marks a node failed or repaired, in its history too. Returns whether that is news.
+    #[inline]
     pub fn record_health(&mut self, node: NodeId, failed: bool) -> bool {
         if self.is_failed(node) == failed {
             return false;
@@ -150,14 +153,22 @@ impl Fleet {
         }
     }
 
+    #[inline]
     fn set_usable(&mut self, id: RackId, node: NodeId, is_usable: bool) {
-        self.count_empty_room(id, -1);
         let rack = &mut self.racks[id.0 as usize];
         let bit = rack.bit(node);
+        let before = bits::count(rack.usable);
         assign(&mut rack.usable, bit, is_usable);
+        let (size, healthy) = (rack.size, bits::count(rack.usable));
         let is_shared = rack.shared & bit != 0;
-        self.count_empty_room(id, 1);
-        self.reindex(id);
+        // No grade counts the health of a node that protected work holds, but for these.
+        let is_graded = (!rack.protected | rack.offenders | rack.movable) & bit != 0;
+        self.count_empty_room(size, Some(before), healthy);
+        if is_graded {
+            self.reindex(id)
+        } else {
+            self.mark_stale(id)
+        }
         if is_shared {
             self.reindex_node(id, node);
         }

@@ -46,12 +46,16 @@ impl Fleet {
         self.mark_stale(id);
     }
 
-    #[inline]
-    pub(super) fn count_empty_room(&mut self, rack: RackId, change: i32) {
-        for lane in [Lane::Gang, Lane::Single, Lane::Borrow] {
-            let room = usize::from(self.empty_room(lane, rack));
-            let racks = &mut self.totals.by_empty_room[lane as usize][room];
-            *racks = racks.wrapping_add_signed(change);
+    /// Counts a rack with this many healthy nodes, and no longer with as many as it had.
+    #[inline(always)]
+    pub(super) fn count_empty_room(&mut self, size: u8, before: Option<u8>, healthy: u8) {
+        let lanes = [Lane::Gang, Lane::Borrow, Lane::Single];
+        for lane in lanes.into_iter().take(2 + usize::from(self.rules.reserve.is_pooled())) {
+            let racks = &mut self.totals.by_empty_room[lane as usize];
+            if let Some(before) = before {
+                racks[usize::from(self.rules.empty_room(lane, size, before))] -= 1;
+            }
+            racks[usize::from(self.rules.empty_room(lane, size, healthy))] += 1;
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use super::rack::Owner;
 use super::{Fleet, Seat, Slice, Slot};
-use crate::bits::{self, Mask};
+use crate::bits::{self, Mask, Words};
+use crate::error::rarely;
 use crate::job::Job;
 use crate::risk::Load;
 use crate::topology::{NodeId, RackId};
@@ -95,41 +96,47 @@ impl Fleet {
         self.reindex(id);
     }
 
-    /// Gives the rank on `old` the idle node `new` of the same rack, and returns its job and
-    /// its rank. It does what `put` would without reading the slice's other nodes.
+    /// Gives the rank on `old` the idle node `new` of the same rack, and returns its job and its
+    /// rank. It does what `put` would without reading the slice's other nodes.
+    #[inline]
     pub fn exchange(&mut self, old: NodeId, new: NodeId) -> (Slot, u32) {
-        let (id, (slot, index)) = (self.topology.rack_of(old), self.owner(old));
-        let record = &mut self.jobs[slot];
-        let (role, slice) = (Role::of(&record.job), &mut record.slices[index as usize]);
-        let rack = &self.racks[id.0 as usize];
-        let position = match slice {
-            Slice::Packed { nodes, .. } => {
-                let nodes = nodes.mask();
-                let position = bits::count(nodes & (rack.bit(old) - 1)).into();
-                let mut seats = Vec::with_capacity(bits::count(nodes).into());
-                for run in bits::runs(nodes) {
-                    seats.extend(run.map(|bit| Seat::Held(NodeId(rack.first + bit))));
-                }
-                *slice = Slice::Listed(seats.into());
-                Some(position)
-            }
-            _ => slice.listed().iter().position(|seat| *seat == Seat::Held(old)),
+        let id = self.topology.rack_of(old);
+        let (slot, index) = self.owner_in(id, old);
+        let (record, rack) = (&mut self.jobs[slot], &self.racks[id.0 as usize]);
+        let (role, first_rank) = (Role::of(&record.job), index * record.job.slice_size);
+        let (slice, old_bit, new_bit) =
+            (&mut record.slices[index as usize], rack.bit(old), rack.bit(new));
+        let position = if let Slice::Packed { nodes, .. } = *slice {
+            let (position, spare) =
+                (bits::count(nodes.mask() & (old_bit - 1)), (new.0 - rack.first) as u8);
+            *slice = Slice::Swapped {
+                rack: id,
+                nodes: Words::of(nodes.mask() ^ old_bit ^ new_bit),
+                spare,
+                position,
+            };
+            position.into()
+        } else {
+            rarely(|| {
+                let mut seats = slice.seats(&self.topology);
+                let position = seats.iter().position(|seat| *seat == Seat::Held(old));
+                let position = position.expect("the owner holds the node");
+                seats[position] = Seat::Held(new);
+                *slice = Slice::of(&seats, &self.topology);
+                position as u32
+            })
         };
-        let (Slice::Listed(seats), Some(position)) = (slice, position) else {
-            unreachable!("the owner holds the node whole")
-        };
-        seats[position] = Seat::Held(new);
-        self.enter_nodes::<false>(role, [slot, index], id, self.rack(id).bit(old));
-        self.enter_nodes::<true>(role, [slot, index], id, self.rack(id).bit(new));
+        self.enter_nodes::<false>(role, [slot, index], id, old_bit);
+        self.enter_nodes::<true>(role, [slot, index], id, new_bit);
         self.reindex(id);
-        (slot, index * self.jobs[slot].job.slice_size + position as u32)
+        (slot, first_rank + position)
     }
 
     /// Adds a slice to the masks and indexes, or with `IN` false takes it out.
     #[inline(always)]
     fn enter<const IN: bool>(&mut self, role: Role, slot: Slot, index: u32, slice: &Slice) {
         match *slice {
-            Slice::Packed { rack, nodes } => {
+            Slice::Packed { rack, nodes } | Slice::Swapped { rack, nodes, .. } => {
                 self.enter_nodes::<IN>(role, [slot, index], rack, nodes.mask());
                 self.reindex(rack);
             }

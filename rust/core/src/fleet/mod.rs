@@ -117,7 +117,11 @@ impl Fleet {
             topology,
         };
         for rack in fleet.topology.racks() {
-            fleet.count_empty_room(rack, 1);
+            fleet.count_empty_room(
+                fleet.rack(rack).size,
+                None,
+                bits::count(fleet.rack(rack).usable),
+            );
             fleet.reindex(rack);
         }
         fleet.catch_up(Lane::Borrow, View::Free);

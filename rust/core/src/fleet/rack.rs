@@ -61,6 +61,7 @@ impl Rules {
     }
 
     /// The room in a rack that holds nothing.
+    #[inline(always)]
     pub fn empty_room(&self, lane: Lane, size: u8, healthy: u8) -> u8 {
         self.room(lane, size, Load { available: healthy.into(), ..Load::default() })
     }

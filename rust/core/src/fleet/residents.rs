@@ -125,7 +125,7 @@ impl Fleet {
     #[inline]
     pub fn nodes_in_rack(&self, slot: Slot, index: u32, id: RackId) -> Mask {
         match &self.jobs[slot].slices[index as usize] {
-            Slice::Packed { nodes, .. } => nodes.mask(),
+            Slice::Packed { nodes, .. } | Slice::Swapped { nodes, .. } => nodes.mask(),
             other => {
                 let (rack, range) = (self.rack(id), self.topology.nodes_in(id));
                 let held = other.listed().iter().filter_map(|seat| seat.held());

@@ -47,7 +47,9 @@ pub type Seats = SmallVec<[Seat; 18]>;
 pub enum Slice {
     /// Whole nodes of one rack, with ranks in the nodes' order. Every slice starts like this.
     Packed { rack: RackId, nodes: Words },
-    /// Whole nodes, rank by rank: after a swap, a loss or an adoption.
+    /// The same after one swap, which then needs no list: node `spare` of the rack is in `position`.
+    Swapped { rack: RackId, nodes: Words, spare: u8, position: u8 },
+    /// Whole nodes, rank by rank: after more swaps, a loss or an adoption.
     Listed(Box<[Seat]>),
     /// The one rank of a job that asked for GPUs. Bit `i` is GPU `i`.
     Gpus { seat: Seat, gpus: u16 },
@@ -92,7 +94,7 @@ impl Slice {
     #[inline]
     pub fn len(&self) -> u32 {
         match self {
-            Self::Packed { nodes, .. } => nodes.mask().count_ones(),
+            Self::Packed { nodes, .. } | Self::Swapped { nodes, .. } => nodes.mask().count_ones(),
             Self::Listed(seats) => seats.len() as u32,
             Self::Gpus { .. } => 1,
         }
@@ -111,15 +113,21 @@ impl Slice {
                 let start = topology.nodes_in(*rack).start;
                 bits::ones(nodes.mask()).map(|bit| Seat::Held(NodeId(start + bit))).collect()
             }
+            &Self::Swapped { rack, nodes, spare, position } => {
+                let mut seats = Self::packed(rack, nodes.mask() ^ 1 << spare).seats(topology);
+                let spare = NodeId(topology.nodes_in(rack).start + u32::from(spare));
+                seats.insert(position.into(), Seat::Held(spare));
+                seats
+            }
             _ => Seats::from_slice(self.listed()),
         }
     }
 
-    /// The seats that are stored one by one: none for a packed slice.
+    /// The seats that are stored one by one: none for a slice that is a mask.
     #[inline]
     pub fn listed(&self) -> &[Seat] {
         match self {
-            Self::Packed { .. } => &[],
+            Self::Packed { .. } | Self::Swapped { .. } => &[],
             Self::Listed(seats) => seats,
             Self::Gpus { seat, .. } => std::slice::from_ref(seat),
         }
@@ -141,7 +149,7 @@ impl Slice {
 
     /// The racks where it holds or claims nodes: one, unless it was adopted split or has none.
     pub fn racks(&self, topology: &Topology) -> SmallVec<[RackId; 2]> {
-        if let Self::Packed { rack, .. } = self {
+        if let Self::Packed { rack, .. } | Self::Swapped { rack, .. } = self {
             return SmallVec::from_slice(&[*rack]);
         }
         Self::racks_of(self.listed(), topology)

@@ -55,7 +55,7 @@ pub fn displace_damaged(call: &mut Call, slices: &[(Slot, u32)]) {
 
 /// The idle node that the ladder's first rung would give the rank on a failed node, if that is a
 /// protected job's and held whole.
-#[inline]
+#[inline(always)]
 pub fn spare_for(fleet: &Fleet, node: NodeId) -> Option<NodeId> {
     let id = fleet.topology().rack_of(node);
     let rack = fleet.rack(id);

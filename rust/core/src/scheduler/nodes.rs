@@ -10,7 +10,7 @@ use crate::recovery::{displace_damaged, lose, spare_for};
 use crate::topology::NodeId;
 
 impl Scheduler {
-    #[inline]
+    #[inline(always)]
     pub fn fail(&mut self, nodes: &[NodeId]) -> Result<Decision> {
         if !self.mark(nodes, Change::Touched, |fleet, node| fleet.record_health(node, true))? {
             return Ok(Decision::default());

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Scheduler;
 use crate::action::{Action, ActionKind, Cause, Change, Decision, Transfer};
-use crate::bits::Mask;
+use crate::bits::{Mask, Words};
 use crate::fleet::{Slice, Slot};
 use crate::job::Job;
 use crate::names::Name;
@@ -23,8 +23,12 @@ impl Scheduler {
     ) -> Decision {
         self.fleet.push(slot, Slice::packed(rack, nodes));
         self.claims.book_start(&mut self.fleet, slot);
-        let change =
-            Change::Run { rank: 0, first: self.fleet.rack(rack).first, nodes, taken: true };
+        let change = Change::Run {
+            rank: 0,
+            first: self.fleet.rack(rack).first,
+            nodes: Words::of(nodes),
+            taken: true,
+        };
         self.only(ActionKind::Start, Cause::Request, job.name.clone(), change)
     }
 
@@ -32,8 +36,12 @@ impl Scheduler {
     pub(super) fn stop_one_slice(&mut self, slot: Slot, rack: RackId, nodes: Mask) -> Decision {
         self.fleet.pop(slot);
         self.claims.book_stop(&mut self.fleet, slot);
-        let change =
-            Change::Run { rank: 0, first: self.fleet.rack(rack).first, nodes, taken: false };
+        let change = Change::Run {
+            rank: 0,
+            first: self.fleet.rack(rack).first,
+            nodes: Words::of(nodes),
+            taken: false,
+        };
         let name = self.fleet.remove_job(slot);
         self.only(ActionKind::Stop, Cause::Request, name, change)
     }

@@ -1,5 +1,7 @@
 //! From a scheduler to the current format.
 
+use std::collections::BTreeMap;
+
 use super::v1::{self, copy, copy_policy};
 use super::{v2, waiting};
 use crate::fleet::{ClaimKind, Seat, Slice, Slot};
@@ -34,7 +36,7 @@ fn fleet_state<'a>(scheduler: &'a Scheduler, slots: &[Slot]) -> v1::State<'a> {
         Standby::Count(count) => Some(count),
         Standby::Auto => None,
     };
-    let histories = fleet.health().histories.iter();
+    let histories = BTreeMap::from_iter(&fleet.health().histories).into_iter();
     let histories = histories.map(|(node, history)| {
         copy!(history => v1::History { failures, streak, repaired_at; node: node.0 })
     });
