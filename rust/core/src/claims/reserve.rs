@@ -3,6 +3,7 @@
 //! A reservation is made once and then compared only with the racks in which something has ended.
 //! An earlier claim may take over a later one's hold, and the later one then looks for another.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::candidates::{FEW_RACKS, could_reserve, domains, sample};
@@ -131,7 +132,9 @@ impl Claims {
                 self.review(fleet, &needs, is_new_period, is_unplanned);
                 let has_traded = is_unplanned && self.look_again(fleet, &needs);
                 let has_filled = self.fill(fleet, &needs, offers, is_unplanned);
-                let has_traded = self.improve(fleet, &needs, offers) | has_traded;
+                let has_traded = self.improve(fleet, &needs, offers)
+                    | has_traded
+                    | self.rearrange(fleet, &needs);
                 if has_filled || has_traded {
                     self.postpone(fleet, &needs, has_traded);
                 }
@@ -366,6 +369,50 @@ impl Claims {
                 self.take(fleet, vec![(rack, hold)]);
             }
         }
+    }
+
+    /// A hold for a short slice or for the standby may be in the only rack that a full slice could
+    /// hope for. No trade mends that, so a claim that has waited long compares a fresh reservation.
+    fn rearrange(&mut self, fleet: &mut Fleet, needs: &Needs) -> bool {
+        let (waiter, turn) = (&needs.waiter, needs.waiter.turn);
+        let held = fleet.holds().of(turn).filter(|_| self.open[&turn].period > 0);
+        let worst = held.and_then(|held| held.worst(Part::Full)).map(|(wait, _)| wait.prospect);
+        let Some((held, worst)) = held.zip(worst.filter(|it| *it > Prospect::Recent)) else {
+            return false;
+        };
+        let is_better = |rack: RackId| {
+            let holds = fleet.holds().of_side(rack, turn.borrows()).iter();
+            let ahead = holds
+                .filter(|hold| hold.turn < turn || hold.turn == turn && hold.part == Part::Full);
+            let ahead = ahead.fold(Load::default(), |sum, hold| sum + hold.load);
+            let hold =
+                waiter.outlook(fleet, rack).hold(fleet, ahead, needs.want(fleet, Part::Full));
+            needs.request.permits(fleet.topology(), rack)
+                && hold.is_some_and(|it| it.wait.prospect < worst)
+        };
+        if !held.racks_from(Part::Tail).any(is_better) {
+            return false;
+        }
+        let (worst, racks) = (held.prospect(), BTreeSet::from_iter(held.racks()));
+        let count = PARTS.map(|part| held.count(part)).iter().sum::<u32>() as usize;
+        let saved =
+            Vec::from_iter(racks.into_iter().map(|id| (id, fleet.holds().in_rack(id).to_vec())));
+        for (rack, holds) in &saved {
+            fleet
+                .set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
+        }
+        fleet.catch_up(waiter.lane, View::Eventual);
+        let picks = match needs.request.open_level() {
+            Some(level) => self.pick_domain(fleet, needs, level),
+            None => self.pick_in(fleet, needs, &needs.request.range(fleet.topology())),
+        };
+        saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
+        let is_sooner =
+            |picks: &Picks| picks.len() >= count && longest_wait(picks).prospect < worst;
+        let Some(picks) = picks.filter(is_sooner) else { return false };
+        self.release_all(fleet, turn);
+        self.take(fleet, picks);
+        true
     }
 
     /// Takes a hold in this rack in place of the worst of its part, if it is better.

@@ -95,6 +95,11 @@ impl Reservation {
         self.holds.iter().flat_map(|holds| holds.keys().map(|(_, rack)| *rack))
     }
 
+    /// The racks of its holds for this part and the later ones.
+    pub fn racks_from(&self, part: Part) -> impl Iterator<Item = RackId> + '_ {
+        self.holds.range((part, Wait::default(), RackId(0))..).map(|((_, _, rack), _)| *rack)
+    }
+
     pub fn worst(&self, part: Part) -> Option<(Wait, RackId)> {
         self.holds[part as usize].last_key_value().map(|(worst, _)| *worst)
     }
