@@ -71,6 +71,8 @@ impl Racks {
 
 #[derive(Default)]
 pub(super) struct Offers {
+    /// How often each claim has given up early racks for later ones.
+    pub postponements: std::collections::BTreeMap<crate::fleet::Turn, u8>,
     /// Those with room that is free now, which a claim may prefer to a hold that it has.
     pub freed: Racks,
     /// Those in which more can be reserved than before, for a claim that lacks holds.

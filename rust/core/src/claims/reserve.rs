@@ -23,6 +23,8 @@ use crate::topology::RackId;
 const DOMAINS_COMPARED: usize = 2;
 /// How many racks of each promising kind it compares with a hold that has got worse.
 const RACKS_COMPARED: usize = 4;
+/// How often in one pass a claim may give up early racks for later ones.
+const MAX_POSTPONEMENTS: u8 = 4;
 
 impl Claims {
     /// Changes a rack's holds, and works out again what those of one side wait for. A claim whose
@@ -130,13 +132,18 @@ impl Claims {
             Some(needs) => {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
                 self.review(fleet, &needs, is_new_period, is_unplanned);
-                let has_traded = is_unplanned && self.look_again(fleet, &needs);
+                // What it gives up by postponing is offered to it again, so that must come to an end.
+                let may_trade = offers.postponements.get(&turn) < Some(&MAX_POSTPONEMENTS);
+                let has_traded = may_trade && is_unplanned && self.look_again(fleet, &needs);
                 let has_filled = self.fill(fleet, &needs, offers, is_unplanned);
-                let has_traded = self.improve(fleet, &needs, offers)
+                let has_traded = (may_trade && self.improve(fleet, &needs, offers))
                     | has_traded
                     | self.rearrange(fleet, &needs);
-                if has_filled || has_traded {
-                    self.postpone(fleet, &needs, has_traded);
+                if may_trade
+                    && (has_filled || has_traded)
+                    && self.postpone(fleet, &needs, has_traded)
+                {
+                    *offers.postponements.entry(turn).or_default() += 1;
                 }
                 has_filled || has_traded
             }
@@ -329,7 +336,7 @@ impl Claims {
 
     /// The last job that a claim waits for may free more racks than it still needs. It then holds
     /// those, and leaves to others the ones that are free sooner: they would only stand idle.
-    fn postpone(&mut self, fleet: &mut Fleet, needs: &Needs, has_traded: bool) {
+    fn postpone(&mut self, fleet: &mut Fleet, needs: &Needs, has_traded: bool) -> bool {
         let (waiter, want) = (&needs.waiter, needs.want(fleet, Part::Full));
         let ends = |fleet: &Fleet| {
             let held = fleet.holds().of(waiter.turn)?;
@@ -339,7 +346,7 @@ impl Claims {
         };
         let domain =
             needs.domain(fleet).filter(|_| !needs.is_divisible && needs.count(Part::Full) > 1);
-        let Some(domain) = domain.filter(|_| ends(fleet).is_some()) else { return };
+        let Some(domain) = domain.filter(|_| ends(fleet).is_some()) else { return false };
         let permits = |fleet: &Fleet, rack| needs.permits(fleet, Part::Full, &domain, rack);
         if has_traded {
             // With the racks that it gave up before, it may now do without that job.
@@ -349,17 +356,18 @@ impl Claims {
                 while permits(fleet, rack) && self.trade(fleet, needs, rack, want) {}
             }
         }
-        let Some((_, (last, rack))) = ends(fleet) else { return };
+        let Some((_, (last, rack))) = ends(fleet) else { return false };
         let residents = fleet.residents(rack, Mask::MAX, waiter.turn.borrows());
         let records = residents.map(|resident| fleet.record(resident.slots[0]));
         let ending =
             records.filter(|record| record.ends_at().map(f64::to_bits) == Some(last.until));
         let slices =
             ending.flat_map(|record| &record.slices).take(2 * needs.count(Part::Full) as usize);
+        let mut has_postponed = false;
         for rack in slices.flat_map(|slice| slice.racks(fleet.topology())).collect::<Vec<_>>() {
             let Some((first, _)) = ends(fleet).filter(|((first, _), _)| first.until < last.until)
             else {
-                return;
+                break;
             };
             let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
             let is_open =
@@ -367,8 +375,10 @@ impl Claims {
             if let Some(hold) = hold.filter(|hold| is_open && hold.wait.until == last.until) {
                 self.release(fleet, waiter.turn, Part::Full, first);
                 self.take(fleet, vec![(rack, hold)]);
+                has_postponed = true;
             }
         }
+        has_postponed
     }
 
     /// A hold for a short slice or for the standby may be in the only rack that a full slice could
