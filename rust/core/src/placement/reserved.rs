@@ -4,6 +4,8 @@
 //! The index of unreserved room hides all of it. Only as many racks are revealed as the request
 //! could use, so the cost does not grow with the number of claims.
 
+use std::collections::BTreeSet;
+
 use super::Request;
 use super::capacity::most_in_view;
 use crate::call::Call;
@@ -44,7 +46,8 @@ fn reveal_slices(
     least: u32,
 ) -> bool {
     // A task may join a node in a rack with no room.
-    let least = if matches!(fleet.job(slot).size, Size::Gpus(_)) { 0 } else { least };
+    let is_task = matches!(fleet.job(slot).size, Size::Gpus(_));
+    let least = if is_task { 0 } else { least };
     fleet.catch_up(request.lane, View::Free);
     if most_in_view(fleet, request, View::Free) < least {
         return false;
@@ -53,11 +56,24 @@ fn reveal_slices(
     // Where racks do not simply add up, any of them may be the one that is needed.
     let adds_up = request.open_level().is_none() && request.standby == 0;
     let wanted = if adds_up { request.count() as usize + EXTRA_RACKS } else { usize::MAX };
-    let suitable = |size: u8| {
+    // Many claims may hold the same rack, and one that is listed for its tasks may have no room.
+    let has_room = |rack: RackId| fleet.index(request.lane, View::Free).class_of(rack.0).room() > 0;
+    let suitable_if = |size: u8, is_roomy: bool| {
+        let mut seen = BTreeSet::new();
         let racks = unbound(fleet, viewer, size);
-        racks.filter(|(_, rack)| request.permits(fleet.topology(), *rack)).take(wanted)
+        racks
+            .filter(move |(_, rack)| {
+                has_room(*rack) == is_roomy
+                    && request.permits(fleet.topology(), *rack)
+                    && seen.insert(*rack)
+            })
+            .take(wanted)
     };
+    let suitable = |size: u8| suitable_if(size, true);
     let mut racks: Vec<_> = suitable(request.slice_size).collect();
+    if is_task {
+        racks.extend(suitable_if(1, false));
+    }
     let hidden: u32 = racks.iter().map(|(room, _)| request.fit(*room)).sum();
     if most_in_view(fleet, request, View::Unreserved) + hidden < least {
         return false;
