@@ -61,6 +61,8 @@ pub struct Pass<'a, 'f> {
     /// The jobs that have been mended or have swapped in part. A rank changes node once in a call,
     /// so they leave draining nodes in the next.
     mended: BTreeSet<Slot>,
+    /// The claims that have taken a step since they last tried to move their neighbours.
+    stepped: BTreeSet<Turn>,
     /// The queued jobs that are awake to pass the first of their line.
     backfillers: BTreeSet<Turn>,
     searches: Searches,
@@ -103,6 +105,7 @@ impl<'a, 'f> Pass<'a, 'f> {
             leaving: BTreeSet::new(),
             timed_out: BTreeSet::new(),
             mended: BTreeSet::new(),
+            stepped: BTreeSet::new(),
             backfillers: BTreeSet::new(),
             searches,
             tie_break: TieBreak::SpareBorrowers,
@@ -362,9 +365,11 @@ impl<'a, 'f> Pass<'a, 'f> {
             if turn.kind == ClaimKind::Stalled && self.occasion != Occasion::Event {
                 self.mended.insert(turn.slot);
             }
+            self.stepped.extend(rescue(turn).map(|_| turn));
             self.claims.book(self.call);
         }
-        is_served
+        // Its own steps may have left room for them.
+        is_served || self.stepped.remove(&turn) && self.serve(turn, true)
     }
 
     /// A search for victims is not repeated until a rack in which some might do has changed.
