@@ -228,7 +228,10 @@ impl Flood {
 fn is_met(mirror: &Mirror, claim: Claim) -> bool {
     let record = &mirror.jobs[claim.at];
     if claim.kind != ClaimKind::Stalled {
-        return mirror.is_due(claim, true) && mirror.can_serve(claim, mirror.standby_bound());
+        // A job that an emptied fleet could not take beside its standby reserves nothing.
+        return mirror.is_due(claim, true)
+            && (record.borrows() || mirror.has_hope(claim, true))
+            && mirror.can_serve(claim, mirror.standby_bound());
     }
     // It reserves for all its slices or for none, and behind the earlier claims of its own priority.
     let ahead = &Vec::from_iter(mirror.claims().into_iter().take_while(|other| *other != claim));

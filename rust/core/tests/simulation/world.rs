@@ -223,6 +223,7 @@ impl World {
             rules::check_nothing_is_due(&self.mirror, self.scheduler.standby());
             if self.is_sampled(10) {
                 rules::check_still_queued(&self.mirror, &mut self.scheduler);
+                rules::check_first_preempts(&self.mirror);
                 rules::check_may_sleep(&self.mirror, &self.scheduler);
             }
         }

@@ -62,7 +62,9 @@ impl Mirror {
 
     fn reservations(&self, claim: Claim) -> Vec<Reservation> {
         let (record, borrows) = (&self.jobs[claim.at], self.jobs[claim.at].borrows());
-        if claim.kind == ClaimKind::Queued && !self.leads_line(claim) || !self.has_hope(claim) {
+        if claim.kind == ClaimKind::Queued && !self.leads_line(claim)
+            || !self.has_hope(claim, false)
+        {
             return Vec::new();
         }
         let (job, size) = (&record.job, record.job.slice_size.min(record.job.ranks()));
@@ -88,7 +90,7 @@ impl Mirror {
 
     /// Whether the claim would get anything if the other managed jobs of its side left. One that
     /// waits for repairs or for unmanaged work would not, and holds nothing.
-    fn has_hope(&self, claim: Claim) -> bool {
+    pub fn has_hope(&self, claim: Claim, keeps_standby: bool) -> bool {
         let record = &self.jobs[claim.at];
         let mut emptied = self.shell();
         emptied.health.clone_from(&self.health);
@@ -98,6 +100,7 @@ impl Mirror {
             self.jobs.iter().filter(stays).filter(|other| other.job.name != record.job.name);
         emptied.jobs = others.chain([record]).cloned().collect();
         emptied.recount();
+        let standby = if keeps_standby { emptied.standby_bound() } else { 0 };
         let has_place = |index| emptied.has_place(record, index);
         match claim.kind {
             ClaimKind::Stalled => emptied.damaged_slices(record).all(has_place),
@@ -107,9 +110,9 @@ impl Mirror {
             }
             ClaimKind::Shrunk => {
                 !self.census.damaged.contains(&claim.at)
-                    && emptied.fit(&emptied.growth_want(record, 0)).1
+                    && emptied.fit(&emptied.growth_want(record, standby)).1
             }
-            ClaimKind::Queued => emptied.ranks_that_fit(&record.job, 0) > 0,
+            ClaimKind::Queued => emptied.ranks_that_fit(&record.job, standby) > 0,
         }
     }
 }

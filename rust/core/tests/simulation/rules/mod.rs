@@ -18,7 +18,9 @@ use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
 pub use borrowers::check_no_say;
 pub use plans::{check_explanation, check_known, check_plan, check_still_queued};
 pub use views::{check_capacity, check_fleet, check_job};
-pub use waiting::{check_comes_to_rest, check_may_sleep, check_nothing_is_due, check_waiting};
+pub use waiting::{
+    check_comes_to_rest, check_first_preempts, check_may_sleep, check_nothing_is_due, check_waiting,
+};
 
 use crate::call::{Answer, Call};
 use crate::model::{Mirror, Record};

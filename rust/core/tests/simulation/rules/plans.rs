@@ -41,10 +41,20 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
 pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
     let mut claims = mirror.claims();
     claims.retain(|claim| claim.kind == ClaimKind::Queued && mirror.is_due(*claim, true));
-    let records = claims.iter().map(|claim| &mirror.jobs[claim.at]);
-    for record in records.filter(|record| record.borrows() || !mirror.policy.defrag) {
-        let explanation = scheduler.explain(&record.job).unwrap();
-        assert!(explanation.refusal.is_some(), "{} waits, and {explanation}", record.job.name);
+    for claim in claims {
+        let record = &mirror.jobs[claim.at];
+        if record.borrows() || !mirror.policy.defrag {
+            let explanation = scheduler.explain(&record.job).unwrap();
+            // Which victims the search finds depends on what later claims have reserved since.
+            let is_forecast = !explanation.evicted.is_empty()
+                && mirror.policy.preempt
+                && !mirror.claims_ahead(claim).is_empty();
+            assert!(
+                explanation.refusal.is_some() || is_forecast,
+                "{} waits, and {explanation}",
+                record.job.name
+            );
+        }
     }
 }
 

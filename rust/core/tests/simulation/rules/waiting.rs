@@ -1,9 +1,9 @@
 //! Claims are listed and served in their order (rule 9), and none sleeps through its work (rule 11).
 
-use rackslice_core::{ActionKind, Cause, ClaimKind, Policy, Scheduler};
+use rackslice_core::{ActionKind, Cause, ClaimKind, Policy, Scheduler, Standby};
 
 use super::Step;
-use crate::model::{Claim, Mirror};
+use crate::model::{Claim, Mirror, Seat};
 
 /// The claim that an action serves.
 pub fn served(at: usize, cause: Cause) -> Option<Claim> {
@@ -72,6 +72,36 @@ pub fn check_nothing_is_due(mirror: &Mirror, standby: u32) {
         );
         check_unserved(mirror, claim, true, standby);
     }
+}
+
+/// The first claim gets preemption, if the policy allows it and keeps no standby.
+pub fn check_first_preempts(mirror: &Mirror) {
+    let may_preempt = mirror.policy.preempt && mirror.policy.standby == Standby::Count(0);
+    let first = mirror.claims().first().copied().filter(|_| may_preempt);
+    let Some(claim) = first.filter(|claim| mirror.is_due(*claim, true)) else { return };
+    let record = &mirror.jobs[claim.at];
+    // Nobody is evicted to mend a slice that was adopted split, or only some of a job's slices.
+    let is_packed = |slice: &[Seat]| slice.iter().all(|seat| seat.home == slice[0].home);
+    if !record.is_protected()
+        || !record.slices().all(is_packed)
+        || mirror.damaged_slices(record).count() > 1
+    {
+        return;
+    }
+    let mut cleared = mirror.clone();
+    for other in &mut cleared.jobs {
+        let is_whole = other.nodes().all(|node| node.is_some());
+        if other.is_protected() && other.job.priority < record.job.priority && is_whole {
+            other.seats.clear();
+        }
+    }
+    cleared.recount();
+    assert!(
+        !cleared.can_serve(claim, 0),
+        "rule 9: {} ({:?}) could preempt",
+        record.job.name,
+        claim.kind
+    );
 }
 
 /// After a job's checkpoint at which nothing was done.
