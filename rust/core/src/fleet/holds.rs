@@ -97,7 +97,7 @@ impl Reservation {
 
     /// The racks of its holds for this part and the later ones.
     pub fn racks_from(&self, part: Part) -> impl Iterator<Item = RackId> + '_ {
-        self.holds.range((part, Wait::default(), RackId(0))..).map(|((_, _, rack), _)| *rack)
+        self.holds[part as usize..].iter().flat_map(|holds| holds.keys()).map(|(_, rack)| *rack)
     }
 
     pub fn worst(&self, part: Part) -> Option<(Wait, RackId)> {

@@ -62,15 +62,16 @@ fn reveal_slices(
         let mut seen = BTreeSet::new();
         let racks = unbound(fleet, viewer, size);
         racks
-            .filter(move |(_, rack)| {
+            .filter(|(_, rack)| {
                 has_room(*rack) == is_roomy
                     && request.permits(fleet.topology(), *rack)
                     && seen.insert(*rack)
             })
             .take(wanted)
+            .collect::<Vec<_>>()
     };
     let suitable = |size: u8| suitable_if(size, true);
-    let mut racks: Vec<_> = suitable(request.slice_size).collect();
+    let mut racks = suitable(request.slice_size);
     if is_task {
         racks.extend(suitable_if(1, false));
     }
