@@ -3,6 +3,7 @@
 //! A reservation is made once and then compared only with the racks in which something has ended.
 //! An earlier claim may take over a later one's hold, and the later one then looks for another.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::candidates::{FEW_RACKS, could_reserve, domains, sample};
@@ -22,6 +23,8 @@ use crate::topology::RackId;
 const DOMAINS_COMPARED: usize = 2;
 /// How many racks of each promising kind it compares with a hold that has got worse.
 const RACKS_COMPARED: usize = 4;
+/// How often in one pass a claim may give up early racks for later ones.
+const MAX_POSTPONEMENTS: u8 = 4;
 
 impl Claims {
     /// Changes a rack's holds, and works out again what those of one side wait for. A claim whose
@@ -129,11 +132,18 @@ impl Claims {
             Some(needs) => {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
                 self.review(fleet, &needs, is_new_period, is_unplanned);
-                let has_traded = is_unplanned && self.look_again(fleet, &needs);
+                // What it gives up by postponing is offered to it again, so that must come to an end.
+                let may_trade = offers.postponements.get(&turn) < Some(&MAX_POSTPONEMENTS);
+                let has_traded = may_trade && is_unplanned && self.look_again(fleet, &needs);
                 let has_filled = self.fill(fleet, &needs, offers, is_unplanned);
-                let has_traded = self.improve(fleet, &needs, offers) | has_traded;
-                if has_filled || has_traded {
-                    self.postpone(fleet, &needs, has_traded);
+                let has_traded = (may_trade && self.improve(fleet, &needs, offers))
+                    | has_traded
+                    | self.rearrange(fleet, &needs);
+                if may_trade
+                    && (has_filled || has_traded)
+                    && self.postpone(fleet, &needs, has_traded)
+                {
+                    *offers.postponements.entry(turn).or_default() += 1;
                 }
                 has_filled || has_traded
             }
@@ -326,7 +336,7 @@ impl Claims {
 
     /// The last job that a claim waits for may free more racks than it still needs. It then holds
     /// those, and leaves to others the ones that are free sooner: they would only stand idle.
-    fn postpone(&mut self, fleet: &mut Fleet, needs: &Needs, has_traded: bool) {
+    fn postpone(&mut self, fleet: &mut Fleet, needs: &Needs, has_traded: bool) -> bool {
         let (waiter, want) = (&needs.waiter, needs.want(fleet, Part::Full));
         let ends = |fleet: &Fleet| {
             let held = fleet.holds().of(waiter.turn)?;
@@ -336,7 +346,7 @@ impl Claims {
         };
         let domain =
             needs.domain(fleet).filter(|_| !needs.is_divisible && needs.count(Part::Full) > 1);
-        let Some(domain) = domain.filter(|_| ends(fleet).is_some()) else { return };
+        let Some(domain) = domain.filter(|_| ends(fleet).is_some()) else { return false };
         let permits = |fleet: &Fleet, rack| needs.permits(fleet, Part::Full, &domain, rack);
         if has_traded {
             // With the racks that it gave up before, it may now do without that job.
@@ -346,17 +356,18 @@ impl Claims {
                 while permits(fleet, rack) && self.trade(fleet, needs, rack, want) {}
             }
         }
-        let Some((_, (last, rack))) = ends(fleet) else { return };
+        let Some((_, (last, rack))) = ends(fleet) else { return false };
         let residents = fleet.residents(rack, Mask::MAX, waiter.turn.borrows());
         let records = residents.map(|resident| fleet.record(resident.slots[0]));
         let ending =
             records.filter(|record| record.ends_at().map(f64::to_bits) == Some(last.until));
         let slices =
             ending.flat_map(|record| &record.slices).take(2 * needs.count(Part::Full) as usize);
+        let mut has_postponed = false;
         for rack in slices.flat_map(|slice| slice.racks(fleet.topology())).collect::<Vec<_>>() {
             let Some((first, _)) = ends(fleet).filter(|((first, _), _)| first.until < last.until)
             else {
-                return;
+                break;
             };
             let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
             let is_open =
@@ -364,8 +375,54 @@ impl Claims {
             if let Some(hold) = hold.filter(|hold| is_open && hold.wait.until == last.until) {
                 self.release(fleet, waiter.turn, Part::Full, first);
                 self.take(fleet, vec![(rack, hold)]);
+                has_postponed = true;
             }
         }
+        has_postponed
+    }
+
+    /// A hold for a short slice or for the standby may be in the only rack that a full slice could
+    /// hope for. No trade mends that, so a claim that has waited long compares a fresh reservation.
+    fn rearrange(&mut self, fleet: &mut Fleet, needs: &Needs) -> bool {
+        let (waiter, turn) = (&needs.waiter, needs.waiter.turn);
+        let held = fleet.holds().of(turn).filter(|_| self.open[&turn].period > 0);
+        let worst = held.and_then(|held| held.worst(Part::Full)).map(|(wait, _)| wait.prospect);
+        let Some((held, worst)) = held.zip(worst.filter(|it| *it > Prospect::Recent)) else {
+            return false;
+        };
+        let is_better = |rack: RackId| {
+            let holds = fleet.holds().of_side(rack, turn.borrows()).iter();
+            let ahead = holds
+                .filter(|hold| hold.turn < turn || hold.turn == turn && hold.part == Part::Full);
+            let ahead = ahead.fold(Load::default(), |sum, hold| sum + hold.load);
+            let hold =
+                waiter.outlook(fleet, rack).hold(fleet, ahead, needs.want(fleet, Part::Full));
+            needs.request.permits(fleet.topology(), rack)
+                && hold.is_some_and(|it| it.wait.prospect < worst)
+        };
+        if !held.racks_from(Part::Tail).any(is_better) {
+            return false;
+        }
+        let (worst, racks) = (held.prospect(), BTreeSet::from_iter(held.racks()));
+        let count = PARTS.map(|part| held.count(part)).iter().sum::<u32>() as usize;
+        let saved =
+            Vec::from_iter(racks.into_iter().map(|id| (id, fleet.holds().in_rack(id).to_vec())));
+        for (rack, holds) in &saved {
+            fleet
+                .set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
+        }
+        fleet.catch_up(waiter.lane, View::Eventual);
+        let picks = match needs.request.open_level() {
+            Some(level) => self.pick_domain(fleet, needs, level),
+            None => self.pick_in(fleet, needs, &needs.request.range(fleet.topology())),
+        };
+        saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
+        let is_sooner =
+            |picks: &Picks| picks.len() >= count && longest_wait(picks).prospect < worst;
+        let Some(picks) = picks.filter(is_sooner) else { return false };
+        self.release_all(fleet, turn);
+        self.take(fleet, picks);
+        true
     }
 
     /// Takes a hold in this rack in place of the worst of its part, if it is better.
