@@ -371,7 +371,7 @@ class UnlikeQueue(DeepQueue):
     """The same, with sizes up to 2,000 that seldom repeat, so that most jobs lead a line."""
 
     def _size(self) -> int:
-        return 1 + next(self._sizes) * 389 % (2 * QUEUE_DEPTH + 3)
+        return 1 + next(self._sizes) * 389 % min(2 * QUEUE_DEPTH + 3, len(self.racks) * 4)
 
 
 class LargeDefrag(BadFleet):

@@ -2,6 +2,8 @@
 
 from tests.core.model import borrows, cut, is_protected, start_sizes
 
+BORROWERS_RESERVE_AFTER_S = 3600
+
 
 def best_start(model, job):
     """The largest size at which the job is sure to fit, and each way in which it does."""
@@ -41,32 +43,46 @@ def check_refusal(model, job):
     assert not best_start(cleared, job)[0], "rule 3: refused, but it fits"
 
 
-def check_recovery(model, job):
-    """Rule 7: no job is left stalled while a rung of the ladder would help."""
+def check_recovery(model, job, reserving, is_settled):
+    """Rule 7: no job is left stalled while a rung of the ladder would help.
+
+    The jobs in `reserving` may have reserved room. A neighbour that a call has just given a node
+    is moved only by the next, so that rung is judged only if the state `is_settled`.
+    """
     name, seats = job.name, model.seats[job.name]
     assert not any(seats[rank] for rank in model.lost(name)), "left on a failed node"
-    for ranks in cut(job, len(seats)):
-        if model.lost(name, ranks):
-            assert is_protected(job)
-            is_split = len({model.homes[name][rank] for rank in ranks}) > 1
-            cleared = model if is_split else without_victims_of(model, job)
-            assert not cleared.can_swap(name, ranks), "stalled though it could swap"
+    damaged = [ranks for ranks in cut(job, len(seats)) if model.lost(name, ranks)]
+    is_outranked = any(model.jobs[other].priority > job.priority for other in reserving)
+    for ranks in damaged:
+        assert is_protected(job)
+        # Rule 10: nobody is evicted for one slice of several.
+        is_split = len({model.homes[name][rank] for rank in ranks}) > 1
+        cleared = model if is_split or len(damaged) > 1 else without_victims_of(model, job)
+        assert not cleared.can_swap(name, ranks), "stalled though it could swap"
+        if not is_outranked:
             assert not cleared.destinations(name, ranks), "stalled though it could move"
-            assert not model.can_swap_for_a_neighbour(name, ranks), "a neighbour could move"
-            rest = (len(seats) - len(ranks)) // job.slice_size * job.slice_size
-            assert job.min_nodes is None or rest < job.min_nodes, "stalled though it could shrink"
+            assert not is_settled or not model.can_swap_for_a_neighbour(name, ranks), "a neighbour"
+        rest = (len(seats) - len(ranks)) // job.slice_size * job.slice_size
+        assert job.min_nodes is None or rest < job.min_nodes, "stalled though it could shrink"
 
 
-def check_queue(model, queued):
-    """`queued` is in order of arrival."""
-    protected = [job for job in queued if not borrows(job)]
-    if protected and not model.has_stalls():
-        check_refusal(model, max(protected, key=lambda job: job.priority))
-    if model.policy.backfill:
-        assert not any(best_start(model, job)[0] for job in queued if borrows(job)), "room is idle"
+def unbound(claims, kind):
+    """The jobs with a claim of this kind that no earlier reservation can bind."""
+    return [claim.job for claim in claims[:1] if claim.kind == kind]
 
 
-def check_overdue_drains(model):
+def check_queue(model, claims, now):
+    borrowers = [claim for claim in claims if borrows(model.jobs[claim.job])]
+    for name in unbound([claim for claim in claims if claim not in borrowers], "queued"):
+        check_refusal(model, model.jobs[name])
+    for claim in borrowers if model.policy.backfill else ():
+        if claim.kind == "queued":
+            assert not best_start(model, model.jobs[claim.job])[0], "room is idle"
+        if now >= claim.since + BORROWERS_RESERVE_AFTER_S:
+            break
+
+
+def check_overdue_drains(model, claims):
     for name, seats in model.seats.items():
         job = model.jobs[name]
         for ranks in cut(job, len(seats)):
@@ -74,13 +90,12 @@ def check_overdue_drains(model):
             if job.managed and leaving and not model.lost(name, ranks):
                 assert not borrows(job), "a borrower stayed on a draining node"
                 assert not all(model.available(model.rack_of[node]) for node in leaving), "no swap"
-                assert not model.destinations(name, ranks), "it stayed though it could move"
+                if name in unbound(claims, "draining"):
+                    assert not model.destinations(name, ranks), "it stayed though it could move"
 
 
-def check_regrowth(model, unchanged):
-    """For the jobs whose damper has run out, when nobody else waits."""
-    if model.has_stalls() or model.jobs.keys() - model.seats.keys():
-        return
-    for job in (job for job in model.jobs.values() if job.name in unchanged and job.managed):
-        if job.min_nodes and (missing := job.nodes - len(model.seats[job.name])):
-            assert not can_grow(model, job, min(missing, job.slice_size)), "it could regrow"
+def check_regrowth(model, claims, unchanged):
+    """For the jobs whose damper has run out."""
+    for job in (model.jobs[name] for name in unbound(claims, "shrunk") if name in unchanged):
+        missing = job.nodes - len(model.seats[job.name])
+        assert not can_grow(model, job, min(missing, job.slice_size)), "it could regrow"

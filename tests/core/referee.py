@@ -11,6 +11,8 @@ from tests.core.stories import rows
 
 # Longer than any wait that the tests' policies set, the damper's longest included.
 EVERY_DEADLINE_S = 10_000
+# A cycle may put off a move or a search for one to the next.
+MOST_CYCLES = 8
 
 
 def protected_outcome(scheduler):
@@ -62,6 +64,9 @@ class Referee:
         scheduler, model = self.scheduler, self.model
         scheduler.audit()
         assert set(scheduler.jobs) == set(model.jobs)
+        waiting = [claim.job for claim in scheduler.waiting()]
+        reserving = [name for name in waiting if not borrows(model.jobs[name])]
+        is_settled = scheduler.next_due() != scheduler.now
         for name, status in scheduler.jobs.items():
             seats = tuple(model.seats.get(name, ()))
             assert (status.job, status.nodes) == (model.jobs[name], seats), "the mirror differs"
@@ -69,7 +74,7 @@ class Referee:
             assert (status.state is JobState.QUEUED) == (not seats)
             assert (status.state is JobState.STALLED) == (None in seats)
             if seats and status.job.managed:
-                omissions.check_recovery(model, status.job)
+                omissions.check_recovery(model, status.job, reserving, is_settled)
         if model.policy.spares != "pooled":
             rooms = model.rooms(model.policy.spares)
             assert scheduler.occupancy().room.tolist() == list(rooms.values())
@@ -168,12 +173,16 @@ class Referee:
         model, wait_s = self.model, now - self.scheduler.now
         stalled = {name for name, seats in model.seats.items() if None in seats}
         actions = self.call_without_say("cycle", now).actions
+        for _ in range(MOST_CYCLES):
+            if self.scheduler.next_due() == now:
+                actions += self.call("cycle", now).actions
+        assert self.scheduler.next_due() != now, "cycles do not come to rest"
         unchanged = model.jobs.keys() - {action.job for action in actions}
-        queued = [name for name in self.scheduler.jobs if name not in model.seats]
-        omissions.check_queue(model, [model.jobs[name] for name in queued])
+        claims = self.scheduler.waiting()
+        omissions.check_queue(model, claims, now)
         if wait_s >= EVERY_DEADLINE_S:
-            omissions.check_overdue_drains(model)
-            omissions.check_regrowth(model, unchanged)
+            omissions.check_overdue_drains(model, claims)
+            omissions.check_regrowth(model, claims, unchanged)
             overdue = [name for name in stalled & unchanged if model.jobs[name].managed]
             assert model.policy.stall_timeout_s is None or not overdue, "no time-out"
         assert not self.call("cycle", now).actions, "a cycle left work undone"

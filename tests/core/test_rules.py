@@ -151,7 +151,8 @@ class Rules(RuleBasedStateMachine):
     @rule(random=RANDOM)
     def regain_nodes(self, random):
         for method, nodes in ("repair", self.model.failed), ("undrain", self.model.draining):
-            chosen = random.sample(sorted(nodes), random.randint(0, len(nodes)))
+            present = sorted(nodes & self.model.rack_of.keys())
+            chosen = random.sample(present, random.randint(0, len(present)))
             self.referee.change_nodes(method, chosen)
 
     @rule(wait_s=st.sampled_from([0, 700, 4000, EVERY_DEADLINE_S]))
