@@ -214,9 +214,6 @@ class Model:
                 return True
         return False
 
-    def has_stalls(self):
-        return any(None in seats for seats in self.seats.values())
-
     def destinations(self, name, ranks):
         """The other racks that are sure to have room for a slice."""
         job, homes = self.jobs[name], {self.homes[name][rank] for rank in ranks}

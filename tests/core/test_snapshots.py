@@ -16,9 +16,10 @@ from rackslice import (
 from tests.core.rich_state import described, rich_scheduler
 from tests.core.stories import told
 
-# These two are never written again: they stand for what users have on disk.
+# These are never written again: they stand for what users have on disk.
 VERSION_1 = Path(__file__).with_name("snapshot-v1.bin")
 VERSION_1_STATE = VERSION_1.with_suffix(".json")
+VERSION_2 = Path(__file__).with_name("snapshot-v2.bin")
 
 
 def known_part(found, expected):
@@ -59,6 +60,16 @@ def test_version_1_keeps_all_that_waits_in_its_order():
     ]
     # The head could start only if unmanaged work left, so it holds nobody up.
     assert told(scheduler.cycle(500)) == ["start behind"]
+
+
+def test_version_2_keeps_its_claims_and_reservations():
+    """It is of two racks. A 32-node gang has reserved both, and waits for a job on the first."""
+    scheduler = read_snapshot(VERSION_2)
+    claims = [(claim.kind, claim.job, claim.since) for claim in scheduler.waiting()]
+    assert claims == [("queued", "gang", 10), ("queued", "small", 20)]
+    assert told(scheduler.cycle(40)) == []
+    scheduler.release("first")
+    assert told(scheduler.cycle(50)) == ["start gang"]
 
 
 def test_a_restored_scheduler_is_equal_and_apart():

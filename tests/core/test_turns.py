@@ -128,3 +128,22 @@ def test_a_job_that_lost_a_block_waits_for_all_its_racks_at_once(resubmitted, da
         scheduler.release("train")
         scheduler.submit(train)
     assert wait_ticks(flood, runs(scheduler, "train")) <= BOUND_TICKS
+
+
+@pytest.mark.parametrize("declared", [[100], [100, 5000], [100, 50_000], [None, 100]])
+def test_a_gang_leaves_a_service_for_jobs_that_outrun_their_durations(declared):
+    scheduler, ends = fleet(2), {}
+    scheduler.adopt(Job("service", 1), ["r0-n00"])
+    for step in range(32):
+        now = 250 * step
+        scheduler.advance(now)
+        for name in ends.pop(now, []):
+            scheduler.release(name)
+        if now == 5000:
+            scheduler.submit(Job("gang", 16))
+        duration_s = declared[step % len(declared)]
+        scheduler.submit(Job(f"small-{step}", 4, duration_s=duration_s, racks=["block-0/rack-1"]))
+        for action in scheduler.cycle(now).actions:
+            if action.job != "gang":
+                ends.setdefault(now + 1000, []).append(action.job)
+    assert scheduler.job("gang").state == "running"

@@ -52,7 +52,7 @@ def test_defragmentation_comes_close_to_the_ceiling():
 
 
 def test_pooling_gains_two_points():
-    fixed, pooled = simulate({"preset": "pooling", "days": 40, "runs": 1})["policies"]
+    fixed, pooled = simulate({"preset": "pooling", "days": 40, "runs": 4})["policies"]
     assert work(pooled) - work(fixed) >= 2
 
 

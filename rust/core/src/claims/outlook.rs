@@ -82,10 +82,9 @@ impl Waiter {
         let record = fleet.record(slot);
         let is_recent =
             (record.life.started_at, record.arrival) > (self.recent_from, self.turn.arrival);
-        // A job that has outrun its duration may run for ever.
-        let (prospect, until) = match record.ends_at() {
+        // A job that has outrun its duration is as one that gave none.
+        let (prospect, until) = match record.ends_at().filter(|end| *end >= fleet.now()) {
             _ if !record.job.managed || slot == self.turn.slot => return None,
-            Some(end) if end < fleet.now() => (Prospect::Unknown, 0.0),
             Some(end) if end <= self.soon_until => (Prospect::Soon, end.max(f64::MIN_POSITIVE)),
             Some(end) => (Prospect::Distant, end),
             None => (if is_recent { Prospect::Recent } else { Prospect::Unknown }, 0.0),

@@ -17,6 +17,9 @@ const BREADTH: usize = 4;
 /// Holds, and the racks that they are in.
 pub(super) type Picks = Vec<(RackId, Hold)>;
 
+/// What ranks a hold among the options: see `add_options`.
+type Order = (Wait, bool, bool, u8);
+
 pub(super) fn longest_wait(picks: &Picks) -> Wait {
     picks.iter().map(|(_, hold)| hold.wait).max().unwrap_or_default()
 }
@@ -108,7 +111,7 @@ impl<'a> Picker<'a> {
     /// first, then a rack that no later claim must give up, and then the tightest.
     fn add_options(
         &self,
-        options: &mut Vec<((Wait, bool, bool, u8), RackId, Hold)>,
+        options: &mut Vec<(Order, RackId, Hold)>,
         rack: RackId,
         want: Want,
         most: u32,
