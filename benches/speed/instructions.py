@@ -35,22 +35,22 @@ CALM = Guard("instructions a call", 56, 5_600, 1.5)
 BAD_STATE = Guard("in a bad state", 256, 2_560, 3)
 
 BUDGETS = {
-    "pair": 5_100,
-    "place-16": 9_600,
+    "pair": 4_800,
+    "place-16": 9_400,
     "place-256": 75_000,
-    "swap": 9_000,
+    "swap": 7_200,
     "refuse": 4_200,
     "task": 3_200,
     "idle-cycle": 1_550,
-    "stalled": 1_000_000,
-    "shrunk": 1_000_000,
-    "draining": 1_000_000,
-    "useless-victims": 1_000_000,
-    "queue-preempt-defrag": 1_000_000,
-    "repairs": 1_000_000,
-    "huge-job": 1_000_000,
-    "huge-job-outage": 1_000_000,
-    "mixed-outage": 1_000_000,
+    "stalled": 35_000,
+    "shrunk": 25_000,
+    "draining": 43_000,
+    "useless-victims": 64_000,
+    "queue-preempt-defrag": 2_000_000,
+    "repairs": 43_000,
+    "huge-job": 40_000,
+    "huge-job-outage": 160_000,
+    "mixed-outage": 106_000,
 }
 """Instructions a call on x86-64, about a quarter above the count. Lower them after a gain.
 

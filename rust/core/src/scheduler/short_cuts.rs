@@ -1,6 +1,5 @@
 //! The three commonest calls, while no claim sleeps. Each has one action and nothing to serve
 //! afterwards, so it needs no journal, and its decision is written straight to the caller.
-//! docs/performance.md gives what each gains.
 
 use smallvec::SmallVec;
 
