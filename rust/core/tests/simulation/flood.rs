@@ -188,7 +188,7 @@ impl Flood {
             self.is_judged(record) && !record.is_queued() && self.endless.contains(&record.job.name)
         };
         let exposed: Vec<_> = self.world.mirror.jobs.iter().filter(is_exposed).cloned().collect();
-        let World { draw, mirror, .. } = &mut self.world;
+        let draw = &mut self.world.draw;
         let Some(record) = draw.rng.choice(&exposed).filter(|_| draw.chance(75)) else {
             let job = self.gang();
             self.world.make(&Call::Submit(job));
