@@ -39,7 +39,7 @@ fn no_rule_is_broken() {
 
 #[test]
 fn no_claim_starves_in_a_flood_of_later_jobs() {
-    let batch = Batch::new("flood", 0..100, 300);
+    let batch = Batch::new("flood", 0..300, 300);
     let mut steps = 0;
     batch.run(|seed| steps += flood::run(seed, batch.steps, batch.is_traced));
     println!("earlier claims took {steps} steps");
