@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use rackslice_core::{ActionKind, Cause, ClaimKind, Job, Name, NodeId, Size};
+use rackslice_core::{Action, ActionKind, ClaimKind, Job, Name, NodeId, Size};
 
 use crate::call::Call;
 use crate::draw::pick;
@@ -36,33 +36,32 @@ struct Flood {
     /// For how many ticks each job that ends will run, and the tick at which a running one ends.
     lengths: BTreeMap<Name, u64>,
     ends: BTreeMap<Name, u64>,
+    /// The tick since which each claim could be met, and how many steps such claims have taken.
+    starved: BTreeMap<(Name, ClaimKind), u64>,
+    steps: u64,
 }
 
 /// Runs one seed's flood, and returns how many steps earlier claims took during it.
 pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
     let mut flood = Flood::new(seed, is_traced);
-    let (mut starved, mut steps) = (BTreeMap::new(), 0);
     for tick in 0..ticks {
-        flood.end_jobs(tick);
         flood.fill_queue(tick);
+        flood.end_jobs(tick);
         if tick == TROUBLE_AT {
             (0..3).for_each(|_| flood.make_trouble());
         }
-        if flood.cycle() {
-            starved.clear();
-            steps += 1;
-        }
+        flood.make(&Call::Cycle(flood.world.mirror.now * (1.0 + GROWTH)));
         if tick < TROUBLE_AT || tick % JUDGED_EVERY > 0 {
             continue;
         }
         let Some(could_be_met) = flood.could_be_met() else { break };
-        starved.retain(|claim, _| could_be_met.contains(claim));
+        flood.starved.retain(|claim, _| could_be_met.contains(claim));
         for claim in could_be_met {
-            let since = *starved.entry(claim.clone()).or_insert(tick);
+            let since = *flood.starved.entry(claim.clone()).or_insert(tick);
             assert!(tick < since + PATIENCE, "rule 9: {claim:?} starves, since tick {since}");
         }
     }
-    steps
+    flood.steps
 }
 
 impl Flood {
@@ -90,6 +89,8 @@ impl Flood {
             endless: earlier.iter().filter(|_| draw.chance(share)).cloned().collect(),
             lengths: BTreeMap::new(),
             ends: BTreeMap::new(),
+            starved: BTreeMap::new(),
+            steps: 0,
             shapes,
             earlier,
             world,
@@ -125,6 +126,7 @@ impl Flood {
             && self.earlier.contains(&record.job.name)
     }
 
+    /// One at a time, each with its own cycle, so that no rack empties by chance.
     fn end_jobs(&mut self, tick: u64) {
         let World { draw, mirror, .. } = &mut self.world;
         let mut ends = BTreeMap::new();
@@ -141,7 +143,8 @@ impl Flood {
         }
         for (name, _) in ends.iter().filter(|(_, end)| **end <= tick) {
             if self.world.mirror.position(name).is_some() {
-                self.world.make(&Call::Release(name.clone()));
+                self.make(&Call::Release(name.clone()));
+                self.make(&Call::Cycle(self.world.mirror.now));
             }
         }
         self.ends = ends;
@@ -149,6 +152,7 @@ impl Flood {
 
     /// Keeps jobs of each shape queued, and enough of the last and smallest to fill the fleet.
     fn fill_queue(&mut self, tick: u64) {
+        let ending = self.ends.len();
         for (number, shape) in self.shapes.iter().enumerate() {
             let World { draw, mirror, .. } = &mut self.world;
             let prefix = format!("later{number}-");
@@ -161,7 +165,7 @@ impl Flood {
                 .iter()
                 .map(|rack| if self.borrows { rack.idle } else { rack.available })
                 .sum();
-            let wanted = if is_last { MOST_QUEUED.min(2 + idle as usize) } else { 2 };
+            let wanted = if is_last { MOST_QUEUED.min(2 + idle as usize + ending) } else { 2 };
             let jobs: Vec<_> = (queued..wanted)
                 .map(|count| {
                     let (name, length) =
@@ -200,15 +204,19 @@ impl Flood {
         self.world.make(&call(nodes));
     }
 
-    /// Returns whether one of the judged claims took a step.
-    fn cycle(&mut self) -> bool {
-        let decision = self.world.make(&Call::Cycle(self.world.mirror.now * (1.0 + GROWTH)));
+    /// When one of the judged claims takes a step, the others' time starts anew.
+    fn make(&mut self, call: &Call) {
+        let decision = self.world.make(call);
         let mirror = &self.world.mirror;
-        decision.actions().iter().any(|action| {
-            action.kind != ActionKind::Evict
-                && !matches!(action.cause, Cause::Defrag | Cause::Preemption | Cause::Reclaim)
+        let is_step = |action: &Action| {
+            !matches!(action.kind, ActionKind::Evict | ActionKind::Stop)
+                && action.by.is_none()
                 && mirror.position(&action.job).is_some_and(|at| self.is_judged(&mirror.jobs[at]))
-        })
+        };
+        if decision.actions().iter().any(is_step) {
+            self.starved.clear();
+            self.steps += 1;
+        }
     }
 
     /// The judged claims that would be met if only the endless work ran. `None` if none waits.
