@@ -70,8 +70,10 @@ impl Claims {
             && f64::from_bits(time) <= now
         {
             self.set_timer(turn, None);
-            // Which line a claim watches from depends on the time.
-            self.set_watches(turn, Default::default());
+            // Which line a running job's claim watches from depends on the time.
+            if turn.kind != ClaimKind::Queued {
+                self.set_watches(turn, Default::default());
+            }
             self.woken.insert(turn);
         }
     }
