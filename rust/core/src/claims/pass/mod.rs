@@ -1,11 +1,13 @@
 //! One pass over the claims that are awake, in their turns. It ends when all are met or asleep.
 
+mod admission;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::claim::rescue;
 use super::offers::Offers;
 use super::retry::Searches;
-use super::serve::{Search, least_slices, regrow, start_by_any_means, start_in_turn};
+use super::serve::{Search, regrow};
 use super::timers::{damped_until, due_at, times_out_at, wake_at};
 use super::watch::{Line, Watch, Watches};
 use super::{Change, Changes, Claims};
@@ -14,18 +16,12 @@ use crate::call::{Call, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::index::{Lane, View};
-use crate::placement::{Request, fits, new_request, open_room, start};
+use crate::placement::Request;
 use crate::policy::Standby;
 use crate::recovery::{Damage, climb, swap_some};
 
 /// How many searches for moves may fail in one cycle.
 const FAILED_SEARCHES: u8 = 2;
-/// A long queue's records are not in the cache, so a run of admissions reads this many at once.
-const READ_AHEAD: usize = 32;
-/// How far down a line backfill looks in order of arrival before it takes the shortest job.
-const BACKFILL_DEPTH: usize = 32;
-/// A queued job that has reserved more slices than this takes free room only once it has them all.
-const MANY_SLICES: u32 = 32;
 
 /// What a call may do for claims. Every call mends stalled slices, and keeps reservations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -408,119 +404,6 @@ impl<'a, 'f> Pass<'a, 'f> {
                 fleet.rules().room(fleet.rules().widest_lane(), fleet.rack(rack).size, load);
             unheld.min(fleet.victims(View::Free).room(rack, turn.priority(), false))
         })
-    }
-
-    /// Starts a queued job, and those behind it in its line for as long as their turn is next.
-    fn admit(&mut self, mut turn: Turn, may_defragment: bool) -> bool {
-        for admitted in 1_usize.. {
-            let first = self.call.actions().len();
-            // While nothing sleeps nothing is reserved, and most jobs simply fit.
-            let is_started = self.claims.nothing_sleeps()
-                && self.call.for_claim(None, self.tie_break, |call| {
-                    start(call, turn.slot, Cause::Admission)
-                });
-            if !is_started && !self.start(turn, may_defragment) {
-                self.claims.woken.extend((admitted > 1).then_some(turn));
-                return admitted > 1;
-            }
-            let next = self.claims.dequeue(self.call.fleet, turn);
-            self.claims.book(self.call);
-            let Some(next) = next else { break };
-            let is_next = !self.claims.has_news()
-                && (is_started
-                    || self.call.actions()[first..]
-                        .iter()
-                        .all(|action| action.cause != Cause::Preemption))
-                && self.awake.first_key_value().is_none_or(|(other, _)| next < *other);
-            if !is_next {
-                self.claims.woken.insert(next);
-                break;
-            }
-            turn = next;
-            if admitted.is_multiple_of(READ_AHEAD) {
-                let (fleet, job) = (&*self.call.fleet, self.call.fleet.job(turn.slot));
-                fleet.warm_jobs(self.claims.queue.like(job).take(READ_AHEAD).map(|turn| turn.slot));
-                fleet.warm_nodes(job, READ_AHEAD);
-            }
-        }
-        true
-    }
-
-    fn leads_line(&self, turn: Turn) -> bool {
-        self.claims.queue.like(self.call.fleet.job(turn.slot)).next() == Some(turn)
-    }
-
-    #[inline(never)]
-    fn start(&mut self, turn: Turn, may_defragment: bool) -> bool {
-        let (viewer, may_preempt) = (queued_viewer(self.call.fleet, turn), self.may_preempt(turn));
-        let fleet = &*self.call.fleet;
-        let is_gathering = !may_preempt
-            && !may_defragment
-            && fleet.holds().of(turn).is_some_and(|held| {
-                held.count(Part::Full) > MANY_SLICES
-                    && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
-            });
-        let (searches, mut retry) =
-            (&mut self.searches, self.claims.open.get(&turn).and_then(|it| it.retry));
-        let defragment = |call: &mut Call, search: Search| {
-            may_defragment && searches.run(call, &mut retry, search)
-        };
-        let start = |call: &mut Call| {
-            start_by_any_means(call, turn.slot, Cause::Admission, defragment, (None, may_preempt))
-        };
-        if !is_gathering && self.call.for_claim(viewer, self.tie_break, start) {
-            return true;
-        }
-        let claim = self.claims.open_claim(self.call.fleet, turn);
-        (claim.is_untried, claim.retry) = (false, retry);
-        false
-    }
-
-    /// Starts a job that is behind the first of its line, and looks for the next that can.
-    fn backfill(&mut self, turn: Turn) {
-        let (slot, viewer) = (turn.slot, queued_viewer(self.call.fleet, turn));
-        if self
-            .call
-            .for_claim(viewer, self.tie_break, |call| start_in_turn(call, slot, Cause::Admission))
-        {
-            self.claims.dequeue(self.call.fleet, turn);
-            self.claims.book(self.call);
-            self.absorb(None);
-            self.find_backfill(slot);
-        }
-    }
-
-    /// Wakes the first job of a line that would be gone from reserved room before it is needed.
-    fn find_backfill(&mut self, like: Slot) {
-        let (call, queue, tie_break) = (&mut *self.call, &self.claims.queue, self.tie_break);
-        if call.fleet.holds().starting_from(call.fleet.now()).next().is_none() {
-            return;
-        }
-        let Some(shortest) = queue.shortest_like(call.fleet.job(like)) else { return };
-        let passes = |call: &mut Call, turn: Turn| {
-            let viewer = queued_viewer(call.fleet, turn);
-            call.fleet.holds().starting_from(viewer.ends_at).next().is_some()
-                && call.for_claim(viewer, tie_break, |call| {
-                    let least = call.fleet.job(turn.slot).least_ranks();
-                    let request = new_request(call.fleet, turn.slot, least, call.terms());
-                    open_room(call, turn.slot, &request, least_slices(call, turn.slot))
-                        && fits(call.fleet, turn.slot, &request)
-                })
-        };
-        let mut line = queue.like(call.fleet.job(like));
-        if line.next() == Some(shortest) || !passes(call, shortest) {
-            return;
-        }
-        let mut too_long = f64::INFINITY;
-        let first = line.take(BACKFILL_DEPTH).find(|turn| {
-            let duration_s = call.fleet.job(turn.slot).duration_s.unwrap_or(f64::INFINITY);
-            let is_shorter = duration_s < too_long;
-            too_long = too_long.min(duration_s);
-            is_shorter && passes(call, *turn)
-        });
-        let turn = first.unwrap_or(shortest);
-        self.backfillers.insert(turn);
-        self.awake.entry(turn).or_default();
     }
 
     /// Whether the offers could do anything for the reservation of a claim that only they have woken.
