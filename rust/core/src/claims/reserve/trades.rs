@@ -1,6 +1,7 @@
 //! Trading the holds of a whole reservation for ones that are ready sooner, or leave less idle.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use crate::bits::Mask;
 use crate::claims::Claims;
@@ -9,7 +10,7 @@ use crate::claims::needs::{Needs, PARTS};
 use crate::claims::offers::Offers;
 use crate::claims::outlook::Want;
 use crate::claims::picker::{Picker, Picks, is_taken, longest_wait};
-use crate::fleet::{Fleet, Part, Prospect};
+use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Wait};
 use crate::index::View;
 use crate::risk::Load;
 use crate::topology::RackId;
@@ -46,13 +47,18 @@ impl Claims {
         let is_bound = needs.request.open_level().is_none() && needs.standby == 0;
         let range = Some(domain.clone()).filter(|_| is_bound && needs.request.within.is_some());
         let most = FEW_RACKS + 2 * needs.request.count() as usize;
-        let mut elsewhere = Vec::new();
+        let (mut elsewhere, mut is_fixed) = (Vec::new(), None);
         for rack in offers.freed.list(needs.request.least_size(), range, most) {
             fleet.catch_up(needs.waiter.lane, View::Eventual);
             let (room, mut trades) = (needs.waiter.eventual_room(fleet, rack), None);
             for part in PARTS.into_iter().filter(|part| needs.count(*part) > 0) {
                 let want = needs.want(fleet, part);
                 if room >= want.nodes && needs.permits(fleet, part, &domain, rack) {
+                    if part == Part::Full
+                        && *is_fixed.get_or_insert_with(|| has_fixed_start(fleet, needs, &domain))
+                    {
+                        continue;
+                    }
                     let trades = trades.get_or_insert(0);
                     while self.trade(fleet, needs, rack, want) {
                         *trades += 1;
@@ -234,4 +240,38 @@ impl Claims {
         self.take(fleet, picks);
         true
     }
+}
+
+/// Whether no trades could bring a queued job's start forward, so that `postpone` would only undo
+/// them. It is worked out only where the racks are few enough to weigh them all.
+fn has_fixed_start(fleet: &Fleet, needs: &Needs, domain: &Range<u32>) -> bool {
+    let (waiter, want) = (&needs.waiter, needs.want(fleet, Part::Full));
+    let Some((last, _)) = fleet.holds().of(waiter.turn).and_then(|held| held.worst(Part::Full))
+    else {
+        return false;
+    };
+    if waiter.turn.kind != ClaimKind::Queued
+        || last.prospect != Prospect::Soon
+        || needs.count(Part::Full) == 1
+        || domain.len() > FEW_RACKS
+    {
+        return false;
+    }
+    let is_sooner = |wait: Wait| wait < Wait { gpus: 0, ..last };
+    let mut sooner = 0;
+    for rack in domain.clone().map(RackId) {
+        let holds = fleet.holds().in_rack(rack).iter();
+        let own = holds.filter(|hold| (hold.turn, hold.part) == (waiter.turn, Part::Full));
+        sooner += own.filter(|hold| is_sooner(hold.wait)).count() as u32;
+        if waiter.eventual_room(fleet, rack) >= want.nodes
+            && needs.permits(fleet, Part::Full, domain, rack)
+        {
+            let (outlook, mut ahead) = (waiter.outlook(fleet, rack), waiter.ahead(fleet, rack));
+            while let Some(hold) = outlook.hold(fleet, ahead, want).filter(|it| is_sooner(it.wait))
+            {
+                (sooner, ahead) = (sooner + 1, ahead + hold.load);
+            }
+        }
+    }
+    sooner < needs.count(Part::Full)
 }
