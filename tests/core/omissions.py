@@ -32,7 +32,10 @@ def without_victims_of(model, job):
         return model
     model = model.copy()
     for other in model.jobs.values():
-        if is_protected(other) and other.priority < job.priority:
+        seats = model.seats.get(other.name, ())
+        # Victims are found by their nodes, so a slice with none left keeps its room.
+        is_seated = all(any(seats[rank] for rank in ranks) for ranks in cut(other, len(seats)))
+        if is_protected(other) and other.priority < job.priority and is_seated:
             model.seats.pop(other.name, None)
     return model
 

@@ -49,7 +49,7 @@ fn a_slice_is_placed_and_released() {
 
 #[test]
 fn a_job_of_256_nodes_is_placed_and_released() {
-    guard(Budget { allocations: 8, bytes: 2_500 }, |_| place_and_release(job("hot", 256)));
+    guard(Budget { allocations: 10, bytes: 3_000 }, |_| place_and_release(job("hot", 256)));
 }
 
 #[test]

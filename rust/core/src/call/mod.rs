@@ -121,6 +121,12 @@ impl<'a> Call<'a> {
         self.journal.clear();
     }
 
+    /// Makes room in the journal for so many more changes.
+    #[inline]
+    pub fn expect_changes(&mut self, count: usize) {
+        self.journal.reserve(count);
+    }
+
     /// Hands over each action once, in order.
     #[inline]
     pub fn take_news(&mut self) -> Option<&Action> {

@@ -103,6 +103,7 @@ impl Call<'_> {
     #[inline(always)]
     pub fn vacate(&mut self, slot: Slot, kind: ActionKind, why: Why) {
         self.report_slices(slot, false, kind, why);
+        self.expect_changes(self.fleet.record(slot).slices.len());
         while self.pop(slot) > 0 {}
     }
 }

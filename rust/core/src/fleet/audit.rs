@@ -235,6 +235,7 @@ mod tests {
         finds("GPU masks", |fleet| fleet.node_gpus[0][0] = 1);
         finds("index of racks", |fleet| _ = fleet.indexes[0].set(FREE_RACK.0, Class::NONE));
         finds("by domain", |fleet| {
+            GROUPS.into_iter().for_each(|group| fleet.catch_up_group(group));
             let mut other = Fleet::new(fleet.topology.clone(), Policy::default());
             let tier = Tier::default();
             let measure = Measure {

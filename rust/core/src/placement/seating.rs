@@ -83,6 +83,7 @@ pub(super) fn trim(call: &mut Call, request: &mut Request) {
 pub(super) fn seat(call: &mut Call, slot: Slot, request: &Request, placement: &[RackId]) {
     if placement.len() > 1 {
         call.fleet.reserve_slices(slot, placement.len());
+        call.expect_changes(placement.len());
         call.fleet.warm_racks(placement.iter().copied());
     }
     for (at, &rack) in placement.iter().enumerate() {
