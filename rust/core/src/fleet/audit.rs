@@ -193,6 +193,11 @@ mod tests {
         scheduler.fleet
     }
 
+    /// Damage to an index that lags would be mended when the audit brings it up to date.
+    fn catch_up(fleet: &mut Fleet) {
+        GROUPS.into_iter().take(3).for_each(|group| fleet.catch_up_group(group));
+    }
+
     #[track_caller]
     fn finds(complaint: &str, damage: impl FnOnce(&mut Fleet)) {
         let mut fleet = sound_fleet();
@@ -235,7 +240,7 @@ mod tests {
         finds("GPU masks", |fleet| fleet.node_gpus[0][0] = 1);
         finds("index of racks", |fleet| _ = fleet.indexes[0].set(FREE_RACK.0, Class::NONE));
         finds("by domain", |fleet| {
-            GROUPS.into_iter().for_each(|group| fleet.catch_up_group(group));
+            catch_up(fleet);
             let mut other = Fleet::new(fleet.topology.clone(), Policy::default());
             let tier = Tier::default();
             let measure = Measure {
@@ -257,6 +262,9 @@ mod tests {
             fleet.health.histories = histories;
         });
         finds("stalled slices", |fleet| _ = fleet.vacancies.insert((FREE_RACK, GANG, 0)));
-        finds("for claims", |fleet| _ = fleet.lagging.open_nodes[0].set(71, Class::new(1, 0)));
+        finds("for claims", |fleet| {
+            catch_up(fleet);
+            fleet.lagging.open_nodes[0].set(71, Class::new(1, 0));
+        });
     }
 }
