@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use smallvec::SmallVec;
-
 use super::Retry;
-use super::watch::Watch;
+use super::watch::Watches;
 use crate::action::Cause;
 use crate::fleet::{ClaimKind, Turn};
 use crate::recovery::{Damage, Rescue};
@@ -20,7 +18,7 @@ pub struct Claim {
     pub is_unplanned: bool,
     pub retry: Option<Retry>,
     pub wake_at: Option<f64>,
-    pub(super) watches: SmallVec<[Watch; 1]>,
+    pub(super) watches: Watches,
 
     /// The rest is for stalled and draining slices.
     pub damage: Damage,

@@ -1,13 +1,11 @@
 //! What the next cycle would leave to one claim, for `explain`.
 
-use super::needs::{Needs, PARTS};
+use super::needs::Needs;
 use super::pass::queued_viewer;
-use super::picker::Picker;
 use super::timers::reserves_from;
 use super::{Claim, Claims};
 use crate::call::{Call, TieBreak};
 use crate::fleet::{ClaimKind, Turn, Viewer};
-use crate::index::View;
 use crate::placement::could_start;
 
 /// How many of the queued jobs that have yet to reserve are taken into account.
@@ -39,16 +37,7 @@ pub fn in_turn<T>(
         if fleet.now() < reserves_from(other, &claim) || could_start(fleet, other.slot) {
             continue;
         }
-        fleet.catch_up(needs.waiter.lane, View::Eventual);
-        let picks = match needs.request.open_level() {
-            Some(level) => claims.pick_domain(fleet, &needs, level),
-            None => {
-                let domain = needs.request.range(fleet.topology());
-                Picker::new(fleet, claims, &needs, &domain)
-                    .complete(PARTS.map(|part| needs.count(part)))
-            }
-        };
-        for (rack, hold) in picks.unwrap_or_default() {
+        for (rack, hold) in claims.pick_afresh(fleet, &needs).unwrap_or_default() {
             let mut holds = fleet.holds().in_rack(rack).to_vec();
             saved.push((rack, holds.clone()));
             holds.insert(holds.partition_point(|known| known.turn <= other), hold);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::fleet::Turn;
 use crate::topology::RackId;
 
 /// A rack is withdrawn once this many claims had room enough in it, and preferred what they hold.
@@ -72,7 +73,7 @@ impl Racks {
 #[derive(Default)]
 pub(super) struct Offers {
     /// How often each claim has given up early racks for later ones.
-    pub postponements: std::collections::BTreeMap<crate::fleet::Turn, u8>,
+    pub postponements: BTreeMap<Turn, u8>,
     /// Those with room that is free now, which a claim may prefer to a hold that it has.
     pub freed: Racks,
     /// Those in which more can be reserved than before, for a claim that lacks holds.

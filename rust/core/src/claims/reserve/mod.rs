@@ -245,16 +245,20 @@ impl Claims {
         true
     }
 
+    /// A whole reservation, for a claim that holds nothing.
+    pub(super) fn pick_afresh(&self, fleet: &mut Fleet, needs: &Needs) -> Option<Picks> {
+        fleet.catch_up(needs.waiter.lane, View::Eventual);
+        match needs.request.open_level() {
+            Some(level) => self.pick_domain(fleet, needs, level),
+            None => self.pick_in(fleet, needs, &needs.request.range(fleet.topology())),
+        }
+    }
+
     fn pick_in(&self, fleet: &Fleet, needs: &Needs, domain: &Range<u32>) -> Option<Picks> {
         Picker::new(fleet, self, needs, domain).complete(PARTS.map(|part| needs.count(part)))
     }
 
-    pub(super) fn pick_domain(
-        &self,
-        fleet: &mut Fleet,
-        needs: &Needs,
-        level: usize,
-    ) -> Option<Picks> {
+    fn pick_domain(&self, fleet: &mut Fleet, needs: &Needs, level: usize) -> Option<Picks> {
         let [promising, others] = domains(fleet, self, needs, level);
         let pick = |domain| self.pick_in(fleet, needs, &fleet.topology().racks_in(level, domain));
         let best = promising.into_iter().filter_map(pick).min_by_key(longest_wait);

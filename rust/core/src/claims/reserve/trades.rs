@@ -177,11 +177,7 @@ impl Claims {
             fleet
                 .set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
         }
-        fleet.catch_up(waiter.lane, View::Eventual);
-        let picks = match needs.request.open_level() {
-            Some(level) => self.pick_domain(fleet, needs, level),
-            None => self.pick_in(fleet, needs, &needs.request.range(fleet.topology())),
-        };
+        let picks = self.pick_afresh(fleet, needs);
         saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
         let is_sooner =
             |picks: &Picks| picks.len() >= count && longest_wait(picks).prospect < worst;
