@@ -32,10 +32,7 @@ def without_victims_of(model, job):
         return model
     model = model.copy()
     for other in model.jobs.values():
-        seats = model.seats.get(other.name, ())
-        # Victims are found by their nodes, so a slice with none left keeps its room.
-        is_seated = all(any(seats[rank] for rank in ranks) for ranks in cut(other, len(seats)))
-        if is_protected(other) and other.priority < job.priority and is_seated:
+        if is_protected(other) and other.priority < job.priority:
             model.seats.pop(other.name, None)
     return model
 

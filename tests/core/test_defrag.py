@@ -251,3 +251,11 @@ def test_with_no_job_tasks_join_a_node_of_another_rack():
     scheduler.adopt(Job("stays", gpus=2), ["r1-n15"])
     scheduler.adopt(Job("goes", gpus=2, movable=True), ["r0-n00"])
     assert told(scheduler.apply(scheduler.plan_defrag())) == ["move goes"]
+
+
+def test_failed_nodes_count_as_a_pooled_rack_s_spares_in_a_plan():
+    scheduler = fleet(2, spares="pooled")
+    scheduler.fail("r0-n16", "r0-n17")
+    put(scheduler, 0, "small", 1, movable=True)
+    put(scheduler, 1, "large", 15)
+    assert told(scheduler.plan_defrag(Job("train", 16))) == ["move small", "start train"]

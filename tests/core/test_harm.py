@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from rackslice import Action, InvalidValueError, Job, Policy, Scheduler, Topology
-from tests.core.stories import fleet, idle, nodes, put, states, told
+from tests.core.stories import fleet, idle, nodes, path, put, states, told
 
 
 def one_rack(size, gpus_per_node=4, **policy):
@@ -245,3 +245,54 @@ def test_an_action_that_was_pickled_before_it_had_by_still_loads():
     assert (action.kind, action.cause, action.job) == ("evict", "preemption", "low")
     assert (action.ranks, action.old, action.new) == ((0, 1), ("r0-n00", "r0-n01"), (None, None))
     assert action.by is None
+
+
+def test_a_cycle_does_not_start_a_job_where_an_overrun_lets_an_earlier_one_preempt():
+    scheduler = fleet(2, preempt=True, defrag=True)
+    scheduler.submit(Job("running", 19, priority=2, movable=True, duration_s=5000))
+    scheduler.submit(Job("head", 16, priority=2))
+    scheduler.submit(Job("overrun", 6, movable=True, duration_s=500))
+    scheduler.cycle(700)
+    scheduler.submit(Job("urgent", 12, priority=2, movable=True))
+    scheduler.submit(Job("backfill", 4, priority=1, duration_s=500))
+    assert told(scheduler.cycle(1400)) == ["evict overrun", "start urgent"]
+
+
+def test_a_cycle_does_not_start_a_borrower_on_room_that_a_timeout_gives_to_other_work():
+    scheduler = fleet(2, stall_timeout_s=100)
+    put(scheduler, 0, "stalls", 16)
+    put(scheduler, 1, "other", 16)
+    scheduler.fail("r0-n00", "r0-n01", "r0-n02", "r0-n03", "r0-n16")
+    scheduler.submit(Job("next", 13))
+    scheduler.submit(Job("borrower", 1, preemptible=True, racks=[path(scheduler, 0)]))
+    assert told(scheduler.cycle(100)) == ["evict stalls", "start next"]
+
+
+@pytest.mark.parametrize(("losses", "kind", "size"), [(1, "swap", 36), (3, "shrink", 16)])
+def test_a_short_last_slice_is_mended_only_if_the_full_ones_are(losses, kind, size):
+    scheduler = fleet(3)
+    seats = [*nodes(scheduler, 0)[:16], *nodes(scheduler, 1)[:16], *nodes(scheduler, 2)[:4]]
+    scheduler.adopt(Job("elastic", 36, min_nodes=16), seats)
+    put(scheduler, 2, "neighbour", 4)
+    assert told(scheduler.fail(*seats[:losses], seats[-1])) == [f"{kind} elastic"] * 2
+    assert len(scheduler.nodes_of("elastic")) == size
+
+
+def test_a_stalled_slice_with_no_node_left_gives_way_to_a_higher_priority():
+    scheduler = fleet(1, preempt=True)
+    put(scheduler, 0, "stalled", 16)
+    scheduler.fail(*nodes(scheduler, 0))
+    scheduler.repair(*nodes(scheduler, 0)[:10])
+    assert not scheduler.place(Job("equal", 8))
+    assert told(scheduler.place(Job("urgent", 8, priority=1))) == ["evict stalled", "start urgent"]
+
+
+def test_nobody_is_evicted_for_a_rank_whose_node_only_changes_rack():
+    before = Topology({"a": ["n0", "n1"], "b": ["n2"]})
+    scheduler = Scheduler(before, Policy(spares=0, preempt=True))
+    scheduler.adopt(Job("urgent", 1, priority=1), ["n0"])
+    scheduler.adopt(Job("low", 1), ["n1"])
+    scheduler.adopt(Job("other", 1, priority=1), ["n2"])
+    scheduler.set_topology(Topology({"a": ["n1"], "b": ["n2", "n0"]}))
+    assert set(states(scheduler).values()) == {"running"}
+    assert scheduler.nodes_of("low") == ("n1",)

@@ -197,3 +197,11 @@ def test_in_a_strict_queue_explain_admits_a_job_behind_a_head_that_fits():
     scheduler = fleet(2, backfill=False)
     submit(scheduler, Job("head", 16), Job("next", 4))
     assert scheduler.explain("next").refusal is None
+
+
+def test_a_job_that_waited_for_the_standby_starts_in_its_turn_once_that_is_spent():
+    scheduler = fleet(1, standby="auto", unavailability=0.1)
+    scheduler.submit(Job("gang", 4, priority=2))
+    scheduler.submit(Job("singles", 4, slice_size=1, priority=1))
+    scheduler.submit(Job("later", 10, slice_size=1))
+    assert told(scheduler.cycle(0)) == ["start singles", "start gang"]

@@ -223,7 +223,7 @@ def test_regrowth_evicts_the_borrowers_in_its_way():
         (
             {"racks": ["block-0/rack-0", "block-0/rack-1"]},
             {},
-            "no spare is free and none of its other racks has room",
+            "no spare is free and no other rack that it is limited to has room",
         ),
     ],
 )

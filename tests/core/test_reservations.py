@@ -117,3 +117,21 @@ def test_a_job_behind_the_head_may_preempt_in_racks_that_are_not_kept():
     scheduler.submit(Job("head", 16, racks=[path(scheduler, 0)]))
     scheduler.submit(Job("next", 16))
     assert told(scheduler.cycle(0)) == ["evict low", "start next"]
+
+
+def test_a_job_that_waits_for_a_repair_keeps_no_room_and_reserves_again_after_it():
+    scheduler, flapping = busy([1000, 1000]), ["r1-n15", "r1-n16", "r1-n17"]
+    scheduler.submit(Job("gang", 32))
+    assert kept(scheduler) == [0, 1]
+    scheduler.fail(*flapping)
+    assert kept(scheduler) == []
+    scheduler.repair(*flapping)
+    assert kept(scheduler) == [0, 1]
+
+
+def test_unmanaged_work_does_not_backfill():
+    scheduler = busy([1000])
+    scheduler.submit(Job("head", 16))
+    scheduler.submit(Job("foreign", 1, managed=False, duration_s=10))
+    scheduler.submit(Job("short", 1, duration_s=10))
+    assert told(scheduler.cycle(0)) == ["start short"]

@@ -147,3 +147,37 @@ def test_a_gang_leaves_a_service_for_jobs_that_outrun_their_durations(declared):
             if action.job != "gang":
                 ends.setdefault(now + 1000, []).append(action.job)
     assert scheduler.job("gang").state == "running"
+
+
+@pytest.mark.parametrize("duration_s", [None, 100_000])
+@pytest.mark.parametrize("trouble", ["fail", "drain"])
+@pytest.mark.parametrize("gang_is_first", [True, False])
+def test_a_gang_does_not_keep_room_from_the_job_that_it_waits_for(
+    gang_is_first, trouble, duration_s
+):
+    scheduler = fleet(4)
+    scheduler.place(Job("train", 48, duration_s=duration_s))
+    put(scheduler, 3, "other", 16)
+    steps = [
+        lambda: scheduler.submit(Job("gang", 32, priority=1)),
+        lambda: getattr(scheduler, trouble)(*nodes(scheduler, 0)),
+    ]
+    for step in steps if gang_is_first else reversed(steps):
+        step()
+        scheduler.cycle(scheduler.now + 5000)
+    scheduler.release("other")
+    scheduler.cycle(scheduler.now)
+    assert racks_of(scheduler, "train") == [3, 1, 2]
+    assert None not in scheduler.nodes_of("train")
+    scheduler.release("train")
+    assert told(scheduler.cycle(scheduler.now)) == ["start gang"]
+
+
+def test_a_gang_keeps_room_from_a_stalled_job_that_it_does_not_wait_for():
+    scheduler = fleet(3)
+    for rack, name in enumerate(["stalls", "first", "second"]):
+        put(scheduler, rack, name, 16)
+    scheduler.fail(*nodes(scheduler, 0))
+    scheduler.submit(Job("gang", 32, priority=1))
+    scheduler.cycle(0)
+    assert told(scheduler.release("first")) == ["stop first"]

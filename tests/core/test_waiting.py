@@ -204,3 +204,55 @@ def test_explain_says_why_a_job_is_still_on_a_draining_node():
 
     not_due.undrain("r0-n00")
     assert "drain" not in sentence(not_due)
+
+
+@pytest.mark.parametrize(
+    ("duration_s", "end"),
+    [(1000, "should end in 900 s"), (50, "has outrun its duration"), (None, "gave no duration")],
+)
+def test_explain_names_the_job_that_a_claim_waits_for_and_the_one_that_keeps_room(duration_s, end):
+    scheduler = fleet(2)
+    put(scheduler, 1, "old", 16, duration_s=duration_s)
+    scheduler.submit(Job("gang", 32))
+    scheduler.submit(Job("later", 4))
+    assert told(scheduler.cycle(100)) == []
+    assert str(scheduler.explain("gang")).endswith(
+        f'; it has reserved room in 2 racks, and waits in block-0/rack-1 for "old", which {end}'
+    )
+    assert str(scheduler.explain("later")).startswith('fits, but the room is kept for "gang"')
+
+
+def test_a_stalled_slice_moves_its_neighbour_in_the_call_in_which_its_timer_rings():
+    scheduler = fleet(2, spares=0)
+    put(scheduler, 0, "train", 17, slice_size=17)
+    put(scheduler, 0, "neighbour", 1, movable=True, duration_s=100)
+    put(scheduler, 1, "large", 16)
+    put(scheduler, 1, "small", 2)
+    assert told(scheduler.fail("r0-n00")) == ["stall train"]
+    scheduler.advance(200)
+    assert told(scheduler.release("small")) == ["stop small", "move neighbour", "swap train"]
+
+
+def test_explain_says_that_a_stalled_slice_is_still_on_a_draining_node():
+    scheduler = fleet(1)
+    put(scheduler, 0, "train", 16)
+    scheduler.fail("r0-n00", "r0-n16", "r0-n17")
+    scheduler.drain("r0-n05")
+    assert str(scheduler.explain("train")).endswith(
+        "1 rank is on a draining node, in a slice that must be mended first"
+    )
+
+
+def test_explain_says_that_an_elastic_job_has_outgrown_its_block():
+    scheduler = fleet(5, racks_per_block=3)
+    seats = [*nodes(scheduler, 3)[:16], *nodes(scheduler, 4)[:16]]
+    scheduler.adopt(Job("train", 48, min_nodes=16, within="block"), seats)
+    assert "its block is too small for more" in sentence(scheduler)
+
+
+def test_explain_says_that_a_start_takes_moves():
+    scheduler = fleet(2, defrag=True)
+    put(scheduler, 0, "a", 1, movable=True)
+    put(scheduler, 1, "b", 1, movable=True)
+    scheduler.submit(Job("train", 16))
+    assert str(scheduler.explain("train")).endswith("in 1 rack; that takes moving 1 job")

@@ -50,6 +50,8 @@ pub struct Call<'a> {
     reported: usize,
     tie_break: TieBreak,
     viewer: Option<Viewer>,
+    /// Set while room is still to come in this call, for which nobody need be evicted.
+    expects_room: bool,
 }
 
 impl<'a> Call<'a> {
@@ -63,6 +65,7 @@ impl<'a> Call<'a> {
             reported: 0,
             tie_break: TieBreak::SpareBorrowers,
             viewer: None,
+            expects_room: false,
         }
     }
 
@@ -95,6 +98,18 @@ impl<'a> Call<'a> {
         }
         (self.viewer, self.tie_break) = before;
         outcome
+    }
+
+    #[inline]
+    pub fn may_preempt(&self) -> bool {
+        self.fleet.policy().preempt && !self.expects_room
+    }
+
+    /// Runs `decide` with no preemption, since more room is about to be freed.
+    pub fn before_more_room(&mut self, decide: impl FnOnce(&mut Self)) {
+        self.expects_room = true;
+        decide(self);
+        self.expects_room = false;
     }
 
     pub fn actions(&self) -> &[Action] {

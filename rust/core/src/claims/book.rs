@@ -15,7 +15,7 @@ use crate::fleet::{ClaimKind, Fleet, Seat, Slice, Slot, Turn};
 use crate::index::Lane;
 use crate::job::{Job, Size};
 use crate::policy::Standby;
-use crate::topology::RackId;
+use crate::topology::{MAX_RACK_SIZE, RackId};
 
 /// Since when a running job has had each of [`ClaimKind::RUNNING`].
 pub type Waits = [Option<f64>; 3];
@@ -174,6 +174,10 @@ impl Claims {
         }
     }
 
+    pub fn wake_stalled(&mut self) {
+        self.woken.extend(&self.stalled);
+    }
+
     /// Enters what a slice needs now, and wakes its claim. One that this leaves with no slice is
     /// closed when it is next looked at.
     pub fn review_slice(&mut self, fleet: &Fleet, slot: Slot, index: u32) {
@@ -283,7 +287,7 @@ impl Claims {
                     .into_iter()
                     .flat_map(|slice| slice.racks(topology).into_iter().map(move |id| (slice, id)));
                 let mut changes: SmallVec<[_; 2]> =
-                    taken.map(|(slice, id)| (id, arrival(fleet, job, slice, id))).collect();
+                    taken.map(|(slice, id)| (id, arrival(call, job, slice, id))).collect();
                 self.has_opened_room |= changes.iter().any(|(_, change)| *change > Change::Touched);
                 for (old, id) in old
                     .iter()
@@ -332,7 +336,8 @@ impl Claims {
 }
 
 /// What it means for a rack that a slice is there. A task that opens a node opens it to other tasks.
-fn arrival(fleet: &Fleet, job: &Job, slice: &Slice, id: RackId) -> Change {
+fn arrival(call: &Call, job: &Job, slice: &Slice, id: RackId) -> Change {
+    let fleet = &*call.fleet;
     if let Slice::Gpus { seat: Seat::Held(node), gpus } = *slice {
         let held = fleet.gpus_of(node);
         let held = if job.borrows() { held.borrowed } else { held.protected };
@@ -341,7 +346,9 @@ fn arrival(fleet: &Fleet, job: &Job, slice: &Slice, id: RackId) -> Change {
             return Change::Freed;
         }
     }
-    if job.borrows() { Change::Touched } else { loss_of_room(fleet, id, slice.len()) }
+    // Other slices may have come to the rack with it.
+    let at_most = if call.journal().len() == 1 { slice.len() } else { MAX_RACK_SIZE.into() };
+    if job.borrows() { Change::Touched } else { loss_of_room(fleet, id, at_most) }
 }
 
 /// What it means for a rack to have lost so much room. If it can no longer be on standby, the rest
@@ -354,7 +361,8 @@ pub fn loss_of_room(fleet: &Fleet, id: RackId, nodes: u32) -> Change {
     let room = |lane| u32::from(rules.room(lane, rack.size, rack.load()));
     let was_whole =
         (room(Lane::Gang) + 1..=room(Lane::Gang) + nodes).contains(&rules.standby_size.into());
-    if was_whole && room(rules.widest_lane()) > 0 { Change::Freed } else { Change::Touched }
+    let has_more = room(rules.widest_lane()) > 0 || fleet.policy().preempt;
+    if was_whole && has_more { Change::Freed } else { Change::Touched }
 }
 
 /// What it means for a rack that a slice which was there is now `new`.

@@ -1,12 +1,15 @@
 //! What the next cycle would leave to one claim, for `explain`.
 
-use super::needs::Needs;
+use super::inversion::promoted;
+use super::needs::{Needs, PARTS};
+use super::outlook::Waiter;
 use super::pass::queued_viewer;
 use super::timers::reserves_from;
 use super::{Claim, Claims};
 use crate::call::{Call, TieBreak};
-use crate::fleet::{ClaimKind, Turn, Viewer};
+use crate::fleet::{ClaimKind, Fleet, Slot, Turn, Viewer};
 use crate::placement::could_start;
+use crate::topology::RackId;
 
 /// How many of the queued jobs that have yet to reserve are taken into account.
 const UNRESERVED_JOBS: usize = 8;
@@ -44,13 +47,46 @@ pub fn in_turn<T>(
             fleet.set_holds(rack, holds);
         }
     }
-    let viewer = match turn.kind {
-        ClaimKind::Queued => queued_viewer(call.fleet, turn),
-        _ => Viewer { turn, ends_at: f64::INFINITY },
-    };
+    let viewer = viewer(call.fleet, turn);
     let has_rivals = claims.running[0] + claims.queue.protected_count() > 1;
     let tie_break = if has_rivals { TieBreak::IgnoreBorrowers } else { TieBreak::SpareBorrowers };
     let answer = call.for_claim(viewer, tie_break, |call| call.dry_run(decide));
     saved.into_iter().rev().for_each(|(rack, holds)| call.fleet.set_holds(rack, holds));
     answer
+}
+
+fn viewer(fleet: &Fleet, turn: Turn) -> Viewer {
+    match turn.kind {
+        ClaimKind::Queued => queued_viewer(fleet, turn),
+        _ => {
+            let viewer = Viewer::new(turn, f64::INFINITY);
+            promoted(fleet, viewer).unwrap_or(viewer)
+        }
+    }
+}
+
+/// The first job that keeps from a claim the room which `take` would give it.
+pub fn keeper(call: &mut Call, turn: Turn, take: impl FnOnce(&mut Call) -> bool) -> Option<Slot> {
+    call.dry_run(|call| {
+        take(call);
+        let fleet = &*call.fleet;
+        let changed = call.journal().iter().filter(|entry| entry.slot == turn.slot);
+        let slices = changed.filter_map(|it| fleet.record(it.slot).slices.get(it.index as usize));
+        let racks = slices.flat_map(|slice| slice.racks(fleet.topology()));
+        let holds = racks.flat_map(|rack| fleet.holds().binding(viewer(fleet, turn), rack));
+        Some(holds.map(|hold| hold.turn).min()?.slot)
+    })
+}
+
+/// The rack in which a claim expects its longest wait, and the job that it waits for there.
+pub fn awaited(fleet: &Fleet, claims: &Claims, turn: Turn) -> Option<(RackId, Slot)> {
+    let (claim, held) = (claims.open.get(&turn)?, fleet.holds().of(turn)?);
+    let (longest, rack) = PARTS.into_iter().filter_map(|part| held.worst(part)).max()?;
+    let waiter = Waiter::new(fleet, turn, claim.since, claim.period);
+    let residents = fleet.residents(rack, fleet.may_leave(rack, turn.borrows()), turn.borrows());
+    let is_last = |slot: &Slot| {
+        let wait = waiter.wait_for(fleet, *slot, longest.gpus.into());
+        wait == Some(longest)
+    };
+    Some((rack, residents.flat_map(|resident| resident.slots).find(is_last)?))
 }

@@ -10,6 +10,7 @@ mod book;
 mod candidates;
 mod claim;
 mod forecast;
+mod inversion;
 mod needs;
 mod offers;
 mod outlook;
@@ -26,7 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use book::{Waits, loss_of_room};
 pub use claim::Claim;
-pub use forecast::in_turn;
+pub use forecast::{awaited, in_turn, keeper};
 pub use pass::{Occasion, Pass};
 pub use retry::Retry;
 pub use serve::{regrow, start_by_any_means};

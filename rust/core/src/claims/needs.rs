@@ -7,7 +7,7 @@ use super::outlook::{Waiter, Want};
 use super::{Claim, Claims};
 use crate::call::Terms;
 use crate::fleet::{ClaimKind, Fleet, Part, Turn};
-use crate::placement::{self, Request, growth_request, move_request, standby_for, whole_if_empty};
+use crate::placement::{self, Request, growth_request, standby_for, whole_if_empty};
 use crate::topology::RackId;
 
 pub(super) const PARTS: [Part; 3] = [Part::Full, Part::Tail, Part::Standby];
@@ -18,7 +18,7 @@ pub(super) struct Needs {
     pub request: Request,
     /// The racks that must have room for a standby slice as well, or the job could not take its own.
     pub standby: u32,
-    /// False if its slices can only swap where they are.
+    /// False if it needs a slice that can only swap where it is.
     pub may_leave: bool,
     /// Whether some of its full slices are worth having without the rest.
     pub is_divisible: bool,
@@ -55,12 +55,14 @@ impl Needs {
             // A borrower leaves a draining node by giving it up.
             _ if turn.borrows() => return None,
             ClaimKind::Stalled | ClaimKind::Draining => {
-                let all = &claim.damage.all;
-                let mut request = move_request(fleet, slot, *all.first()?, Terms::DIRECT);
-                let [full, last] =
-                    [0, *all.last()?].map(|at| record.slices[at as usize].len() as u8);
-                (request.slice_size, request.tail) = (full, if last < full { last } else { 0 });
-                Request { slices: all.len() as u32 - u32::from(last < full), ..request }
+                let request = rescue(turn)?.request(fleet, Terms::DIRECT, &claim.damage.all)?;
+                // A short slice stays a tail when it is the only one left, so that it keeps its hold.
+                match record.slices[0].len() as u8 {
+                    full if request.slice_size < full => {
+                        Request { slice_size: full, slices: 0, tail: request.slice_size, ..request }
+                    }
+                    _ => request,
+                }
             }
         };
         // One standby is enough for all who wait.
@@ -76,7 +78,11 @@ impl Needs {
         Some(Self {
             waiter: Waiter::new(fleet, turn, claim.since, claim.period),
             standby: if standby > 0 { standby.max(held).min(whole_if_empty(fleet)) } else { 0 },
-            may_leave: rescue(turn).is_none() || !claim.damage.movers.is_empty(),
+            may_leave: match turn.kind {
+                ClaimKind::Stalled => claim.damage.movers.len() == claim.damage.all.len(),
+                ClaimKind::Draining => !claim.damage.movers.is_empty(),
+                ClaimKind::Shrunk | ClaimKind::Queued => true,
+            },
             is_divisible: matches!(turn.kind, ClaimKind::Shrunk | ClaimKind::Draining),
             request,
         })

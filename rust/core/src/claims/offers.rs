@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::fleet::Turn;
-use crate::topology::RackId;
+use crate::placement::Request;
+use crate::topology::{RackId, Topology};
 
 /// A rack is withdrawn once this many claims had room enough in it, and preferred what they hold.
 /// Those are all on their way to a start, so the claims behind them get their turn.
@@ -16,11 +17,14 @@ pub(super) struct Racks {
     /// Also how often each has been declined.
     by_rack: BTreeMap<RackId, (u8, u8)>,
     by_room: BTreeSet<(u8, RackId)>,
+    /// For each level asked about: their domains, each with at most how much room it has in all.
+    domains: BTreeMap<usize, BTreeSet<(u32, u32)>>,
 }
 
 impl Racks {
     pub fn insert(&mut self, rack: RackId, room: u8) {
         self.set(rack, room, 0);
+        self.domains.clear();
     }
 
     fn set(&mut self, rack: RackId, room: u8, declines: u8) {
@@ -57,6 +61,26 @@ impl Racks {
             }
         }
         false
+    }
+
+    /// Those of their domains that could hold a request which must stay in one, going by `room_in`.
+    pub fn domains_for(
+        &mut self,
+        topology: &Topology,
+        (request, level): (&Request, usize),
+        room_in: impl Fn(RackId) -> u8,
+    ) -> Vec<u32> {
+        let domains = self.domains.entry(level).or_insert_with(|| {
+            let domains = topology.domains_of(level, self.by_rack.keys().copied());
+            domains.into_iter().map(|domain| (u32::MAX, domain)).collect()
+        });
+        let mut found = Vec::new();
+        for (_, domain) in domains.split_off(&(request.nodes(), 0)) {
+            let rooms = Vec::from_iter(topology.racks_in(level, domain).map(RackId).map(&room_in));
+            domains.insert((rooms.iter().copied().map(u32::from).sum(), domain));
+            found.extend(request.fits_rooms(rooms.into_iter()).then_some(domain));
+        }
+        found
     }
 
     /// Up to `most` of those with this much room: in a range, or else the roomiest.

@@ -77,8 +77,12 @@ impl Waiter {
         Self { turn, lane: fleet.lane_of(job), gpus, recent_from, soon_until }
     }
 
+    pub fn in_lane(self, lane: Lane) -> Self {
+        Self { lane, ..self }
+    }
+
     /// `None` for a job that will not make way: unmanaged work, and the claim's own.
-    fn wait_for(&self, fleet: &Fleet, slot: Slot, gpus: u32) -> Option<Wait> {
+    pub fn wait_for(&self, fleet: &Fleet, slot: Slot, gpus: u32) -> Option<Wait> {
         let record = fleet.record(slot);
         let is_recent =
             (record.life.started_at, record.arrival) > (self.recent_from, self.turn.arrival);
@@ -176,9 +180,12 @@ impl Outlook {
             None => Load::of(wanted, lane == Lane::Gang),
         };
         let (mut wait, mut freed, mut closed) = (Wait::default(), Load::default(), 0);
-        let mut exits = self.exits.iter();
+        let (mut exits, mut first_end) = (self.exits.iter(), u64::MAX);
         while !has_room(freed) {
             let exit = exits.next()?;
+            if exit.wait.until != 0 {
+                first_end = first_end.min(exit.wait.until);
+            }
             (wait, freed, closed) =
                 (then(wait, exit.wait), freed + exit.load, closed | exit.shared);
         }
@@ -186,7 +193,9 @@ impl Outlook {
         if matches!(wait.prospect, Prospect::Recent | Prospect::Unknown) {
             freed = self.exits.iter().map(|exit| exit.load).max_by_key(|load| load.available)?;
         }
-        Some(Hold { turn, part, home, nodes, load, wait, kept: ahead + load - freed, closed })
+        let first_end = if wait.until == 0 { 0 } else { first_end };
+        let kept = ahead + load - freed;
+        Some(Hold { turn, part, home, nodes, load, wait, first_end, kept, closed })
     }
 }
 

@@ -1,5 +1,6 @@
 //! When a claim falls due, and when it must wake though nothing has happened.
 
+use super::watch::Line;
 use super::{Claim, Claims};
 use crate::fleet::{ClaimKind, Fleet, NEVER, Slot, Turn};
 
@@ -70,10 +71,10 @@ impl Claims {
             && f64::from_bits(time) <= now
         {
             self.set_timer(turn, None);
-            // Which line a running job's claim watches from depends on the time.
-            if turn.kind != ClaimKind::Queued {
-                self.set_watches(turn, Default::default());
-            }
+            // Which claims a running job's is like depends on the time.
+            let mut watches = self.open[&turn].watches.clone();
+            watches.retain(|watch| !matches!(watch.line, Line::Alike(_)));
+            self.set_watches(turn, watches);
             self.woken.insert(turn);
         }
     }

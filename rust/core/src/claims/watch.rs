@@ -8,10 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
+use super::claim::rescue;
+use super::inversion::promoted;
 use super::needs::Needs;
 use super::timers::due_at;
 use super::{Claim, Claims};
-use crate::fleet::{ClaimKind, Fleet, Prospect, Turn};
+use crate::fleet::{ClaimKind, Fleet, Prospect, Turn, Viewer};
 use crate::index::Lane;
 use crate::job::Size;
 use crate::policy::Standby;
@@ -37,6 +39,8 @@ pub(super) struct Shape {
     /// The full slices that it must have at once.
     slices: u32,
     first_rack: u32,
+    /// The turn that it takes from a claim which waits for its job.
+    promotion: Option<Turn>,
     /// The arrival of a job that is like no other.
     own: Option<u64>,
 }
@@ -95,6 +99,7 @@ const FIRST_LINE: Line = Line::Alike(Shape {
     sizes: [0; 3],
     slices: 0,
     first_rack: 0,
+    promotion: None,
     own: None,
 });
 
@@ -148,7 +153,8 @@ fn watches(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Watches {
     let looks_further = !turn.borrows() && (policy.defrag || keeps_standby);
     let domain = |level: usize, rack| Place::Domain(level as u8, topology.domain_of(level, rack));
     let mut watches: Watches = match (&request.racks, request.within.zip(request.anchors.first())) {
-        _ if !needs.may_leave => Watches::new(),
+        _ if rescue(turn).is_some() && claim.damage.movers.is_empty() => Watches::new(),
+        _ if has_several_domains(fleet, needs, claim) => [watch(Place::Anywhere, line)].into(),
         (Some(racks), _) if !looks_further => {
             racks.iter().map(|rack| watch(domain(topology.rack_level(), *rack), line)).collect()
         }
@@ -166,6 +172,18 @@ fn watches(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Watches {
     watches
 }
 
+/// A slice recovers in the domain of its job's other slices. Those may differ from slice to slice,
+/// if the job was adopted across domains or has lost a rack from the topology.
+fn has_several_domains(fleet: &Fleet, needs: &Needs, claim: &Claim) -> bool {
+    let (request, all) = (&needs.request, &claim.damage.all);
+    let Some(first) = all.first().filter(|_| request.within.is_some() && all.len() > 1) else {
+        return false;
+    };
+    let own = fleet.record(needs.waiter.turn.slot).slices[*first as usize].racks(fleet.topology());
+    let range = request.range(fleet.topology());
+    own.is_empty() || own.iter().chain(&request.anchors).any(|rack| !range.contains(&rack.0))
+}
+
 fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
     let (turn, request) = (needs.waiter.turn, &needs.request);
     let gpus = if let Size::Gpus(gpus) = fleet.job(turn.slot).size { gpus } else { 0 };
@@ -173,6 +191,7 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
     // Its own racks, or those of slices that could stay, make a difference that no shape shows.
     let is_unlike = request.racks.is_some()
         || request.spread
+        || has_several_domains(fleet, needs, claim)
         || gpus > 0 && fleet.policy().preempt
         || claim.damage.all.len() > 1 && !claim.damage.stayers.is_empty()
         || claim.damage.movers.len() < claim.damage.all.len();
@@ -190,6 +209,7 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
         first_rack: request
             .within
             .map_or(u32::MAX, |level| request.range(fleet.topology()).start << 4 | level as u32),
+        promotion: promoted(fleet, Viewer::new(turn, f64::INFINITY)).map(|it| it.first_unbound),
         own: is_unlike.then_some(turn.arrival),
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::model::{GPU_COST, Model, Piece, Site, Tenant};
 use super::survey::{Effort, SMALL_FLEET, may_break, may_lift, reserved};
-use super::{Goal, Means};
+use super::{Goal, Means, Spot};
 use crate::bits;
 use crate::fleet::{Fleet, Resident, Slot};
 use crate::index::View;
@@ -62,17 +62,19 @@ impl Builder<'_, '_> {
         if !self.racks.insert(id) {
             return;
         }
-        let nodes = if self.model.evicts { rack.protected } else { rack.movable };
-        let nodes = if is_target || self.effort.is_deep { nodes } else { 0 };
+        let mut residents: SmallVec<[_; 8]> = match self.model.evicts {
+            _ if !is_target && !self.effort.is_deep => SmallVec::new(),
+            // A swap may take the nodes that another slice waits for.
+            true if goal.swap_in.is_some() => fleet.residents(id, rack.protected, false).collect(),
+            true => fleet.evictable(id).collect(),
+            false => fleet.residents(id, rack.movable, false).collect(),
+        };
         let largest = self.effort.largest_piece.map_or(u8::MAX, |nodes| nodes.max(1));
-        let mut residents: SmallVec<[_; 8]> = (fleet.residents(id, nodes, false))
-            .filter(|resident| {
-                bits::count(resident.nodes) <= largest && may_lift(fleet, goal, resident)
-            })
-            .map(|resident| (self.tenant(&resident), resident))
-            .collect();
+        residents.retain(|it| bits::count(it.nodes) <= largest && may_lift(fleet, goal, it));
+        let mut residents: SmallVec<[_; 8]> =
+            residents.into_iter().map(|resident| (self.tenant(&resident), resident)).collect();
         residents.sort_by_key(|(tenant, resident)| {
-            let nodes = bits::count(resident.nodes);
+            let nodes = bits::count(resident.nodes).max(1);
             (self.model.tenants[*tenant].cost_at(1) / u64::from(nodes), std::cmp::Reverse(nodes))
         });
         let first = self.model.pieces.len();
@@ -80,7 +82,8 @@ impl Builder<'_, '_> {
             self.model.tenants[tenant].pieces.push(self.model.pieces.len());
             let is_packed = resident.index.is_none() && self.effort.packs_tasks;
             self.model.pieces.push(Piece {
-                node: rack.nodes(resident.nodes).next().expect("a resident holds a node"),
+                spot: (rack.nodes(resident.nodes).next())
+                    .map_or(Spot::Unseated(id, resident.slots[0]), Spot::Node),
                 site: self.model.sites.len(),
                 tenant,
                 load: match goal.swap_in {

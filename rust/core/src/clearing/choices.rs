@@ -43,7 +43,7 @@ impl Choices {
 
     pub fn into_plan(self, model: &Model) -> Plan {
         let Model { pieces, sites, evicts, cost, .. } = model;
-        let step = |piece: usize, to| Step { node: pieces[piece].node, to };
+        let step = |piece: usize, to| Step { spot: pieces[piece].spot, to };
         let stays_nowhere = self.lifted.iter().filter(|piece| *evicts || pieces[**piece].size == 0);
         let mut steps: Vec<_> = stays_nowhere.map(|piece| step(*piece, None)).collect();
         steps.extend(self.landed.iter().map(|&(piece, site)| step(piece, Some(sites[site].rack))));

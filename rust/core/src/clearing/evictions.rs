@@ -6,7 +6,7 @@ use super::reprieve::reprieve;
 use super::rounds::in_rounds;
 use super::survey::{most_if_evicting, plan_clearing};
 use super::tasks::evict_tasks;
-use super::{Extent, Goal, Means, Plan};
+use super::{Extent, Goal, Means, Plan, Spot};
 use crate::action::{ActionKind, Cause};
 use crate::call::Call;
 use crate::fleet::{ClaimKind, Fleet, Slot, Turn};
@@ -88,7 +88,16 @@ impl Plan {
     pub fn evict(&self, call: &mut Call, by: Slot) {
         self.reveal(call);
         for step in &self.steps {
-            for (slot, index) in call.fleet.holders(step.node) {
+            let holders = match step.spot {
+                Spot::Node(node) => call.fleet.holders(node),
+                Spot::Unseated(rack, slot) => {
+                    let own = call.fleet.vacancies_in(rack).filter(|it| it.0 == slot);
+                    own.filter(|it| call.fleet.nodes_in_rack(slot, it.1, rack) == 0)
+                        .take(1)
+                        .collect()
+                }
+            };
+            for (slot, index) in holders {
                 if call.fleet.job(slot).is_protected() {
                     displace(call, slot, index, Cause::Preemption.by(by));
                 }

@@ -79,10 +79,18 @@ impl<'a> Goal<'a> {
     }
 }
 
-/// One piece of work that leaves its rack. It is named by a node, since a shrink renumbers slices.
+/// Names a piece of work by where it is, since a shrink renumbers slices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spot {
+    Node(NodeId),
+    /// A job's slice that keeps room in a rack and has no node there. Only an eviction takes one.
+    Unseated(RackId, Slot),
+}
+
+/// One piece of work that leaves its rack.
 #[derive(Clone, Copy, Debug)]
 struct Step {
-    node: NodeId,
+    spot: Spot,
     /// Its new rack. `None` for an eviction, and for tasks that all fit partly used nodes.
     to: Option<RackId>,
 }

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::Spot;
 use crate::placement::Request;
 use crate::risk::{Load, Reserve};
-use crate::topology::{NodeId, RackId, Topology};
+use crate::topology::{RackId, Topology};
 
 /// Costs count GPUs in their high bits. The low bits only break ties.
 pub const GPU_COST: u64 = 1 << 28;
@@ -25,7 +26,7 @@ pub struct Site {
 
 /// What could leave a site as one.
 pub struct Piece {
-    pub node: NodeId,
+    pub spot: Spot,
     pub site: usize,
     pub tenant: usize,
     pub load: Load,

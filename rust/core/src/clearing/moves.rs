@@ -6,7 +6,7 @@ use super::model::GPU_COST;
 use super::rounds::in_rounds;
 use super::survey::{nodes_wanted, packable_nodes, plan_clearing};
 use super::tasks::move_tasks;
-use super::{Extent, Goal, Means, Plan};
+use super::{Extent, Goal, Means, Plan, Spot};
 use crate::action::{ActionKind, Cause, Why};
 use crate::call::Call;
 use crate::fleet::{Fleet, Slot};
@@ -74,10 +74,11 @@ pub fn move_for(
 pub fn relocate_all(call: &mut Call, by: Slot, plan: &Plan) -> Option<()> {
     plan.reveal(call);
     // A task joins no node that is itself to be emptied, or it would move twice.
-    let stays = |node: NodeId| plan.steps.iter().all(|step| step.node != node);
-    plan.steps
-        .iter()
-        .try_for_each(|step| relocate(call, Cause::Defrag.by(by), step.node, step.to, stays))
+    let stays = |node: NodeId| plan.steps.iter().all(|step| step.spot != Spot::Node(node));
+    plan.steps.iter().try_for_each(|step| {
+        let Spot::Node(node) = step.spot else { return None };
+        relocate(call, Cause::Defrag.by(by), node, step.to, stays)
+    })
 }
 
 /// Moves the protected work on a node: a slice to the rack `to`, and tasks to partly used nodes

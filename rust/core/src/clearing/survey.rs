@@ -7,8 +7,7 @@ use super::model::GPU_COST;
 use super::{Goal, Means, Plan, search};
 
 use super::builder::model;
-use crate::bits;
-use crate::fleet::{Fleet, Resident, Rules, Slot, Turn};
+use crate::fleet::{Fleet, Resident, Slot, Turn};
 use crate::index::{Class, Lane, View};
 use crate::placement::{Request, standby_budget};
 use crate::risk::Load;
@@ -121,7 +120,7 @@ fn reserved_by_equals<'a>(
     goal: Goal,
     below: i32,
 ) -> impl Iterator<Item = RackId> + use<'a> {
-    let turns = goal.viewer.map(|viewer| viewer.first_unbound()..Turn::end_of_priority(below));
+    let turns = goal.viewer.map(|viewer| viewer.first_unbound..Turn::end_of_priority(below));
     let reservations = turns.into_iter().flat_map(|turns| fleet.holds().between(turns));
     reservations.flat_map(|(_, reservation)| reservation.racks())
 }
@@ -132,18 +131,9 @@ pub(super) fn reserved(fleet: &Fleet, goal: Goal, rack: RackId) -> Load {
     holds.fold(Load::default(), |load, hold| load + hold.load)
 }
 
-/// The room that a request takes or must leave. A slice that fills a pooled rack takes its spares too.
+/// The room that a request takes or must leave.
 pub(super) fn nodes_wanted(fleet: &Fleet, request: &Request) -> u32 {
-    let Rules { reserve, largest_rack, standby_size, .. } = fleet.rules();
-    let spares = |size: u8| reserve.spares(Load::of(size.into(), true)) as u32;
-    let with_spares = |size: u8| {
-        let is_alone =
-            reserve.is_pooled() && u32::from(size) + spares(size) >= (*largest_rack).into();
-        u32::from(size) + if is_alone { spares(size) } else { 0 }
-    };
-    let slice =
-        if request.is_gang { with_spares(request.slice_size) } else { request.slice_size.into() };
-    request.slices * slice + u32::from(request.tail) + request.standby * with_spares(*standby_size)
+    request.nodes() + request.standby * u32::from(fleet.rules().standby_size)
 }
 
 /// The best plan at this effort, and whether every candidate was tried.
@@ -172,7 +162,15 @@ fn plan_with(fleet: &Fleet, goal: Goal, effort: Effort) -> (Option<Plan>, bool) 
     let mut seen = BTreeSet::new();
     let domains = racks.iter().map(|rack| fleet.topology().domain_of(level, *rack));
     let (mut best, mut compared) = (None, 0);
-    for domain in domains.filter(|domain| seen.insert(*domain)) {
+    let has_hope = |domain: &u32| {
+        let Means::Evict { below } = goal.means else { return true };
+        let room = |rack| {
+            let cleared = fleet.victims(View::Free).room(rack, below, request.lane == Lane::Gang);
+            cleared.min(room_if_empty(fleet, goal, rack))
+        };
+        request.fits_rooms(fleet.topology().racks_in(level, *domain).map(RackId).map(room))
+    };
+    for domain in domains.filter(|domain| seen.insert(*domain)).filter(has_hope) {
         let (targets, _) =
             targets(fleet, goal, fleet.topology().racks_in(level, domain), effort.racks);
         best = solve(&targets).or(best);
@@ -192,7 +190,7 @@ fn targets(fleet: &Fleet, goal: Goal, range: Range<u32>, wanted: usize) -> (Vec<
     let mut standby_left = standby_budget(fleet, request);
     let mut suits = |rack: &RackId| {
         let suits = range.contains(&rack.0)
-            && has_room_if_empty(fleet, goal, *rack)
+            && room_if_empty(fleet, goal, *rack) >= size
             && request.permits(fleet.topology(), *rack)
             && seen.insert(*rack);
         suits && may_break(fleet, request, *rack, &mut standby_left)
@@ -291,12 +289,14 @@ fn could_clear(fleet: &Fleet, goal: Goal, id: RackId) -> bool {
         })
 }
 
-/// Whether the rack would have room for a slice if only earlier claims' reservations were there.
-fn has_room_if_empty(fleet: &Fleet, goal: Goal, id: RackId) -> bool {
+/// The room that the rack would have if only earlier claims' reservations were there.
+fn room_if_empty(fleet: &Fleet, goal: Goal, id: RackId) -> u8 {
     let rack = fleet.rack(id);
-    let load = Load { available: bits::count(rack.usable).into(), ..Load::default() };
-    let room = fleet.rules().room(goal.request.lane, rack.size, load + reserved(fleet, goal, id));
-    room >= goal.request.least_size()
+    fleet.rules().room(
+        goal.request.lane,
+        rack.size,
+        rack.load_if_empty() + reserved(fleet, goal, id),
+    )
 }
 
 pub(super) fn may_lift(fleet: &Fleet, goal: Goal, resident: &Resident) -> bool {

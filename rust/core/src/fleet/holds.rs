@@ -51,6 +51,9 @@ pub struct Hold {
     pub nodes: u8,
     pub load: Load,
     pub wait: Wait,
+    /// Beside a known `until`: the bits of the first end that it counts on, or else 0. A job that
+    /// outruns that end changes the wait.
+    pub first_end: u64,
     /// What later claims must leave free now, for this hold and those ahead of it in the rack. It
     /// is less than their loads where the jobs that they wait for will hand back enough.
     pub kept: Load,
@@ -64,13 +67,20 @@ pub struct Viewer {
     pub turn: Turn,
     /// When its work will have ended; infinite if that is not known.
     pub ends_at: f64,
+    /// The first turn whose reservation it may take.
+    pub first_unbound: Turn,
 }
 
 impl Viewer {
-    /// The first turn whose reservation it may take. A stalled slice gives way only to a higher
-    /// priority: a job that does no work at all comes before its equals' plans.
-    pub fn first_unbound(self) -> Turn {
-        if self.turn.kind == ClaimKind::Stalled { self.turn.first_of_priority() } else { self.turn }
+    /// A stalled slice gives way only to a higher priority: a job that does no work at all comes
+    /// before its equals' plans.
+    pub fn new(turn: Turn, ends_at: f64) -> Self {
+        let is_stalled = turn.kind == ClaimKind::Stalled;
+        Self {
+            turn,
+            ends_at,
+            first_unbound: if is_stalled { turn.first_of_priority() } else { turn },
+        }
     }
 }
 
@@ -80,7 +90,7 @@ pub struct Reservation {
     /// By part.
     holds: [BTreeMap<(Wait, RackId), u32>; 3],
     counts: [u32; 3],
-    /// The holds whose room will be free at a known time, by its bits.
+    /// The first and the last end that each hold counts on, by their bits.
     dates: BTreeMap<(u64, RackId), u32>,
     /// The claim will not take the room before this time, even if it is free.
     not_before: f64,
@@ -208,7 +218,7 @@ impl Holds {
     /// The holds in a rack whose room the viewer may not take.
     pub fn binding(&self, viewer: Viewer, rack: RackId) -> impl Iterator<Item = &Hold> {
         let holds = self.of_side(rack, viewer.turn.borrows()).iter();
-        holds.take_while(move |hold| hold.turn < viewer.first_unbound()).filter(move |hold| {
+        holds.take_while(move |hold| hold.turn < viewer.first_unbound).filter(move |hold| {
             viewer.ends_at.is_infinite() || viewer.ends_at > self.by_turn[&hold.turn].starts_at()
         })
     }
@@ -251,6 +261,9 @@ impl Holds {
             *count = count.wrapping_add_signed(change);
             if hold.wait.until != 0 {
                 tally(&mut reservation.dates, (hold.wait.until, rack), change);
+            }
+            if hold.first_end != hold.wait.until {
+                tally(&mut reservation.dates, (hold.first_end, rack), change);
             }
         });
     }

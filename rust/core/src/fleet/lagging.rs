@@ -231,7 +231,7 @@ impl Fleet {
         // (priority, load, nodes) for all that a job of higher priority could clear away.
         let mut leavers = SmallVec::<[(i32, Load, u32); 8]>::new();
         let mut lowest_task = None;
-        for resident in self.residents(id, rack.protected, false) {
+        for resident in self.evictable(id) {
             let jobs = || resident.slots.iter().map(|slot| self.job(*slot));
             let priorities = || jobs().filter(|job| job.managed).map(|job| job.priority);
             if resident.index.is_none() {

@@ -159,6 +159,10 @@ impl Rack {
         Load { single, gang, available: i32::from(bits::count(self.available())) - self.lost }
     }
 
+    pub fn load_if_empty(&self) -> Load {
+        Load { available: bits::count(self.usable).into(), ..Load::default() }
+    }
+
     /// The load as borrowers see it, who cannot evict one another, or else as other work does.
     pub fn load_for(&self, borrows: bool) -> Load {
         let load = self.load();

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Fleet, Seat, Slice, Slot};
 use crate::bits::Mask;
+use crate::job::Size;
 use crate::risk::Load;
 use crate::topology::{NodeId, RackId};
 
@@ -90,6 +91,21 @@ impl Fleet {
         })
     }
 
+    /// What an eviction could take from a rack: its protected residents, and the stalled slices that
+    /// keep room there without a node.
+    pub fn evictable(&self, id: RackId) -> impl Iterator<Item = Resident> + '_ {
+        let waiting = (self.rack(id).lost > 0).then(|| self.vacancies_in(id)).into_iter().flatten();
+        let unseated = waiting.filter(move |&(slot, index)| {
+            matches!(self.job(slot).size, Size::Nodes(_))
+                && self.nodes_in_rack(slot, index, id) == 0
+        });
+        self.residents(id, Mask::MAX, false).chain(unseated.map(|(slot, index)| Resident {
+            nodes: 0,
+            slots: SmallVec::from_slice(&[slot]),
+            index: Some(index),
+        }))
+    }
+
     /// The nodes that borrowers could leave empty, or else those that other work holds.
     pub fn may_leave(&self, id: RackId, borrows: bool) -> Mask {
         let rack = self.rack(id);
@@ -138,10 +154,8 @@ impl Fleet {
     /// The GPUs that a job has now, counting ranks that wait for a node.
     pub fn gpus_held(&self, slot: Slot) -> u32 {
         match self.jobs[slot].job.size {
-            crate::Size::Gpus(gpus) => gpus.into(),
-            crate::Size::Nodes(_) => {
-                self.jobs[slot].ranks() * u32::from(self.topology.gpus_per_node())
-            }
+            Size::Gpus(gpus) => gpus.into(),
+            Size::Nodes(_) => self.jobs[slot].ranks() * u32::from(self.topology.gpus_per_node()),
         }
     }
 

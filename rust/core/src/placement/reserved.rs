@@ -10,17 +10,34 @@ use super::Request;
 use super::capacity::most_in_view;
 use crate::call::Call;
 use crate::fleet::{Fleet, Slot, Turn, Viewer};
-use crate::index::View;
+use crate::index::{Lane, View};
 use crate::job::Size;
 use crate::topology::RackId;
 
 /// How many racks are revealed beyond one for each slice, so that there is a choice.
 const EXTRA_RACKS: usize = 8;
+/// How many are passed over at most, because an earlier claim has reserved their room as well.
+const BOUND_RACKS: usize = 256;
+
+/// Whether the holds that bind the viewer leave it this much of the rack's free room.
+fn leaves_room(fleet: &Fleet, viewer: Viewer, lane: Lane, id: RackId, size: u8) -> bool {
+    let (rack, mut holds) = (fleet.rack(id), fleet.holds().binding(viewer, id));
+    let load = rack.load_for(lane == Lane::Borrow);
+    let has_room = |load| fleet.rules().room(lane, rack.size, load) >= size;
+    has_room(load) && holds.all(|hold| has_room(load + hold.kept))
+}
+
+/// The same for so many GPUs of a node that is partly used.
+fn leaves_gpus(fleet: &Fleet, viewer: Viewer, lane: Lane, id: RackId, gpus: u8) -> bool {
+    let closed = fleet.holds().binding(viewer, id).fold(0, |mask, hold| mask | hold.closed);
+    let (rack, index) = (fleet.rack(id), fleet.part_used(lane, View::Free));
+    rack.nodes(rack.shared & !closed).any(|node| index.class_of(node.0).room() >= gpus)
+}
 
 /// (room, rack) for the racks with `least` free room in which some hold does not bind the viewer.
 /// Its own come first, and then the latest claims'.
 fn unbound(fleet: &Fleet, viewer: Viewer, least: u8) -> impl Iterator<Item = (u8, RackId)> + '_ {
-    let (turn, first) = (viewer.turn, viewer.first_unbound());
+    let (turn, first) = (viewer.turn, viewer.first_unbound);
 
     let patient = fleet.holds().starting_from(viewer.ends_at);
     let patient = patient.filter(move |other| *other < first && other.borrows() == turn.borrows());
@@ -46,7 +63,8 @@ fn reveal_slices(
     least: u32,
 ) -> bool {
     // A task may join a node in a rack with no room.
-    let is_task = matches!(fleet.job(slot).size, Size::Gpus(_));
+    let gpus = if let Size::Gpus(gpus) = fleet.job(slot).size { Some(gpus) } else { None };
+    let is_task = gpus.is_some();
     let least = if is_task { 0 } else { least };
     fleet.catch_up(request.lane, View::Free);
     if most_in_view(fleet, request, View::Free) < least {
@@ -66,6 +84,12 @@ fn reveal_slices(
                 has_room(*rack) == is_roomy
                     && request.permits(fleet.topology(), *rack)
                     && seen.insert(*rack)
+            })
+            .take(wanted.saturating_add(BOUND_RACKS))
+            .filter(|(_, rack)| {
+                leaves_room(fleet, viewer, request.lane, *rack, size)
+                    || gpus
+                        .is_some_and(|gpus| leaves_gpus(fleet, viewer, request.lane, *rack, gpus))
             })
             .take(wanted)
             .collect::<Vec<_>>()
@@ -91,8 +115,14 @@ pub fn open_nodes(call: &mut Call, wanted: u32) -> u32 {
     let (viewer, lane) = (call.viewer(), call.fleet.rules().widest_lane());
     let Some(viewer) = viewer else { return call.fleet.index(lane, View::Free).total_room() };
     call.fleet.catch_up(lane, View::Unreserved);
-    let racks = unbound(call.fleet, viewer, 1).take(wanted as usize + EXTRA_RACKS);
-    let racks: Vec<_> = racks.collect();
+    let (fleet, mut seen) = (&*call.fleet, BTreeSet::new());
+    let racks = unbound(fleet, viewer, 1).take(wanted as usize + BOUND_RACKS);
+    let racks = racks.filter(|(_, rack)| {
+        seen.insert(*rack)
+            && (leaves_room(fleet, viewer, lane, *rack, 1)
+                || leaves_gpus(fleet, viewer, lane, *rack, 1))
+    });
+    let racks: Vec<_> = racks.take(wanted as usize + EXTRA_RACKS).collect();
     let hidden: u32 = racks.iter().map(|(room, _)| u32::from(*room)).sum();
     let free = call.fleet.index(lane, View::Unreserved).total_room() + hidden;
     if free >= wanted {

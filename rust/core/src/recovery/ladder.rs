@@ -8,10 +8,10 @@ use super::Vacancy;
 use super::preempt::{preempt_for_all, preempt_for_one};
 use super::rungs::{move_away, swap, swap_for_neighbours, swap_or_move};
 use crate::action::Cause;
-use crate::call::Call;
+use crate::call::{Call, Terms};
 use crate::clearing::{Extent, move_for};
 use crate::fleet::{Fleet, Slot};
-use crate::placement::{Request, displace, drop_slice, move_request};
+use crate::placement::{Request, displace, drop_slice, move_request, ranks_without};
 
 /// A job with more slices to move than this tries its first and its last, which may be short. The
 /// others ask for the same as the first.
@@ -52,10 +52,10 @@ impl Rescue {
     }
 
     /// The request for new racks for these of its slices.
-    pub fn request(self, call: &Call, indexes: &BTreeSet<u32>) -> Option<Request> {
+    pub fn request(self, fleet: &Fleet, terms: Terms, indexes: &BTreeSet<u32>) -> Option<Request> {
         let (first, last) = (*indexes.first()?, *indexes.last()?);
-        let mut request = move_request(call.fleet, self.slot, first, call.terms());
-        let size = call.fleet.record(self.slot).slices[last as usize].len() as u8;
+        let mut request = move_request(fleet, self.slot, first, terms);
+        let size = fleet.record(self.slot).slices[last as usize].len() as u8;
         request.tail = if size < request.slice_size { size } else { 0 };
         request.slices = indexes.len() as u32 - u32::from(request.tail > 0);
         Some(request)
@@ -75,11 +75,13 @@ impl Rescue {
 /// Takes the first rung that helps any of the slices, and returns whether there was one. What that
 /// leaves behind may mend another slice by a lower rung, so the caller starts again from the bottom.
 ///
+/// The `crowded` slices try again to move their neighbours before others are disturbed.
 /// `defragment` is tried before preemption, since it loses no work.
 pub fn climb(
     call: &mut Call,
     rescue: Rescue,
     damage: &mut Damage,
+    crowded: impl IntoIterator<Item = u32>,
     defragment: impl FnOnce(&mut Call, &Damage) -> bool,
 ) -> bool {
     let Rescue { slot, cause } = rescue;
@@ -89,15 +91,13 @@ pub fn climb(
         displace(call, slot, top, cause.into());
         return true;
     }
-    let by_own_means = |call: &mut Call, vacancy: &Vacancy| {
-        swap(call, vacancy) || swap_for_neighbours(call, vacancy) || move_away(call, vacancy)
-    };
-    let may_preempt = call.fleet.policy().preempt;
+    if mend_one(call, rescue, damage, top) || drop_slice(call, slot, top, cause.into()) {
+        return true;
+    }
+    damage.untried.extend(crowded);
     rescue.any(call, std::iter::from_fn(|| damage.untried.pop_first()), by_own_means)
-        || rescue.any(call, samples(&damage.movers), move_away)
-        || drop_slice(call, slot, top, cause.into())
         || defragment(call, damage)
-        || may_preempt
+        || call.may_preempt()
             && match cause {
                 // A job that is stalled gains nothing from a part of its slices.
                 Cause::Failure => preempt_for_all(call, rescue, damage),
@@ -107,6 +107,45 @@ pub fn climb(
                     rescue.any(call, BTreeSet::from_iter(indexes), preempt_for_one)
                 }
             }
+}
+
+/// The rungs below the shrink, which would take the slice `top`.
+fn mend_one(call: &mut Call, rescue: Rescue, damage: &mut Damage, top: u32) -> bool {
+    let (fleet, slot) = (&*call.fleet, rescue.slot);
+    let may_drop = |index| ranks_without(fleet, slot, index).is_some();
+    let would_shrink = may_drop(top);
+    // A short last slice goes whenever a full one does, so it is mended only if they all can be.
+    let goes_with_others = fleet.record(slot).slices[top as usize].len()
+        < fleet.job(slot).slice_size
+        && damage.all.first().is_some_and(|first| *first != top && may_drop(*first));
+    let is_next = |index: &u32| !goes_with_others || *index != top;
+    let untried = std::iter::from_fn(|| {
+        damage.untried.first().copied().filter(is_next).and_then(|_| damage.untried.pop_first())
+    });
+    if rescue.any(call, untried, by_own_means)
+        || rescue.any(call, samples(&damage.movers).into_iter().filter(is_next), use_other_rack)
+    {
+        return true;
+    }
+    let mends_all = |call: &mut Call| {
+        damage.all.iter().rev().all(|index| rescue.any(call, [*index], by_own_means))
+    };
+    // The slices that the job has dropped may have left room for this one's neighbours.
+    would_shrink
+        && (!goes_with_others || call.dry_run(mends_all))
+        && rescue.any(call, [top], by_own_means)
+}
+
+/// Room in another rack that would take the slice may take its smaller neighbours instead.
+fn use_other_rack(call: &mut Call, vacancy: &Vacancy) -> bool {
+    match vacancy.crowding(call.fleet) {
+        None => move_away(call, vacancy),
+        Some(_) => call.dry_run(|call| move_away(call, vacancy)) && by_own_means(call, vacancy),
+    }
+}
+
+fn by_own_means(call: &mut Call, vacancy: &Vacancy) -> bool {
+    swap(call, vacancy) || swap_for_neighbours(call, vacancy) || move_away(call, vacancy)
 }
 
 fn samples(indexes: &BTreeSet<u32>) -> SmallVec<[u32; FEW_SLICES]> {

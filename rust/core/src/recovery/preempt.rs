@@ -79,7 +79,9 @@ pub fn preempt_for_all(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool
     }
     let leavers: BTreeSet<_> = damage.movers.difference(&damage.stayers).copied().collect();
     let one_by_one = |call: &mut Call| {
-        let request = rescue.request(call, &leavers).filter(|_| leavers.len() > FEW_SLICES);
+        let request = rescue
+            .request(call.fleet, call.terms(), &leavers)
+            .filter(|_| leavers.len() > FEW_SLICES);
         if let Some(request) = request {
             evict_for(call, slot, &request, Extent::All, |call| {
                 mend(call, rescue, &leavers, swap_or_move)
@@ -112,7 +114,9 @@ fn mend(
 /// Whether the fleet's totals leave room for the full slices that cannot stay in their racks.
 fn has_hope(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool {
     let leavers = (damage.all.len() - damage.stayers.len()) as u32;
-    let Some(request) = rescue.request(call, &damage.movers) else { return leavers == 0 };
+    let Some(request) = rescue.request(call.fleet, call.terms(), &damage.movers) else {
+        return leavers == 0;
+    };
     let needed = leavers.saturating_sub(u32::from(request.tail > 0));
     let means = Means::Evict { below: call.fleet.job(rescue.slot).priority };
     let goal = Goal::new(call, rescue.slot, &request, means);

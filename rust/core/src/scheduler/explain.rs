@@ -6,15 +6,15 @@ use std::fmt;
 use super::{JobState, Scheduler, start_now};
 use crate::action::{ActionKind, Cause};
 use crate::call::{Call, Terms};
-use crate::claims::{damped_until, due_at, in_turn, regrow, start_by_any_means};
+use crate::claims::{awaited, damped_until, due_at, in_turn, keeper, regrow, start_by_any_means};
 use crate::error::Result;
 use crate::fleet::{ClaimKind, Fleet, Record, Slot, Turn};
 use crate::job::Job;
 use crate::names::Name;
-use crate::placement::{could_start, grow, refuse_growth, refuse_start, request};
+use crate::placement::{could_start, grow, refuse_growth, refuse_start, request, start};
 use crate::recovery::{Rescue, climb};
 use crate::refusal::{Reason, Refusal};
-use crate::topology::NodeId;
+use crate::topology::{NodeId, RackId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Explanation {
@@ -25,11 +25,9 @@ pub struct Explanation {
     pub refusal: Option<Refusal>,
     is_running: bool,
     racks: usize,
-    /// Why a job that runs is below its size, or on a draining node.
+    /// Why a job that runs is below its size or on a draining node, and what a claim waits for.
     remarks: Vec<String>,
 }
-
-const RESERVED: &str = "the room is kept for a job that has waited longer or ranks higher";
 
 impl Scheduler {
     /// A dry run of `place`. For the name of a known job, see `explain_known`.
@@ -57,8 +55,19 @@ impl Scheduler {
             JobState::Stalled => Some(self.why_stalled(slot)),
         };
         let remarks = match refusal {
-            None => self.why_draining(slot).into_iter().chain(self.why_shrunk(slot)).collect(),
-            Some(_) => Vec::new(),
+            None => [
+                self.why_draining(slot),
+                self.reservation(slot, ClaimKind::Draining),
+                self.why_shrunk(slot),
+                self.reservation(slot, ClaimKind::Shrunk),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+            Some(_) => [self.reservation(slot, ClaimKind::Stalled), self.why_draining(slot)]
+                .into_iter()
+                .flatten()
+                .collect(),
         };
         Ok(Explanation {
             refusal,
@@ -68,7 +77,24 @@ impl Scheduler {
         })
     }
 
+    /// What a claim has reserved, if it waits for a job to leave that room.
+    fn reservation(&self, slot: Slot, kind: ClaimKind) -> Option<String> {
+        let (fleet, turn) = (&self.fleet, self.fleet.jobs().turn(slot, kind));
+        let (rack, other) = awaited(fleet, &self.claims, turn)?;
+        let racks = counted(BTreeSet::from_iter(fleet.holds().of(turn)?.racks()).len(), "rack");
+        let (name, path) = (&fleet.job(other).name, fleet.topology().rack_path(rack));
+        let end = match fleet.record(other).ends_at().map(|end| (end - fleet.now()).ceil()) {
+            None => "gave no duration".to_owned(),
+            Some(left_s) if left_s < 0.0 => "has outrun its duration".to_owned(),
+            Some(left_s) => format!("should end in {left_s} s"),
+        };
+        Some(format!(
+            "it has reserved room in {racks}, and waits in {path} for {name:?}, which {end}"
+        ))
+    }
+
     fn explain_queued(&mut self, slot: Slot) -> Explanation {
+        let remarks = Vec::from_iter(self.reservation(slot, ClaimKind::Queued));
         let (mut call, claims) = self.begin();
         let turn = call.fleet.jobs().turn(slot, ClaimKind::Queued);
         let head = claims.queue.firsts(turn.borrows()).min().filter(|head| *head != turn);
@@ -76,25 +102,30 @@ impl Scheduler {
         let policy = call.fleet.policy().clone();
         let is_barred =
             !policy.backfill && head.is_some_and(|head| !could_start(call.fleet, head.slot));
+        let retry_at = claims.open.get(&turn).and_then(|claim| Some(claim.retry?.due()));
         let outcome = in_turn(&mut call, claims, turn, |call| {
             let may_defragment = policy.defrag && leads;
             let defragment = |call: &mut Call, search: &mut dyn FnMut(&mut Call) -> bool| {
                 may_defragment && search(call)
             };
-            start_by_any_means(call, slot, Cause::Request, defragment, (None, policy.preempt))
-                .then(|| Explanation::of(call, slot))
+            start_by_any_means(call, slot, Cause::Request, defragment, (None, policy.preempt)).then(
+                || Explanation {
+                    remarks: Vec::from_iter(moves_needed(call, retry_at)),
+                    ..Explanation::of(call, slot)
+                },
+            )
         });
         outcome.filter(|_| !is_barred).unwrap_or_else(|| {
-            let fleet = call.fleet;
-            let mut refusal = if could_start(fleet, slot) {
-                let slices =
-                    request(fleet, slot, fleet.job(slot).least_ranks(), Terms::DIRECT).count();
-                Refusal::new(Reason::QueuedBehind, slices, slices, format!("fits, but {RESERVED}"))
+            let mut refusal = if could_start(call.fleet, slot) {
+                let ranks = call.fleet.job(slot).least_ranks();
+                let slices = request(call.fleet, slot, ranks, Terms::DIRECT).count();
+                let kept = reserved(&mut call, turn, |call| start(call, slot, Cause::Request));
+                Refusal::new(Reason::QueuedBehind, slices, slices, format!("fits, but {kept}"))
             } else {
-                refuse_start(fleet, slot)
+                refuse_start(call.fleet, slot)
             };
-            refusal.behind = head.map(|head| fleet.job(head.slot).name.clone());
-            Explanation::refused(refusal)
+            refusal.behind = head.map(|head| call.fleet.job(head.slot).name.clone());
+            Explanation { remarks, ..Explanation::refused(refusal) }
         })
     }
 
@@ -119,13 +150,13 @@ impl Scheduler {
         let can_climb = |call: &mut Call| {
             let mut damage = damage.clone();
             damage.untried.clone_from(&damage.all);
-            climb(call, Rescue { slot: turn.slot, cause }, &mut damage, |_, _| false)
+            climb(call, Rescue { slot: turn.slot, cause }, &mut damage, [], |_, _| false)
         };
         if in_turn(&mut call, claims, turn, can_climb) {
             return None;
         }
         Some(if call.dry_run(can_climb) {
-            format!("no spare is free, and {RESERVED}")
+            format!("no spare is free, and {}", reserved(&mut call, turn, can_climb))
         } else {
             no_room(call.fleet, turn.slot)
         })
@@ -142,7 +173,10 @@ impl Scheduler {
             _ => format!("{ranks} ranks are on draining nodes"),
         };
         let Some(claim) = self.claims.open.get(&turn) else {
-            return Some(format!("{state}: an unmanaged job is never moved"));
+            return Some(match fleet.job(slot).managed {
+                true => format!("{state}, in a slice that must be mended first"),
+                false => format!("{state}: an unmanaged job is never moved"),
+            });
         };
         let wait_s = (due_at(fleet, turn, claim) - fleet.now()).ceil();
         Some(match self.obstacle(turn, Cause::Drain) {
@@ -168,23 +202,62 @@ impl Scheduler {
         let can_grow = in_turn(&mut call, claims, turn, |call| {
             regrow(call, turn, |call, search| policy.defrag && search(call), policy.preempt)
         });
-        let reason =
-            if !can_grow && call.dry_run(|call| grow(call, slot, next, None, Cause::Request)) {
-                RESERVED.to_owned()
-            } else if !can_grow {
-                format!("to grow it {}", refuse_growth(&mut call, slot, next))
-            } else if damper_s > 0.0 {
-                format!("it changed size lately, and may grow again in {damper_s} s")
-            } else if wait_s > 0.0 {
-                format!("it grows at its next checkpoint, or in {wait_s} s")
-            } else {
-                NEXT_CYCLE.to_owned()
-            };
+        let grow = |call: &mut Call| grow(call, slot, next, None, Cause::Request);
+        let reason = if !can_grow && call.dry_run(grow) {
+            reserved(&mut call, turn, grow)
+        } else if let Some(level) = outgrown_level(call.fleet, slot, next) {
+            format!("its {level} is too small for more, and only a restart takes it to another")
+        } else if !can_grow {
+            format!("to grow it {}", refuse_growth(&mut call, slot, next))
+        } else if damper_s > 0.0 {
+            format!("it changed size lately, and may grow again in {damper_s} s")
+        } else if wait_s > 0.0 {
+            format!("it grows at its next checkpoint, or in {wait_s} s")
+        } else {
+            NEXT_CYCLE.to_owned()
+        };
         Some(format!("it is below its {size} nodes: {reason}"))
     }
 }
 
 const NEXT_CYCLE: &str = "the next cycle finds it room";
+
+/// Says for whom the room is kept that `take` would give a claim.
+fn reserved(call: &mut Call, turn: Turn, take: impl FnOnce(&mut Call) -> bool) -> String {
+    let job = match keeper(call, turn, take) {
+        Some(slot) => format!("{:?}, which", call.fleet.job(slot).name),
+        None => "a job that".to_owned(),
+    };
+    format!("the room is kept for {job} has waited longer or ranks higher")
+}
+
+/// Says that a start takes moves, and from when `cycle` looks for them again.
+fn moves_needed(call: &Call, retry_at: Option<f64>) -> Option<String> {
+    let moves = call.actions().iter().filter(|action| action.cause == Cause::Defrag);
+    let jobs = BTreeSet::from_iter(moves.map(|action| action.slot)).len();
+    let wait_s = retry_at.map_or(0.0, |time| (time - call.fleet.now()).ceil());
+    let delay = if wait_s > 0.0 {
+        format!(", for which a cycle looks again in {wait_s} s")
+    } else {
+        String::new()
+    };
+    (jobs > 0).then(|| format!("that takes moving {}{delay}", counted(jobs, "job")))
+}
+
+/// The level of a job's `within`, if its domain could not hold its next slice even when empty.
+fn outgrown_level(fleet: &Fleet, slot: Slot, ranks: u32) -> Option<&str> {
+    let request = request(fleet, slot, ranks, Terms::DIRECT);
+    let domain = fleet.topology().around(Some(request.within?), *fleet.all_racks_of(slot).first()?);
+    let room = |rack| {
+        let size = fleet.topology().rack_size(RackId(rack));
+        fleet.rules().empty_room(request.lane, size, size)
+    };
+    fleet.job(slot).within().filter(|_| !request.fits_rooms(domain.map(room)))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
 
 fn no_room(fleet: &Fleet, slot: Slot) -> String {
     let Record { job, slices, .. } = fleet.record(slot);
@@ -192,7 +265,7 @@ fn no_room(fleet: &Fleet, slot: Slot) -> String {
         _ if !fleet.policy().move_slices => {
             return "no spare is free, and the policy moves no slice".into();
         }
-        (Some(_), _) => "none of its other racks".into(),
+        (Some(_), _) => "no other rack that it is limited to".into(),
         (_, Some(level)) => format!("no other rack of its {level}"),
         _ if job.spread => "no rack without one of its slices".into(),
         _ => "no other rack".into(),
@@ -215,16 +288,9 @@ impl Explanation {
         let (nodes, racks) = (call.fleet.nodes_of(slot), call.fleet.all_racks_of(slot).len());
         Self { nodes, racks, evicted: evicted.collect(), ..Self::default() }
     }
-}
 
-impl fmt::Display for Explanation {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn describe_placement(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NAMED: usize = 5;
-        if let Some(refusal) = &self.refusal {
-            return refusal.fmt(out);
-        }
-        let counted =
-            |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let verb = if self.is_running { "runs" } else { "would run" };
         write!(
             out,
@@ -237,6 +303,16 @@ impl fmt::Display for Explanation {
         }
         if self.evicted.len() > NAMED {
             write!(out, " and {} more", self.evicted.len() - NAMED)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.refusal {
+            Some(refusal) => refusal.fmt(out)?,
+            None => self.describe_placement(out)?,
         }
         self.remarks.iter().try_for_each(|remark| write!(out, "; {remark}"))
     }

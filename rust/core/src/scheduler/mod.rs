@@ -214,6 +214,6 @@ fn settle(call: &mut Call, claims: &mut Claims, occasion: Occasion) {
 /// What `place` does: it may preempt, and never defragments.
 #[inline]
 fn start_now(call: &mut Call, slot: Slot) -> bool {
-    let may_preempt = call.fleet.policy().preempt;
+    let may_preempt = call.may_preempt();
     start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, may_preempt))
 }

@@ -65,7 +65,11 @@ impl Scheduler {
             // A node that changed rack is given to nobody until its job has been told to leave it.
             strayed.iter().for_each(|node| call.fleet.set_failed(*node, true));
             give_up_vanished(call);
-            settle(call, claims, Occasion::Event);
+            if strayed.is_empty() {
+                return;
+            }
+            call.before_more_room(|call| settle(call, claims, Occasion::Event));
+            claims.wake_stalled();
             for node in strayed {
                 call.fleet.set_failed(node, false);
                 claims.note(call.fleet, new.rack_of(node), Change::Enlarged);

@@ -71,6 +71,7 @@ pub struct Hold {
     /// 0 for ready, 1 for soon, 2 for recent, 3 for distant, 4 for unknown.
     pub prospect: u8,
     pub until: f64,
+    pub first_end: f64,
     pub gpus: u16,
     /// Each is single nodes, gangs' nodes and available nodes.
     pub load: [i16; 3],

@@ -53,6 +53,7 @@ pub fn save(fleet: &Fleet, claims: &Claims) -> v2::Waiting {
                 part: code(&PARTS, hold.part),
                 prospect: code(&PROSPECTS, hold.wait.prospect),
                 until: f64::from_bits(hold.wait.until),
+                first_end: f64::from_bits(hold.first_end),
                 gpus: hold.wait.gpus,
                 load: load(hold.load),
                 kept: load(hold.kept),
@@ -130,7 +131,7 @@ fn hold(saved: &v2::Hold, turn: Turn) -> Result<Hold> {
         Load { single, gang, available }
     };
     let is_sound = (1..=MAX_RACK_SIZE).contains(&saved.nodes)
-        && saved.until >= 0.0
+        && (0.0..=saved.until).contains(&saved.first_end)
         && load(saved.load).nodes() >= 0
         && load(saved.load).available <= 0;
     ensure!(is_sound, Invalid, "a hold is out of range");
@@ -140,6 +141,7 @@ fn hold(saved: &v2::Hold, turn: Turn) -> Result<Hold> {
         turn,
         part: member(&PARTS, saved.part)?,
         wait: Wait { prospect, until: saved.until.abs().to_bits(), gpus: saved.gpus },
+        first_end: saved.first_end.abs().to_bits(),
         load: load(saved.load),
         kept: load(saved.kept),
     }))

@@ -171,7 +171,8 @@ impl World {
 
         let is_idle = call.is_read_only() || decision.refusal().is_some();
         if !call.is_read_only() {
-            rules::follow(&mut self.mirror, call, &answer, standby);
+            let is_cycle_due = self.scheduler.next_due() == Some(self.scheduler.now());
+            rules::follow(&mut self.mirror, call, &answer, standby, is_cycle_due);
         }
         assert_eq!(
             self.scheduler.job_count(),
@@ -196,7 +197,7 @@ impl World {
                 !is_idle || before.snapshot() == self.scheduler.snapshot(),
                 "the state changed"
             );
-            rules::check_no_say(before, call, decision, &self.scheduler);
+            rules::check_no_say(before, call);
         }
         match call {
             Call::SetTopology(reshape) => self.draw.layout = reshape.layout.clone(),

@@ -11,7 +11,8 @@ use crate::placement::{fits, new_request, open_room, start};
 const READ_AHEAD: usize = 32;
 /// How far down a line backfill looks in order of arrival before it takes the shortest job.
 const BACKFILL_DEPTH: usize = 32;
-/// A queued job that has reserved more slices than this takes free room only once it has them all.
+/// A queued job that has reserved more slices than this, behind other claims, takes free room
+/// only once it has them all, or by backfill.
 const MANY_SLICES: u32 = 32;
 
 impl Pass<'_, '_> {
@@ -61,10 +62,12 @@ impl Pass<'_, '_> {
         let fleet = &*self.call.fleet;
         let is_gathering = !may_preempt
             && !may_defragment
+            && fleet.holds().between(Turn::first(turn.borrows())..turn).next().is_some()
             && fleet.holds().of(turn).is_some_and(|held| {
                 held.count(Part::Full) > MANY_SLICES
                     && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
-            });
+            })
+            && fleet.holds().starting_from(viewer.ends_at).all(|other| other >= turn);
         let (searches, mut retry) =
             (&mut self.searches, self.claims.open.get(&turn).and_then(|it| it.retry));
         let defragment = |call: &mut Call, search: Search| {

@@ -4,7 +4,10 @@ mod admission;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smallvec::SmallVec;
+
 use super::claim::rescue;
+use super::inversion::promoted;
 use super::offers::Offers;
 use super::retry::Searches;
 use super::serve::{Search, regrow};
@@ -12,11 +15,12 @@ use super::timers::{damped_until, due_at, times_out_at, wake_at};
 use super::watch::{Line, Watch, Watches};
 use super::{Change, Changes, Claims};
 use crate::action::{Action, ActionKind, Cause};
-use crate::call::{Call, TieBreak};
+use crate::call::{Call, Terms, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::index::{Lane, View};
-use crate::placement::Request;
+use crate::job::Job;
+use crate::placement::{Request, request};
 use crate::policy::Standby;
 use crate::recovery::{Damage, climb, swap_some};
 
@@ -109,16 +113,17 @@ impl<'a, 'f> Pass<'a, 'f> {
         pass.absorb(None);
         let mut visits = 0_u64;
         loop {
-            while let Some((turn, waking)) = pass.awake.pop_first() {
-                visits += 1;
-                debug_assert!(visits < pass.most_visits(), "a pass does not end, at {turn:?}");
-                pass.visit(turn, waking);
+            // No borrower starts on room that a last resort may yet give to protected work.
+            let next = pass.awake.first_key_value().map(|(turn, _)| *turn);
+            if next.is_none_or(|turn| turn.borrows()) && pass.take_last_resort() {
+                pass.claims.book(pass.call);
+                pass.absorb(None);
+                continue;
             }
-            if !pass.take_last_resort() {
-                break;
-            }
-            pass.claims.book(pass.call);
-            pass.absorb(None);
+            let Some((turn, waking)) = pass.awake.pop_first() else { break };
+            visits += 1;
+            debug_assert!(visits < pass.most_visits(), "a pass does not end, at {turn:?}");
+            pass.visit(turn, waking);
         }
         pass.finish();
     }
@@ -152,20 +157,15 @@ impl<'a, 'f> Pass<'a, 'f> {
             for (slot, index) in draining.chain(fleet.vacancies_in(id).filter(|_| side == 0)) {
                 claims.review_slice(fleet, slot, index);
             }
-            // A later start leaves more time for backfill.
-            let starts = |fleet: &Fleet| {
-                let holds = fleet.holds().of_side(id, side == 1).iter();
-                holds
-                    .filter_map(|hold| fleet.holds().of(hold.turn))
-                    .map(|held| held.starts_at())
-                    .reduce(f64::min)
-            };
-            let before = starts(fleet);
-            if before.is_some() {
+            let holds = fleet.holds().of_side(id, side == 1).iter();
+            let starts: SmallVec<[_; 4]> = holds
+                .map(|hold| (hold.turn, fleet.holds().of(hold.turn).map(|held| held.starts_at())))
+                .collect();
+            if !starts.is_empty() {
                 claims.revise(fleet, id, side, |_| {});
             }
-            let is_later = starts(fleet) > before;
-            if change > Change::Touched || is_later {
+            starts.into_iter().for_each(|(turn, start)| claims.offer_if_later(fleet, turn, start));
+            if change > Change::Touched {
                 let known = self.offered[side].entry(id).or_insert(Change::Freed);
                 *known = change.max(*known);
                 let (rack, borrows) = (fleet.rack(id), side == 1);
@@ -272,7 +272,10 @@ impl<'a, 'f> Pass<'a, 'f> {
         };
         self.searches.has_succeeded = false;
         for watch in watches {
-            if had_use || !matches!(watch.line, Line::Alike(_)) {
+            // One that has changed since it joined the line does not speak for those behind it.
+            let speaks_for_line = matches!(watch.line, Line::Alike(_))
+                && self.claims.open.get(&turn).is_some_and(|claim| claim.watches.contains(&watch));
+            if had_use || !speaks_for_line {
                 self.wake_next(watch, Some(turn));
             }
         }
@@ -331,32 +334,13 @@ impl<'a, 'f> Pass<'a, 'f> {
         if turn.kind == ClaimKind::Draining {
             self.leaving.insert(turn);
         }
-        let may_preempt = self.may_preempt(turn);
         // No job is made to stall for the sake of a reservation. Once it has stalled, it waits its turn.
         let has_just_lost =
             self.claims.unreported.range((turn, 0)..=(turn, u32::MAX)).next().is_some();
-        let (searches, claim) =
-            (&mut self.searches, self.claims.open.get_mut(&turn).expect("it is open"));
-        claim.is_untried = false;
-        let mut defragment = |call: &mut Call, search: Search| {
-            may_defragment && searches.run(call, &mut claim.retry, search)
-        };
-        let viewer = (!has_just_lost).then_some(Viewer { turn, ends_at: f64::INFINITY });
-        let is_served = self.call.for_claim(viewer, self.tie_break, |call| match rescue(turn) {
-            None => regrow(call, turn, defragment, may_preempt),
-            Some(rescue) => {
-                climb(call, rescue, &mut claim.damage, |call: &mut Call, damage: &Damage| {
-                    let Some(request) =
-                        rescue.request(call, &damage.movers).filter(|_| may_defragment)
-                    else {
-                        return false;
-                    };
-                    let one = Request { slices: 1, tail: 0, ..request.clone() };
-                    could_move_for(call.fleet, turn.slot, &one)
-                        && defragment(call, &mut |call| rescue.defragment(call, damage, &request))
-                })
-            }
-        });
+        let viewer = (!has_just_lost).then(|| Viewer::new(turn, f64::INFINITY));
+        let is_served = self.step(turn, viewer, may_defragment)
+            || (viewer.and_then(|viewer| promoted(self.call.fleet, viewer)))
+                .is_some_and(|viewer| self.step(turn, Some(viewer), may_defragment));
         if is_served {
             if turn.kind == ClaimKind::Stalled && self.occasion != Occasion::Event {
                 self.mended.insert(turn.slot);
@@ -364,13 +348,38 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.stepped.extend(rescue(turn).map(|_| turn));
             self.claims.book(self.call);
         }
-        // Its own steps may have left room for them.
-        is_served || self.stepped.remove(&turn) && self.serve(turn, true)
+        is_served
+    }
+
+    /// One step for a running job's claim, behind the reservations that bind the viewer.
+    fn step(&mut self, turn: Turn, viewer: Option<Viewer>, may_defragment: bool) -> bool {
+        let may_preempt = self.may_preempt(turn);
+        // Its own steps may have left room for its neighbours.
+        let has_stepped = self.stepped.remove(&turn);
+        let (searches, claim) =
+            (&mut self.searches, self.claims.open.get_mut(&turn).expect("it is open"));
+        claim.is_untried = false;
+        let mut defragment = |call: &mut Call, search: Search| {
+            may_defragment && searches.run(call, &mut claim.retry, search)
+        };
+        self.call.for_claim(viewer, self.tie_break, |call| {
+            let Some(rescue) = rescue(turn) else {
+                return regrow(call, turn, defragment, may_preempt);
+            };
+            let crowded = claim.crowded.keys().copied().take_while(|_| has_stepped);
+            climb(call, rescue, &mut claim.damage, crowded, |call: &mut Call, damage: &Damage| {
+                let request = rescue.request(call.fleet, call.terms(), &damage.movers);
+                let Some(request) = request.filter(|_| may_defragment) else { return false };
+                let one = Request { slices: 1, tail: 0, ..request.clone() };
+                could_move_for(call.fleet, turn.slot, &one)
+                    && defragment(call, &mut |call| rescue.defragment(call, damage, &request))
+            })
+        })
     }
 
     #[inline]
     fn may_preempt(&mut self, turn: Turn) -> bool {
-        self.call.fleet.policy().preempt && !turn.borrows() && self.may_find_victims(turn)
+        self.call.may_preempt() && !turn.borrows() && self.may_find_victims(turn)
     }
 
     /// A search for victims is not repeated until a rack in which some might do has changed.
@@ -387,23 +396,24 @@ impl<'a, 'f> Pass<'a, 'f> {
         {
             return !self.offered[0].is_empty();
         }
-        let (size, tail) =
-            (job.slice_size.min(255) as u8, (job.least_ranks() % job.slice_size).min(255) as u8);
-        let least = if tail > 0 { tail } else { size };
-        let (racks, lane) = (&mut self.offers[0].clearable, fleet.lane_of(job));
+        let [_, least] = slice_sizes(job);
+        let racks = &mut self.offers[0].clearable;
         if !racks.has_room(least) {
             return false;
         }
         fleet.catch_up_victims(View::Free);
-        fleet.catch_up(lane, View::Eventual);
-        racks.any(least, |rack| {
+        let room_in = |rack| {
             let holds =
                 fleet.holds().of_side(rack, false).iter().take_while(|hold| hold.turn < turn);
-            let load = holds.fold(fleet.eventual_load(rack, false), |load, hold| load + hold.load);
+            let load = holds.fold(fleet.rack(rack).load_if_empty(), |load, hold| load + hold.load);
             let unheld =
                 fleet.rules().room(fleet.rules().widest_lane(), fleet.rack(rack).size, load);
             unheld.min(fleet.victims(View::Free).room(rack, turn.priority(), false))
-        })
+        };
+        racks.any(least, room_in)
+            && least_in_domain(fleet, turn).is_none_or(|(request, level)| {
+                !racks.domains_for(fleet.topology(), (&request, level), room_in).is_empty()
+            })
     }
 
     /// Whether the offers could do anything for the reservation of a claim that only they have woken.
@@ -420,14 +430,13 @@ impl<'a, 'f> Pass<'a, 'f> {
             return true;
         }
         let (job, offers) = (fleet.job(turn.slot), &self.offers[turn.side()]);
-        let size = job.slice_size.min(job.least_ranks());
-        let least = Some(job.least_ranks() % size).filter(|tail| *tail > 0).unwrap_or(size);
+        let [size, least] = slice_sizes(job);
         // A short last slice is improved on once it is all that the job waits for.
         match fleet.holds().of(turn) {
             Some(held) if held.count(Part::Standby) > 0 => true,
-            Some(_) if is_ready(fleet, turn) => offers.freed.has_room(least as u8),
-            Some(_) => offers.freed.has_room(size as u8),
-            None => offers.enlarged.has_room(least.min(255) as u8),
+            Some(_) if is_ready(fleet, turn) => offers.freed.has_room(least),
+            Some(_) => offers.freed.has_room(size),
+            None => offers.enlarged.has_room(least),
         }
     }
 
@@ -469,7 +478,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         has_gained
     }
 
-    /// Once all are asleep: a part of a draining slice swaps, or a job whose time is up is evicted.
+    /// Once all protected work is asleep: a part of a draining slice swaps, or a job whose time is up is evicted.
     /// That is the last in line, and only one, since what it frees may save the others.
     fn take_last_resort(&mut self) -> bool {
         while let Some(turn) = self.timed_out.pop_last() {
@@ -478,7 +487,8 @@ impl<'a, 'f> Pass<'a, 'f> {
                 return true;
             }
         }
-        while let Some(turn) = self.leaving.pop_first() {
+        while let Some(turn) = self.leaving.first().copied().filter(|turn| !turn.borrows()) {
+            self.leaving.remove(&turn);
             let Some((claim, rescue)) = self
                 .claims
                 .open
@@ -529,9 +539,26 @@ impl<'a, 'f> Pass<'a, 'f> {
     }
 }
 
+/// No claim counts on the end of unmanaged work, so that never backfills.
 pub(super) fn queued_viewer(fleet: &Fleet, turn: Turn) -> Viewer {
-    let duration_s = fleet.job(turn.slot).duration_s.filter(|_| fleet.policy().backfill);
-    Viewer { turn, ends_at: fleet.now() + duration_s.unwrap_or(f64::INFINITY) }
+    let job = fleet.job(turn.slot);
+    let duration_s = job.duration_s.filter(|_| fleet.policy().backfill && job.managed);
+    Viewer::new(turn, fleet.now() + duration_s.unwrap_or(f64::INFINITY))
+}
+
+/// The least request of a queued job that has a domain to choose, and the level of that.
+fn least_in_domain(fleet: &Fleet, turn: Turn) -> Option<(Request, usize)> {
+    let job = fleet.job(turn.slot);
+    let request =
+        job.within().map(|_| request(fleet, turn.slot, job.least_ranks(), Terms::DIRECT))?;
+    request.open_level().map(|level| (request, level))
+}
+
+/// The sizes of the first and the last slice with which a job would start.
+fn slice_sizes(job: &Job) -> [u8; 2] {
+    let mut request = Request::anywhere(Lane::Gang, 1);
+    request.cut(job.least_ranks(), job.slice_size);
+    [request.slice_size, request.least_size()]
 }
 
 fn is_ready(fleet: &Fleet, turn: Turn) -> bool {

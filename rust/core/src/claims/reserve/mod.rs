@@ -7,7 +7,7 @@ mod trades;
 
 use std::ops::Range;
 
-use super::candidates::{could_reserve, domains};
+use super::candidates::{FEW_RACKS, could_reserve, domains};
 use super::needs::{Needs, PARTS};
 use super::offers::Offers;
 use super::outlook::{Waiter, Want, period};
@@ -15,7 +15,7 @@ use super::picker::{Picker, Picks, longest_wait};
 use super::timers::{damped_until, reserves_from};
 use super::{Change, Claims};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Turn, Wait};
-use crate::index::View;
+use crate::index::{Lane, View};
 use crate::risk::Load;
 use crate::topology::RackId;
 
@@ -59,7 +59,7 @@ impl Claims {
             let want = nodes.map(|nodes| Want { part: hold.part, nodes, home: hold.home });
             let new = want.and_then(|want| outlook.hold(fleet, ahead, want));
             known = Some((turn, outlook));
-            if new.map(|new| new.wait) != Some(hold.wait) {
+            if new.map(|new| (new.wait, new.first_end)) != Some((hold.wait, hold.first_end)) {
                 self.woken.insert(turn);
             }
             let date = |hold: Hold| (hold.wait.prospect, hold.wait.until);
@@ -111,6 +111,7 @@ impl Claims {
                 let at = holds.partition_point(|hold| hold.turn <= turn);
                 holds.splice(at..at, together.iter().map(|(_, hold)| *hold));
             });
+            self.wake_awaited(fleet, turn, rack);
         }
     }
 
@@ -124,6 +125,7 @@ impl Claims {
         let is_unplanned = std::mem::take(&mut claim.is_unplanned);
         let now = period(fleet.now() - claim.since);
         let is_new_period = std::mem::replace(&mut claim.period, now) != now;
+        let start = fleet.holds().of(turn).map(|held| held.starts_at());
         let has_gained = match Needs::of(fleet, self, turn, &self.open[&turn]) {
             Some(needs) => {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
@@ -151,8 +153,20 @@ impl Claims {
         if turn.kind == ClaimKind::Shrunk {
             fleet.postpone_reservation(turn, damped_until(fleet, turn.slot));
         }
+        self.offer_if_later(fleet, turn, start);
         self.open.get_mut(&turn).expect("the claim is open").changed.clear();
         has_gained
+    }
+
+    /// A later start than `before` leaves more time for backfill, wherever the claim keeps room idle.
+    pub(super) fn offer_if_later(&mut self, fleet: &mut Fleet, turn: Turn, before: Option<f64>) {
+        let start = fleet.holds().of(turn).map(|held| held.starts_at());
+        if before.is_some() && start > before && start > Some(fleet.now()) {
+            fleet.catch_up(fleet.lane_of(fleet.job(turn.slot)), View::Unreserved);
+            for (_, rack) in fleet.idle_holds(turn..turn.next(), 1).take(FEW_RACKS) {
+                self.note_for(fleet, turn.side(), rack, Change::Freed);
+            }
+        }
     }
 
     /// Gives up the holds that no longer suit the claim, and works out those that time has changed.
@@ -185,13 +199,9 @@ impl Claims {
             true => held.racks().collect(),
             false => held.racks_dated_before(fleet.now()).collect(),
         };
+        racks.sort_unstable();
         racks.dedup();
-        let start = held.starts_at();
         racks.iter().for_each(|rack| self.revise(fleet, *rack, turn.side(), |_| {}));
-        // A later start leaves more time for backfill.
-        if fleet.holds().of(turn).is_some_and(|held| held.starts_at() > start) {
-            racks.iter().for_each(|rack| self.note_for(fleet, turn.side(), *rack, Change::Freed));
-        }
         for part in PARTS {
             while fleet.holds().of(turn).is_some_and(|held| held.count(part) > needs.count(part)) {
                 self.release_worst(fleet, turn, part);
@@ -227,6 +237,18 @@ impl Claims {
         let had_some = held.is_some();
         let picks = match (needs.domain(fleet), needs.request.open_level()) {
             _ if !has_hope => None,
+            // Only a domain with an enlarged rack can be better than when all failed.
+            (None, Some(level)) if has_failed && needs.standby == 0 && !needs.is_divisible => {
+                let widest =
+                    if turn.borrows() { Lane::Borrow } else { fleet.rules().widest_lane() };
+                let waiter = needs.waiter.in_lane(widest);
+                let room_in = |rack| waiter.eventual_room(fleet, rack);
+                let domains =
+                    offers.enlarged.domains_for(fleet.topology(), (&needs.request, level), room_in);
+                domains
+                    .into_iter()
+                    .find_map(|domain| self.pick_if_roomy(fleet, needs, level, domain))
+            }
             (None, Some(level)) => self.pick_domain(fleet, needs, level),
             (domain, _) => {
                 Picker::new(fleet, self, needs, &domain.unwrap_or_default()).complete(missing)
@@ -258,9 +280,22 @@ impl Claims {
         Picker::new(fleet, self, needs, domain).complete(PARTS.map(|part| needs.count(part)))
     }
 
+    fn pick_if_roomy(
+        &self,
+        fleet: &Fleet,
+        needs: &Needs,
+        level: usize,
+        domain: u32,
+    ) -> Option<Picks> {
+        let racks = fleet.topology().racks_in(level, domain);
+        let rooms = racks.clone().map(|rack| needs.waiter.eventual_room(fleet, RackId(rack)));
+        let is_roomy = needs.is_divisible || needs.request.fits_rooms(rooms);
+        is_roomy.then(|| self.pick_in(fleet, needs, &racks))?
+    }
+
     fn pick_domain(&self, fleet: &mut Fleet, needs: &Needs, level: usize) -> Option<Picks> {
         let [promising, others] = domains(fleet, self, needs, level);
-        let pick = |domain| self.pick_in(fleet, needs, &fleet.topology().racks_in(level, domain));
+        let pick = |domain| self.pick_if_roomy(fleet, needs, level, domain);
         let best = promising.into_iter().filter_map(pick).min_by_key(longest_wait);
         best.or_else(|| others.into_iter().find_map(pick))
     }

@@ -37,9 +37,13 @@ impl Mirror {
             })
     }
 
-    /// The racks of a job's slices, ascending, leaving out one slice.
+    /// The racks that bind one of a job's slices, or else its next: those of the others, ascending.
+    /// In a job that was adopted across domains it matters that only the nearest in rank count.
     pub fn anchors(&self, record: &Record, except: Option<usize>) -> Vec<usize> {
-        let slices = record.slices().enumerate().filter(|(index, _)| Some(*index) != except);
+        let own = except.unwrap_or(record.slices().len());
+        let reach = if record.job.spread { usize::MAX } else { 64 };
+        let slices = record.slices().enumerate();
+        let slices = slices.filter(|(index, _)| (1..=reach).contains(&index.abs_diff(own)));
         let mut racks: Vec<_> =
             slices.flat_map(|(_, seats)| seats).filter_map(|seat| seat.home).collect();
         racks.dedup();

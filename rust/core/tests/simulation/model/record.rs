@@ -1,5 +1,7 @@
 //! What the host knows of one job.
 
+use std::collections::BTreeSet;
+
 use rackslice_core::{Job, NodeId, Size};
 
 use super::Kind;
@@ -72,6 +74,10 @@ impl Record {
 
     pub fn is_protected(&self) -> bool {
         self.job.managed && !self.job.preemptible
+    }
+
+    pub fn racks(&self) -> Vec<usize> {
+        Vec::from_iter(BTreeSet::from_iter(self.seats.iter().filter_map(|seat| seat.home)))
     }
 
     pub fn is_queued(&self) -> bool {

@@ -74,7 +74,7 @@ impl Mirror {
             ClaimKind::Shrunk => (job.ranks() - record.seats.len() as u32).div_ceil(size),
             ClaimKind::Queued => job.min_nodes.unwrap_or(job.ranks()).div_ceil(size),
         };
-        let mut racks = self.anchors(record, None);
+        let mut racks = record.racks();
         racks.extend(self.racks().filter(|rack| self.permits(job, &[], *rack)));
         let mut reservations = vec![Reservation { size, slices, racks }];
         if claim.kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
@@ -92,6 +92,14 @@ impl Mirror {
     /// waits for repairs or for unmanaged work would not, and holds nothing.
     pub fn has_hope(&self, claim: Claim, keeps_standby: bool) -> bool {
         let record = &self.jobs[claim.at];
+        // A task may join a node in use in a rack that would have no room for it if it were empty.
+        let has_node = || match claim.kind {
+            ClaimKind::Queued => self.ranks_that_fit(&record.job, 0) > 0,
+            _ => !record.borrows() && self.has_place(record, 0),
+        };
+        if record.is_task() && !keeps_standby && has_node() {
+            return true;
+        }
         let mut emptied = self.shell();
         emptied.health.clone_from(&self.health);
         let stays =

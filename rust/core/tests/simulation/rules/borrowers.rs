@@ -1,6 +1,6 @@
 //! Borrowers have no say, and only those in the way are evicted (rule 6).
 
-use rackslice_core::{Cause, Decision, Scheduler};
+use rackslice_core::{Cause, Job, Scheduler, Size};
 
 use super::Step;
 use crate::call::Call;
@@ -45,12 +45,12 @@ pub fn check_off_reserve(mirror: &Mirror, racks: &[usize]) {
     }
 }
 
-/// Makes the call again on `before` without its borrowers. Protected jobs must fare the same.
-pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, after: &Scheduler) {
+/// Makes the call on `before` with its borrowers and without. Protected jobs must fare the same.
+pub fn check_no_say(mut before: Scheduler, call: &Call) {
     let borrows = |scheduler: &Scheduler, name: &str| {
         scheduler.job(name).is_ok_and(|status| status.job.preemptible && status.job.managed)
     };
-    let is_borrower = |job: &rackslice_core::Job| job.preemptible && job.managed;
+    let is_borrower = |job: &Job| job.preemptible && job.managed;
     match call {
         // Releasing the borrowers would make the plan stale.
         Call::Apply(_) => return,
@@ -63,6 +63,13 @@ pub fn check_no_say(mut before: Scheduler, call: &Call, decision: &Decision, aft
         _ if call.subject().is_some_and(|name| borrows(&before, name)) => return,
         _ => {}
     }
+    // Any release lets reservations catch up, so both copies have one.
+    let passer = Job { preemptible: true, ..Job::new("passer-by", Size::Gpus(1)) };
+    if before.submit(&passer).unwrap().refusal().is_none() {
+        before.release(&passer.name).unwrap();
+    }
+    let mut with = before.clone();
+    let (decision, after) = (call.make(&mut with).unwrap().decision, &with);
     for name in before.job_names() {
         if borrows(&before, &name) {
             let released = before.release(&name).unwrap();

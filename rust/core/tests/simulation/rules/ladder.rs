@@ -35,7 +35,18 @@ pub fn check(step: &Step) {
             );
         }
         (Some(claim), ActionKind::Shrink) => {
-            assert!(!can_mend(mirror, claim, step.index()), "rule 7: it shrank too soon");
+            // A short last slice goes with any full one that cannot be mended.
+            let is_short = record.slice(step.index()).len() < record.slice_size();
+            let is_doomed = is_short
+                && slices_of(mirror, claim).into_iter().any(|index| {
+                    index != step.index()
+                        && record.ranks_without(index).is_some()
+                        && !can_mend(mirror, claim, index)
+                });
+            assert!(
+                is_doomed || !can_mend(mirror, claim, step.index()),
+                "rule 7: it shrank too soon"
+            );
         }
         (Some(claim), ActionKind::Swap | ActionKind::Start | ActionKind::Grow) => {
             check_first_claim(step, claim)
@@ -43,7 +54,15 @@ pub fn check(step: &Step) {
         _ if action.cause == Cause::Preemption && !step.follows_clearing() => {
             let heir = heir(step).unwrap();
             let claim = served(mirror.position(&heir.job).unwrap(), heir.cause);
-            claim.into_iter().for_each(|claim| assert_stuck(mirror, claim));
+            // A stalled job's victims are chosen together, though its slices are mended in turn.
+            let is_first = |claim: &Claim| {
+                claim.kind != ClaimKind::Stalled
+                    || !step
+                        .earlier
+                        .iter()
+                        .any(|it| it.cause == Cause::Preemption && it.by == action.by)
+            };
+            claim.into_iter().filter(is_first).for_each(|claim| assert_stuck(mirror, claim));
         }
         _ => {}
     }
@@ -91,29 +110,38 @@ fn check_first_claim(step: &Step, claim: Claim) {
 }
 
 /// When a call returns, the host knows of every loss, and no stalled slice has a rung left.
-pub fn check_settled(mirror: &Mirror) {
+/// A queued job of higher priority may keep its reservation until the cycle that is due.
+pub fn check_settled(mirror: &Mirror, is_cycle_due: bool) {
     for &at in &mirror.census.damaged {
         let record = &mirror.jobs[at];
         assert!(!record.borrows(), "rule 6: borrower {} is stalled", record.job.name);
         let is_told =
             record.seats.iter().all(|seat| seat.node.is_none() || !mirror.is_lost(record, *seat));
         assert!(is_told, "{} is left on a failed node", record.job.name);
-        assert_stuck(mirror, Claim { at, kind: ClaimKind::Stalled });
+        let claim = Claim { at, kind: ClaimKind::Stalled };
+        let is_queued = |other: &Claim| other.kind == ClaimKind::Queued;
+        if !is_cycle_due || !mirror.claims_ahead(claim).iter().any(is_queued) {
+            assert_stuck(mirror, claim);
+        }
     }
 }
 
 /// None of the claim's slices has a rung below preemption.
 pub fn assert_stuck(mirror: &Mirror, claim: Claim) {
     let record = &mirror.jobs[claim.at];
-    let slices: Vec<_> = match claim.kind {
-        ClaimKind::Stalled => mirror.damaged_slices(record).collect(),
-        ClaimKind::Draining => mirror.draining_slices(record).collect(),
-        ClaimKind::Shrunk | ClaimKind::Queued => return,
-    };
-    for index in slices {
+    for index in slices_of(mirror, claim) {
         let name = &record.job.name;
         assert!(!can_mend(mirror, claim, index), "rule 7: slice {index} of {name} could be mended");
         assert!(record.ranks_without(index).is_none(), "rule 7: {name} could shrink");
+    }
+}
+
+fn slices_of(mirror: &Mirror, claim: Claim) -> Vec<usize> {
+    let record = &mirror.jobs[claim.at];
+    match claim.kind {
+        ClaimKind::Stalled => mirror.damaged_slices(record).collect(),
+        ClaimKind::Draining => mirror.draining_slices(record).collect(),
+        ClaimKind::Shrunk | ClaimKind::Queued => Vec::new(),
     }
 }
 

@@ -51,7 +51,7 @@ impl Step<'_> {
 }
 
 /// Follows one decision in the mirror. `standby` is what the scheduler reported before the call.
-pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
+pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, is_cycle_due: bool) {
     let actions = answer.decision.actions();
     requests::check_outcome(mirror, call, &answer.decision, standby);
     if answer.decision.refusal().is_some() {
@@ -99,7 +99,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32) {
         borrowers::check_off_reserve(mirror, &opened);
     }
     assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
-    ladder::check_settled(mirror);
+    ladder::check_settled(mirror, is_cycle_due && !matches!(call, Call::Cycle(_)));
     harm::check_heirs_run(mirror, actions);
     if let (Call::Checkpointed(name), []) = (call, actions) {
         waiting::check_checkpoint(mirror, name, standby);

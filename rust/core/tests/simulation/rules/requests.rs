@@ -4,7 +4,7 @@ use rackslice_core::{Action, Cause, Decision, Job, Reason, Size, Standby};
 
 use super::{quality, thrift};
 use crate::call::Call;
-use crate::model::{Kind, Mirror, Seat};
+use crate::model::{Kind, Mirror};
 
 /// `mirror` is as it was before the call.
 pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, standby: u32) {
@@ -53,13 +53,8 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
         |other: &Job| other.managed && !other.preemptible && other.priority < job.priority;
     let may_preempt = mirror.policy.preempt && job.managed && !job.preemptible;
     if may_preempt && at_most == 0 && mirror.jobs.iter().any(|other| is_lower(&other.job)) {
-        // Victims are found by their nodes, so a claim in a rack where the slice holds none stays.
-        let is_anchored = |slice: &[Seat]| {
-            let holds_in = |rack| slice.iter().any(|seat| seat.node.is_some() && seat.home == rack);
-            slice.iter().all(|seat| seat.node.is_some() || holds_in(seat.home))
-        };
         let mut cleared = mirror.clone();
-        cleared.jobs.retain(|other| !is_lower(&other.job) || !other.slices().all(is_anchored));
+        cleared.jobs.retain(|other| !is_lower(&other.job));
         cleared.recount();
         assert_eq!(cleared.ranks_that_fit(job, 0), 0, "rule 3: it fits if it preempts");
     }

@@ -87,11 +87,13 @@ pub fn check_preemption(mirror: &Mirror, job: &Job, earlier: &[Action]) {
         0 => action.transfers().len() * per_node,
         gpus => gpus.count_ones() as usize,
     };
-    let displaced: usize = victims.map(gpus).sum();
     let is_cheaper = |other: &Record| {
+        // The lowest victims are as few as can be of the highest priority among them.
+        let counts = |victim: &&Action| {
+            !wants_lowest || mirror.job(&victim.job).job.priority >= other.job.priority
+        };
         other.job.priority < job.priority
-            && (!wants_lowest || other.job.priority <= highest)
-            && other.seats.len() * per_node < displaced
+            && other.seats.len() * per_node < victims.clone().filter(counts).map(gpus).sum()
     };
     each_absence(mirror, is_cheaper, |at, without| {
         assert_eq!(

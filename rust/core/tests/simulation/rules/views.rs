@@ -69,7 +69,7 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
 }
 
 fn check_spares(mirror: &Mirror, scheduler: &Scheduler, record: &Record) {
-    let racks = if record.is_protected() { mirror.anchors(record, None) } else { Vec::new() };
+    let racks = if record.is_protected() { record.racks() } else { Vec::new() };
     let nodes = racks.into_iter().flat_map(|rack| mirror.nodes_in(rack));
     let spares = nodes.filter(|node| {
         mirror.health[*node].is_usable() && mirror.census.nodes[*node].protected == 0

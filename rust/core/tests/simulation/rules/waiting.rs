@@ -90,8 +90,7 @@ pub fn check_first_preempts(mirror: &Mirror) {
     }
     let mut cleared = mirror.clone();
     for other in &mut cleared.jobs {
-        let is_whole = other.nodes().all(|node| node.is_some());
-        if other.is_protected() && other.job.priority < record.job.priority && is_whole {
+        if other.is_protected() && other.job.priority < record.job.priority {
             other.seats.clear();
         }
     }
