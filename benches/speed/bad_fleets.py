@@ -307,8 +307,9 @@ class DeepQueue(BadFleet):
     A job ends before each, and the queue is topped up: preemption would soon empty it otherwise.
     """
 
-    def __init__(self, racks: int, policy: Policy = PLAIN) -> None:
+    def __init__(self, racks: int, policy: Policy = PLAIN, within: str | None = None) -> None:
         super().__init__(racks, policy)
+        self._within = within
         self._serials, self._sizes = count(), count()
         self._names: list[str] = []
         self._queued: set[str] = set()
@@ -327,6 +328,7 @@ class DeepQueue(BadFleet):
             self._size(),
             priority=random.randrange(100),
             movable=self.scheduler.policy.defrag,
+            within=self._within,
         )
         require(self.call(row, self.scheduler.submit, job), f"{job.name} to be queued")
         self._names.append(job.name)
@@ -517,6 +519,7 @@ BAD_FLEETS: dict[str, Callable[[int], BadFleet]] = {
     "queue": DeepQueue,
     "queue-preempt": partial(DeepQueue, policy=PREEMPT),
     "queue-preempt-defrag": partial(DeepQueue, policy=PREEMPT_AND_DEFRAG),
+    "queue-within-preempt": partial(DeepQueue, policy=PREEMPT, within="block"),
     "queue-unlike-preempt": partial(UnlikeQueue, policy=PREEMPT),
     "large-defrag": LargeDefrag,
     "huge-job": partial(HugeJob, slice_size=SLICE_SIZE),
