@@ -79,7 +79,10 @@ impl Call<'_> {
         for offset in 0..before.len().max(after.len()) {
             let [old, new] =
                 [&before, &after].map(|seats| seats.get(offset).map(|seat| seat.shown()));
-            if old != new || action.kind == ActionKind::Move {
+            // Two ranks with no node may still wait in different racks.
+            let is_handed_over =
+                action.kind == ActionKind::Shrink && before.get(offset) != after.get(offset);
+            if old != new || is_handed_over || action.kind == ActionKind::Move {
                 let (old, new) = (old.flatten(), new.flatten());
                 action.changes.push(Change::One(Transfer { rank: rank + offset as u32, old, new }));
             }
