@@ -4,15 +4,14 @@ use super::{Pass, queued_viewer};
 use crate::action::Cause;
 use crate::call::Call;
 use crate::claims::serve::{Search, least_slices, start_by_any_means, start_in_turn};
-use crate::fleet::{Part, Prospect, Slot, Turn};
+use crate::fleet::{Fleet, Part, Prospect, Slot, Turn, Viewer};
+use crate::index::View;
 use crate::placement::{fits, new_request, open_room, start};
 
 /// A long queue's records are not in the cache, so a run of admissions reads this many at once.
 const READ_AHEAD: usize = 32;
 /// How far down a line backfill looks in order of arrival before it takes the shortest job.
 const BACKFILL_DEPTH: usize = 32;
-/// A queued job that has reserved more slices than this, behind other claims, takes free room
-/// only once it has them all, or by backfill.
 const MANY_SLICES: u32 = 32;
 
 impl Pass<'_, '_> {
@@ -59,15 +58,7 @@ impl Pass<'_, '_> {
     #[inline(never)]
     fn start(&mut self, turn: Turn, may_defragment: bool) -> bool {
         let (viewer, may_preempt) = (queued_viewer(self.call.fleet, turn), self.may_preempt(turn));
-        let fleet = &*self.call.fleet;
-        let is_gathering = !may_preempt
-            && !may_defragment
-            && fleet.holds().between(Turn::first(turn.borrows())..turn).next().is_some()
-            && fleet.holds().of(turn).is_some_and(|held| {
-                held.count(Part::Full) > MANY_SLICES
-                    && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
-            })
-            && fleet.holds().starting_from(viewer.ends_at).all(|other| other >= turn);
+        let is_gathering = !may_preempt && !may_defragment && is_gathering(self.call.fleet, viewer);
         let (searches, mut retry) =
             (&mut self.searches, self.claims.open.get(&turn).and_then(|it| it.retry));
         let defragment = |call: &mut Call, search: Search| {
@@ -130,4 +121,24 @@ impl Pass<'_, '_> {
         self.backfillers.insert(turn);
         self.awake.entry(turn).or_default();
     }
+}
+
+/// Whether a large job is still short of racks, and none is to be had but from earlier claims.
+/// Trying to start it would take time in proportion to its slices.
+fn is_gathering(fleet: &mut Fleet, viewer: Viewer) -> bool {
+    let (turn, holds) = (viewer.turn, fleet.holds());
+    let is_short = holds.of(turn).is_some_and(|held| {
+        held.count(Part::Full) > MANY_SLICES
+            && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
+    });
+    if !is_short
+        || holds.between(Turn::first(turn.borrows())..turn).next().is_none()
+        || holds.starting_from(viewer.ends_at).any(|other| other < turn)
+    {
+        return false;
+    }
+    let job = fleet.job(turn.slot);
+    let (lane, size) = (fleet.lane_of(job), job.slice_size as u8);
+    fleet.catch_up(lane, View::Unreserved);
+    fleet.index(lane, View::Unreserved).classes(size).next().is_none()
 }
