@@ -157,6 +157,7 @@ class Job:
         racks: Iterable[str] | None = None,
         duration_s: float | None = None,
         managed: bool = True,
+        avoid: Iterable[str] | None = None,
     ) -> Self: ...
     def replace(self, **changes: Any) -> Job:
         """A copy with some fields changed."""
@@ -188,6 +189,9 @@ class Job:
     def duration_s(self) -> float | None: ...
     @property
     def managed(self) -> bool: ...
+    @property
+    def avoid(self) -> tuple[str, ...] | None:
+        """The nodes that it is never given."""
 
 @final
 class Action:
@@ -213,6 +217,8 @@ class Action:
     @property
     def by(self) -> str | None:
         """The job for which this one was evicted, moved or shrunk."""
+    def to_dict(self) -> dict[str, Any]:
+        """Its attributes as plain data, which `json.dumps` takes."""
 
 @final
 class Refusal:
@@ -226,6 +232,8 @@ class Refusal:
     @property
     def fit(self) -> int:
         """How many of them fit."""
+    def to_dict(self) -> dict[str, Any]:
+        """Its attributes as plain data, which `json.dumps` takes."""
 
 @final
 class Decision:
@@ -236,6 +244,8 @@ class Decision:
     def actions(self) -> tuple[Action, ...]: ...
     @property
     def refusal(self) -> Refusal | None: ...
+    def to_dict(self) -> dict[str, Any]:
+        """Its attributes as plain data, which `json.dumps` takes."""
 
 @final
 class Scheduler:
@@ -256,6 +266,7 @@ class Scheduler:
     def waiting(self) -> tuple[Claim, ...]: ...
     def fail(self, *nodes: str) -> Decision: ...
     def repair(self, *nodes: str) -> Decision: ...
+    def reject(self, name: str, *nodes: str) -> Decision: ...
     def drain(self, *nodes: str) -> Decision: ...
     def undrain(self, *nodes: str) -> Decision: ...
     def checkpointed(self, name: str) -> Decision: ...

@@ -38,6 +38,8 @@ class Cause(StrEnum):
     """An elastic job took free capacity."""
     TIMEOUT = auto()
     """The job was stalled for longer than the policy allows."""
+    REJECTION = auto()
+    """The job left a node that it has rejected."""
 
 
 class Reason(StrEnum):

@@ -5,7 +5,8 @@ from __future__ import annotations
 # Importing `typing` would take longer than all of rackslice.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from collections.abc import Iterable
+    from typing import Any, NoReturn
 
     from rackslice._core import Action, Job, Refusal
     from rackslice._enums import ClaimKind, JobState
@@ -21,6 +22,20 @@ class FrozenDict(dict[str, tuple[str, ...]]):
 
     def __reduce__(self) -> tuple[object, ...]:
         return FrozenDict, (dict(self),)
+
+
+def plain_fields(value: object, names: Iterable[str]) -> dict[str, Any]:
+    """These attributes of a result, as the types that JSON has."""
+    return {name: _plain(getattr(value, name)) for name in names}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return {name: _plain(field) for name, field in value.to_dict().items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    # A member of an enum becomes its text.
+    return str(value) if isinstance(value, str) else value
 
 
 class _Value:
@@ -44,6 +59,10 @@ class _Value:
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(fields)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its attributes as plain data, which `json.dumps` takes."""
+        return plain_fields(self, (name for name in vars(self) if name[0] != "_"))
 
 
 class Explanation(_Value):

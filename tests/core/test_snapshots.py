@@ -70,6 +70,8 @@ def test_version_2_keeps_its_claims_and_reservations():
     assert told(scheduler.cycle(40)) == []
     scheduler.release("first")
     assert told(scheduler.cycle(50)) == ["start gang"]
+    # It avoids the first node of the second rack, and has rejected the next.
+    assert scheduler.nodes_of("gang")[16] == "r1-n02"
 
 
 def test_a_restored_scheduler_is_equal_and_apart():

@@ -1,6 +1,7 @@
 """The public names, and values that compare, copy and pickle."""
 
 import copy
+import json
 import pickle
 import subprocess
 import sys
@@ -150,3 +151,25 @@ def test_occupancies_compare_by_content():
     assert empty == scheduler.occupancy() == pickle.loads(pickle.dumps(empty))
     scheduler.place(Job("train", 16))
     assert empty != scheduler.occupancy()
+
+
+def test_results_turn_into_plain_data():
+    scheduler = Scheduler(Topology.nvl72(racks=1))
+    start = {"kind": "start", "cause": "request", "job": "task", "ranks": [0], "old": [None]}
+    start |= {"new": ["r0-n00"], "old_gpus": [], "new_gpus": [0, 1], "by": None}
+    refusal = {"reason": "too_large", "needed": 2, "fit": 0}
+    task = Job("task", gpus=2, avoid=["r0-n05"])
+    expected = [
+        (scheduler.place(task), {"actions": [start], "refusal": None}),
+        (scheduler.place(Job("large", 32)), {"actions": [], "refusal": refusal}),
+        (scheduler.explain(Job("large", 32)), {"nodes": [], "evicted": [], "refusal": refusal}),
+    ]
+    scheduler.submit(Job("waits", 16))
+    expected.append((scheduler.waiting()[0], {"job": "waits", "kind": "queued", "since": 0.0}))
+    for value, data in expected:
+        assert repr(value.to_dict()) == repr(data)
+
+    status = json.loads(json.dumps(scheduler.job("task").to_dict()))
+    assert (Job(**status["job"]), status["state"], status["gpus"]) == (task, "running", [0, 1])
+    assert scheduler.node("r0-n00").to_dict()["jobs"] == ["task"]
+    assert list(scheduler.plan_defrag().to_dict()) == "job actions restarted_nodes refusal".split()

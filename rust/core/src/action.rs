@@ -33,6 +33,7 @@ pub enum Cause {
     Defrag,
     Regrowth,
     Timeout,
+    Rejection,
 }
 
 /// Why an action is taken, and for which other job.

@@ -19,6 +19,7 @@ pub enum Size {
 pub struct Scope {
     pub within: Option<String>,
     pub racks: Option<Vec<String>>,
+    pub avoid: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,7 +95,7 @@ impl Job {
         self.duration_s.map_or(Ok(()), |duration_s| check_seconds("duration_s", duration_s))
     }
 
-    /// Checks the job, and that the level and racks that it names exist.
+    /// Checks the job, and that the level, racks and nodes that it names exist.
     #[inline]
     pub(crate) fn check_on(&self, topology: &Topology) -> Result<()> {
         self.check()?;
@@ -120,7 +121,25 @@ impl Job {
                 topology.rack_path(crate::RackId(0))
             );
         }
+        self.check_avoid(topology, None)
+    }
+
+    /// Checks that the nodes of `avoid` exist, but for those that an earlier request had too.
+    pub(crate) fn check_avoid(&self, topology: &Topology, earlier: Option<&Self>) -> Result<()> {
+        let known = earlier.and_then(Self::avoid).unwrap_or_default();
+        for node in self.avoid().into_iter().flatten() {
+            ensure!(
+                topology.find_node(node).is_some() || known.contains(node),
+                Unknown,
+                "job {:?}: avoid has {node:?}, and no node is named that",
+                self.name
+            );
+        }
         Ok(())
+    }
+
+    pub fn avoid(&self) -> Option<&[String]> {
+        self.scope.as_ref()?.avoid.as_deref()
     }
 
     pub fn within(&self) -> Option<&str> {

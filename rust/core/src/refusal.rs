@@ -41,6 +41,8 @@ pub(crate) struct Shortfall {
     pub within: Option<String>,
     pub racks_unhealthy: u32,
     pub racks_in_use: u32,
+    /// Those that would have the room, but for the nodes that the job avoids.
+    pub racks_avoided: u32,
     pub standby: u32,
     pub nodes_free: u32,
 }
@@ -71,6 +73,13 @@ impl Refusal {
         if racks_in_use > 0 {
             let noun = if causes.is_empty() { word(racks_in_use, "rack ", "racks ") } else { "" };
             causes.push(format!("{racks_in_use} {noun}{} in use", word(racks_in_use, "is", "are")));
+        }
+        if short.racks_avoided > 0 {
+            let have = word(short.racks_avoided, "rack has", "racks have");
+            causes.push(format!(
+                "{} {have} room only with nodes that it avoids",
+                short.racks_avoided
+            ));
         }
         if standby > 0 {
             let are = word(standby, "slice is", "slices are");

@@ -6,7 +6,7 @@ use rackslice_core::Action;
 
 use crate::arguments::Any;
 use crate::tuples::{self, NodeNames, Tuple};
-use crate::values::Word;
+use crate::values::{Word, plain_fields};
 
 const READ_AHEAD: usize = 32;
 
@@ -82,6 +82,11 @@ impl PyAction {
     #[getter]
     fn new_gpus<'py>(&self, py: Python<'py>) -> PyResult<Tuple<'py>> {
         tuples::gpus(py, self.gpus[1])
+    }
+
+    /// Its attributes as plain data, which `json.dumps` takes.
+    fn to_dict<'py>(this: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        plain_fields(this, "kind cause job ranks old new old_gpus new_gpus by")
     }
 
     fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {

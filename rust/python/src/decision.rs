@@ -10,6 +10,7 @@ use crate::action::{self, PyAction};
 use crate::arguments::{Any, instance, optional};
 use crate::refusal::PyRefusal;
 use crate::tuples::{NodeNames, Tuple};
+use crate::values::plain_fields;
 
 /// The outcome of a call. It is falsy when the request was refused.
 #[pyclass(frozen, freelist = 8, module = "rackslice", name = "Decision")]
@@ -49,6 +50,11 @@ impl PyDecision {
     #[getter]
     fn refusal(&self) -> Option<PyRefusal> {
         self.inner.refusal().cloned().map(PyRefusal)
+    }
+
+    /// Its attributes as plain data, which `json.dumps` takes.
+    fn to_dict<'py>(this: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        plain_fields(this, "actions refusal")
     }
 
     fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {

@@ -9,7 +9,7 @@ use rackslice_core::{Job, MAX_GPUS_PER_NODE, MAX_NODES, Scope, Size};
 use crate::arguments::{self, Any, Given, flag, integer, node_count, number, text, texts};
 use crate::errors::{InvalidValueError, raise};
 
-const FIELDS: [&str; 13] = [
+const FIELDS: [&str; 14] = [
     "name",
     "nodes",
     "gpus",
@@ -23,6 +23,7 @@ const FIELDS: [&str; 13] = [
     "racks",
     "duration_s",
     "managed",
+    "avoid",
 ];
 
 /// An immutable request: `nodes` whole nodes, or `gpus` GPUs of one node.
@@ -39,10 +40,11 @@ impl PyJob {
             name, nodes=None, *, gpus=None, slice_size=Given::default(), min_nodes=None,
             priority=Given::default(), preemptible=Given::default(), movable=Given::default(),
             within=None, spread=Given::default(), racks=None, duration_s=None, managed=Given::default(),
+            avoid=None,
         ),
         text_signature = "(name, nodes=None, *, gpus=None, slice_size=16, min_nodes=None, priority=0, \
             preemptible=False, movable=False, within=None, spread=False, racks=None, duration_s=None, \
-            managed=True)"
+            managed=True, avoid=None)"
     )]
     #[expect(
         clippy::too_many_arguments,
@@ -62,6 +64,7 @@ impl PyJob {
         racks: Option<&Any>,
         duration_s: Option<&Any>,
         managed: Given,
+        avoid: Option<&Any>,
     ) -> PyResult<Self> {
         let name = text("name", name)?;
         let size = match (nodes, gpus) {
@@ -73,7 +76,9 @@ impl PyJob {
                 )));
             }
         };
+        let avoid = avoid.map(|nodes| texts("avoid", nodes, MAX_NODES as usize)).transpose()?;
         let scope = Scope {
+            avoid: avoid.filter(|nodes| !nodes.is_empty()),
             within: within.map(|level| text("within", level).map(str::to_owned)).transpose()?,
             racks: racks.map(|racks| texts("racks", racks, MAX_NODES as usize)).transpose()?,
         };
@@ -164,6 +169,11 @@ impl PyJob {
     #[getter]
     fn racks<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         self.inner.racks().map(|racks| PyTuple::new(py, racks)).transpose()
+    }
+
+    #[getter]
+    fn avoid<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        self.inner.avoid().map(|nodes| PyTuple::new(py, nodes)).transpose()
     }
 
     #[getter]

@@ -5,7 +5,7 @@ use rackslice_core::{Reason, Refusal};
 
 use crate::arguments::Any;
 use crate::tuples::Tuple;
-use crate::values::Word;
+use crate::values::{Word, plain_fields};
 
 /// Why a request was refused. It prints as a sentence.
 #[pyclass(frozen, module = "rackslice", name = "Refusal")]
@@ -34,6 +34,11 @@ impl PyRefusal {
     #[getter]
     fn fit(&self) -> u32 {
         self.0.fit
+    }
+
+    /// Its attributes as plain data, which `json.dumps` takes.
+    fn to_dict<'py>(this: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        plain_fields(this, "reason needed fit")
     }
 
     fn __str__(&self) -> String {

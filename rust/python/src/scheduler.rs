@@ -64,7 +64,7 @@ impl PyScheduler {
         self.shared.decide(py, |core| core.resize(name, nodes))
     }
 
-    /// Change a known job's `priority`, `preemptible`, `movable` or `duration_s`.
+    /// Change a known job's `priority`, `preemptible`, `movable`, `duration_s` or `avoid`.
     fn update(&self, job: &Any) -> PyResult<PyDecision> {
         let (py, job) = (job.py(), job_of(job)?);
         self.shared.decide(py, |core| core.update(job))
@@ -135,6 +135,13 @@ impl PyScheduler {
     #[pyo3(signature = (*nodes))]
     fn repair(&self, nodes: &Tuple) -> PyResult<PyDecision> {
         self.shared.decide_on_nodes(Given::default(), nodes, Scheduler::repair)
+    }
+
+    /// This job cannot use these nodes: it leaves them now, and avoids them. Others may use them.
+    #[pyo3(signature = (name, *nodes))]
+    fn reject(&self, name: &Any, nodes: &Tuple) -> PyResult<PyDecision> {
+        let name = text("name", name)?;
+        self.shared.decide_on_nodes(Given::default(), nodes, |core, ids| core.reject(name, ids))
     }
 
     /// Give nodes no new work. Their ranks leave at a checkpoint, or at the policy's deadline.

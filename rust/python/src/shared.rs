@@ -88,7 +88,7 @@ impl Shared {
         &self,
         first: Given,
         rest: &Tuple,
-        act: fn(&mut Scheduler, &[NodeId]) -> Result<Decision>,
+        act: impl FnOnce(&mut Scheduler, &[NodeId]) -> Result<Decision>,
     ) -> PyResult<PyDecision> {
         let names = first.0.into_iter().chain(rest).collect::<Vec<_>>();
         let names =

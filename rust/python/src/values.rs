@@ -48,7 +48,7 @@ macro_rules! words {
 
 words! {
     ActionKind: [Start, Grow, Adopt, Swap, Move, Shrink, Stall, Stop, Evict];
-    Cause: [Request, Admission, Failure, Drain, Reclaim, Preemption, Defrag, Regrowth, Timeout];
+    Cause: [Request, Admission, Failure, Drain, Reclaim, Preemption, Defrag, Regrowth, Timeout, Rejection];
     Reason: [NoCapacity, Fragmented, NoDomain, Standby, TooLarge, QueuedBehind, StalePlan, NoPlan];
     ClaimKind: [Stalled, Draining, Shrunk, Queued];
     JobState: [Queued, Running, Stalled];
@@ -64,6 +64,11 @@ fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Any<'py>> {
 
 fn build<'py>(py: Python<'py>, name: &str, fields: impl PyCallArgs<'py>) -> PyResult<Any<'py>> {
     class(py, name)?.call1(fields)
+}
+
+/// These attributes of a result, as plain data.
+pub fn plain_fields<'py>(value: &Any<'py>, names: &str) -> PyResult<Any<'py>> {
+    build(value.py(), "plain_fields", (value, names.split(' ').collect::<Vec<_>>()))
 }
 
 pub fn explanation<'py>(

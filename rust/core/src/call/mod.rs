@@ -80,10 +80,11 @@ impl<'a> Call<'a> {
         self.viewer
     }
 
-    /// Runs `decide` for a claim, which may take only the room that reservations leave it.
+    /// Runs `decide` for a job's claim, which may take only the room that reservations leave it.
     #[inline]
     pub fn for_claim<T>(
         &mut self,
+        slot: Slot,
         viewer: impl Into<Option<Viewer>>,
         tie_break: TieBreak,
         decide: impl FnOnce(&mut Self) -> T,
@@ -92,11 +93,24 @@ impl<'a> Call<'a> {
         self.viewer =
             viewer.into().filter(|viewer| self.fleet.holds().has_any(viewer.turn.borrows()));
         self.tie_break = tie_break;
-        let outcome = decide(self);
+        let outcome = self.seen_by(slot, decide);
         if self.viewer.is_some() {
             self.fleet.conceal();
         }
         (self.viewer, self.tie_break) = before;
+        outcome
+    }
+
+    /// Runs `decide` on the fleet without the nodes that a job avoids, or with `None` on all of it.
+    #[inline(always)]
+    pub fn seen_by<T>(
+        &mut self,
+        slot: impl Into<Option<Slot>>,
+        decide: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.fleet.look_as(slot.into());
+        let outcome = decide(self);
+        self.fleet.look_as(before);
         outcome
     }
 

@@ -61,7 +61,7 @@ impl Claims {
 
     fn enqueue(&mut self, fleet: &mut Fleet, slot: Slot) {
         let turn = fleet.jobs().turn(slot, ClaimKind::Queued);
-        match self.queue.insert(fleet.job(slot), turn) {
+        match self.queue.insert(fleet.record(slot), turn) {
             // It may be short enough to pass the first.
             Some(first) if first < turn => {
                 self.woken.extend(fleet.job(slot).duration_s.map(|_| first))
@@ -81,7 +81,7 @@ impl Claims {
         if !(self.open.is_empty() && self.woken.is_empty() && self.deferred.is_empty()) {
             self.close(fleet, turn);
         }
-        self.queue.remove(fleet.job(turn.slot), turn)
+        self.queue.remove(fleet.record(turn.slot), turn)
     }
 
     /// Enters a job that has started.
@@ -172,6 +172,17 @@ impl Claims {
                 self.woken.insert(turn);
             }
         }
+    }
+
+    /// For a job that no longer avoids some node of this rack.
+    pub fn review_avoided(&mut self, fleet: &Fleet, slot: Slot, id: RackId) {
+        let draining = fleet.residents(id, fleet.rack(id).draining_in_use(), false);
+        let draining =
+            draining.filter(|it| it.slots.contains(&slot)).map(|it| it.index.unwrap_or(0));
+        let stalled = fleet.vacancies_in(id).filter(|it| it.0 == slot).map(|it| it.1);
+        draining.chain(stalled).for_each(|index| self.review_slice(fleet, slot, index));
+        self.wake_job(fleet, slot);
+        self.note(fleet, id, Change::Enlarged);
     }
 
     pub fn wake_stalled(&mut self) {

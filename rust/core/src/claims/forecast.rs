@@ -50,7 +50,7 @@ pub fn in_turn<T>(
     let viewer = viewer(call.fleet, turn);
     let has_rivals = claims.running[0] + claims.queue.protected_count() > 1;
     let tie_break = if has_rivals { TieBreak::IgnoreBorrowers } else { TieBreak::SpareBorrowers };
-    let answer = call.for_claim(viewer, tie_break, |call| call.dry_run(decide));
+    let answer = call.for_claim(turn.slot, viewer, tie_break, |call| call.dry_run(decide));
     saved.into_iter().rev().for_each(|(rack, holds)| call.fleet.set_holds(rack, holds));
     answer
 }
@@ -68,7 +68,7 @@ fn viewer(fleet: &Fleet, turn: Turn) -> Viewer {
 /// The first job that keeps from a claim the room which `take` would give it.
 pub fn keeper(call: &mut Call, turn: Turn, take: impl FnOnce(&mut Call) -> bool) -> Option<Slot> {
     call.dry_run(|call| {
-        take(call);
+        call.seen_by(turn.slot, take);
         let fleet = &*call.fleet;
         let changed = call.journal().iter().filter(|entry| entry.slot == turn.slot);
         let slices = changed.filter_map(|it| fleet.record(it.slot).slices.get(it.index as usize));

@@ -54,6 +54,7 @@ struct Exit {
     /// Its `gpus` are the resident's own.
     wait: Wait,
     load: Load,
+    nodes: Mask,
     /// Its node, if that is shared by tasks.
     shared: Mask,
 }
@@ -104,6 +105,7 @@ impl Waiter {
             return Some(Exit {
                 wait: self.wait_for(fleet, resident.slots[0], gpus)?,
                 load,
+                nodes: resident.nodes,
                 shared: 0,
             });
         }
@@ -120,7 +122,7 @@ impl Waiter {
         while u32::from(wait.gpus) < missing {
             wait = then(wait, waits.next()?);
         }
-        Some(Exit { wait, load, shared: resident.nodes })
+        Some(Exit { wait, load, nodes: resident.nodes, shared: resident.nodes })
     }
 
     pub fn outlook(&self, fleet: &Fleet, rack: RackId) -> Outlook {
@@ -162,10 +164,24 @@ impl Outlook {
     ) -> Option<Hold> {
         let (Waiter { turn, lane, .. }, rack) = (self.waiter, fleet.rack(self.rack));
         let lane = if part == Part::Standby { Lane::Gang } else { lane };
-        let (now, wanted) = (rack.load_for(turn.borrows()), i32::from(nodes));
+        // Nodes that the job avoids count as taken, whether they are free or will be.
+        let avoided = if part == Part::Standby {
+            0
+        } else {
+            fleet.avoided(turn.slot, self.rack) & rack.usable
+        };
+        let taken = |nodes: Mask| Load {
+            available: -i32::from(bits::count(nodes & avoided)),
+            ..Load::default()
+        };
+        let unusable = taken(if turn.borrows() { rack.idle() } else { rack.available() });
+        let freed_by = |exit: &Exit| exit.load - taken(exit.nodes);
+        let (now, wanted) = (rack.load_for(turn.borrows()) + unusable, i32::from(nodes));
         let has_room = |freed: Load| match home {
             // A swap may take any healthy node, whoever else waits for it.
-            Some(_) => i32::from(bits::count(rack.available())) - freed.available >= wanted,
+            Some(_) => {
+                i32::from(bits::count(rack.available() & !avoided)) - freed.available >= wanted
+            }
             None => fleet.rules().room(lane, rack.size, now + ahead - freed) >= nodes,
         };
         let load = match home {
@@ -187,14 +203,15 @@ impl Outlook {
                 first_end = first_end.min(exit.wait.until);
             }
             (wait, freed, closed) =
-                (then(wait, exit.wait), freed + exit.load, closed | exit.shared);
+                (then(wait, exit.wait), freed + freed_by(exit), closed | exit.shared);
         }
         // Without dates, all that is sure is that the first to leave is no smaller than the smallest.
         if matches!(wait.prospect, Prospect::Recent | Prospect::Unknown) {
-            freed = self.exits.iter().map(|exit| exit.load).max_by_key(|load| load.available)?;
+            freed = self.exits.iter().map(freed_by).max_by_key(|load| load.available)?;
         }
         let first_end = if wait.until == 0 { 0 } else { first_end };
-        let kept = ahead + load - freed;
+        // Later work might leave it just the nodes that it avoids.
+        let kept = ahead + load + unusable - freed;
         Some(Hold { turn, part, home, nodes, load, wait, first_end, kept, closed })
     }
 }
@@ -205,7 +222,7 @@ pub(super) fn could_swap(fleet: &Fleet, vacancy: &Vacancy) -> bool {
         let turn = fleet.jobs().turn(vacancy.slot, ClaimKind::Stalled);
         let want = Want { part: Part::Full, nodes, home: Some(vacancy.index) };
         let outlook = || Waiter::new(fleet, turn, 0.0, 0).outlook(fleet, rack);
-        bits::count(fleet.rack(rack).available()) >= nodes
+        bits::count(fleet.available_to(vacancy.slot, rack)) >= nodes
             || outlook().hold(fleet, Load::default(), want).is_some()
     })
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::fleet::Turn;
+use crate::fleet::{Record, Turn};
 use crate::job::{Job, Scope, Size};
 
 /// All that decides whether a job fits.
@@ -19,12 +19,15 @@ struct Shape {
     spread: bool,
     managed: bool,
     scope: Option<Arc<Scope>>,
+    /// The arrival of a job that has rejected nodes.
+    own: Option<u64>,
 }
 
 impl Shape {
     /// A strict queue is one line, and one more for borrowers.
     #[inline]
-    fn of(job: &Job, allows_passing: bool) -> Self {
+    fn of(record: &Record, allows_passing: bool) -> Self {
+        let job = &record.job;
         let Job { size, slice_size, min_nodes, spread, managed, .. } = *job;
         let (borrows, slice_size) = (job.borrows(), slice_size.min(job.ranks()));
         if !allows_passing {
@@ -37,9 +40,11 @@ impl Shape {
                 spread: false,
                 managed: true,
                 scope,
+                own: None,
             };
         }
-        Self { borrows, size, slice_size, min_nodes, spread, managed, scope: job.scope.clone() }
+        let (scope, own) = (job.scope.clone(), record.life.has_rejected.then_some(record.arrival));
+        Self { borrows, size, slice_size, min_nodes, spread, managed, scope, own }
     }
 }
 
@@ -69,14 +74,14 @@ impl Queue {
         Some((duration_s.abs().to_bits(), turn))
     }
 
-    fn line(&self, job: &Job) -> Option<&Line> {
-        self.lines.get(&Shape::of(job, self.allows_passing))
+    fn line(&self, record: &Record) -> Option<&Line> {
+        self.lines.get(&Shape::of(record, self.allows_passing))
     }
 
     /// Adds a job, and returns the one that was first in its line.
-    pub fn insert(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
-        let key = self.duration_key(job, turn);
-        let line = self.lines.entry(Shape::of(job, self.allows_passing)).or_default();
+    pub fn insert(&mut self, record: &Record, turn: Turn) -> Option<Turn> {
+        let key = self.duration_key(&record.job, turn);
+        let line = self.lines.entry(Shape::of(record, self.allows_passing)).or_default();
         let first = line.turns.first().copied();
         line.turns.insert(turn);
         line.by_duration.extend(key);
@@ -86,8 +91,9 @@ impl Queue {
 
     /// Takes a job out. If it was the first of its line, returns the next.
     #[inline]
-    pub fn remove(&mut self, job: &Job, turn: Turn) -> Option<Turn> {
-        let (shape, key) = (Shape::of(job, self.allows_passing), self.duration_key(job, turn));
+    pub fn remove(&mut self, record: &Record, turn: Turn) -> Option<Turn> {
+        let (shape, key) =
+            (Shape::of(record, self.allows_passing), self.duration_key(&record.job, turn));
         let line = self.lines.get_mut(&shape).expect("a queued job has a line");
         self.protected -= usize::from(!turn.borrows());
         if let Some(key) = key {
@@ -110,9 +116,9 @@ impl Queue {
         self.lines.values().flat_map(|line| line.turns.iter().copied())
     }
 
-    /// The jobs of the same line as `job`, in order.
-    pub fn like(&self, job: &Job) -> impl Iterator<Item = Turn> + '_ {
-        self.line(job).into_iter().flat_map(|line| line.turns.iter().copied())
+    /// The jobs of the same line as this one, in order.
+    pub fn like(&self, record: &Record) -> impl Iterator<Item = Turn> + '_ {
+        self.line(record).into_iter().flat_map(|line| line.turns.iter().copied())
     }
 
     pub fn protected_count(&self) -> usize {
@@ -125,8 +131,8 @@ impl Queue {
         lines.filter_map(|(_, line)| line.turns.first().copied())
     }
 
-    /// The job of the same line as `job` that gave the shortest duration.
-    pub fn shortest_like(&self, job: &Job) -> Option<Turn> {
-        self.line(job)?.by_duration.first().map(|(_, turn)| *turn)
+    /// The job of the same line as this one that gave the shortest duration.
+    pub fn shortest_like(&self, record: &Record) -> Option<Turn> {
+        self.line(record)?.by_duration.first().map(|(_, turn)| *turn)
     }
 }

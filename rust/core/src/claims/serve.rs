@@ -1,4 +1,5 @@
-//! Meeting one claim: from free room, then by moves, and last by preemption.
+//! Meeting one claim: from free room, then by moves, and last by preemption. The fleet must be seen
+//! as its job sees it.
 
 use super::needs::regrowth_request;
 use crate::action::Cause;

@@ -191,6 +191,7 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
     // Its own racks, or those of slices that could stay, make a difference that no shape shows.
     let is_unlike = request.racks.is_some()
         || request.spread
+        || fleet.avoids_any(turn.slot)
         || has_several_domains(fleet, needs, claim)
         || gpus > 0 && fleet.policy().preempt
         || claim.damage.all.len() > 1 && !claim.damage.stayers.is_empty()

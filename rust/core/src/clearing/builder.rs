@@ -93,6 +93,7 @@ impl Builder<'_, '_> {
                 size: if is_packed { 0 } else { bits::count(resident.nodes) },
                 is_gang: resident.nodes & rack.gang != 0,
                 limits: self.limits(&resident),
+                barred: self.barred(&resident),
                 lifts: 0,
             });
         }
@@ -118,6 +119,14 @@ impl Builder<'_, '_> {
                 move_request(self.fleet, *slot, resident.index.unwrap_or(0), self.goal.terms)
             })
             .collect()
+    }
+
+    fn barred(&self, resident: &Resident) -> Vec<RackId> {
+        let slots = resident.slots.iter().filter(|_| !self.model.evicts);
+        let racks = slots.flat_map(|slot| self.fleet.avoided_racks(*slot)).map(|(rack, _)| rack);
+        let mut racks: Vec<_> = racks.collect();
+        racks.sort_unstable();
+        racks
     }
 
     fn tenant(&mut self, resident: &Resident) -> usize {

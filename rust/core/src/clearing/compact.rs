@@ -136,7 +136,9 @@ fn destination(
     let racks =
         classes.into_iter().flat_map(|class| lane.members(class, range.clone()).map(RackId));
     let permitted = |rack: &RackId| {
-        *rack != from && requests.iter().all(|request| request.permits(fleet.topology(), *rack))
+        *rack != from
+            && resident.slots.iter().all(|slot| fleet.avoided(*slot, *rack) == 0)
+            && requests.iter().all(|request| request.permits(fleet.topology(), *rack))
     };
     let could_be_freed = |rack: &RackId| {
         !state.filled.contains(rack)

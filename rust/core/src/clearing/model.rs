@@ -35,8 +35,16 @@ pub struct Piece {
     pub is_gang: bool,
     /// Where it may go, for a piece that is not free to go anywhere or has a place to stay near.
     pub limits: Vec<Request>,
+    /// The racks in which its jobs avoid any node, ascending.
+    pub barred: Vec<RackId>,
     /// How many choices of the search have taken it away.
     pub lifts: u8,
+}
+
+impl Piece {
+    pub fn may_go_anywhere(&self) -> bool {
+        self.limits.is_empty() && self.barred.is_empty()
+    }
 }
 
 /// A job, or the tasks of one node: what pays when any of its pieces leaves.

@@ -75,14 +75,16 @@ pub fn relocate_all(call: &mut Call, by: Slot, plan: &Plan) -> Option<()> {
     plan.reveal(call);
     // A task joins no node that is itself to be emptied, or it would move twice.
     let stays = |node: NodeId| plan.steps.iter().all(|step| step.spot != Spot::Node(node));
-    plan.steps.iter().try_for_each(|step| {
-        let Spot::Node(node) = step.spot else { return None };
-        relocate(call, Cause::Defrag.by(by), node, step.to, stays)
+    call.seen_by(None, |call| {
+        plan.steps.iter().try_for_each(|step| {
+            let Spot::Node(node) = step.spot else { return None };
+            relocate(call, Cause::Defrag.by(by), node, step.to, stays)
+        })
     })
 }
 
 /// Moves the protected work on a node: a slice to the rack `to`, and tasks to partly used nodes
-/// that are `open`, or else to one node of `to`.
+/// that are `open`, or else to one node of `to`. None goes to a rack in which it avoids any node.
 pub(super) fn relocate(
     call: &mut Call,
     why: Why,
@@ -101,6 +103,7 @@ pub(super) fn relocate(
         call.fleet.catch_up(request.lane, request.view);
         let rack = to.filter(|rack| {
             request.room(call.fleet, *rack) >= request.slice_size
+                && call.fleet.avoided(slot, *rack) == 0
                 && request.permits(call.fleet.topology(), *rack)
         })?;
         move_slice(call, slot, index, &request, rack, why);
@@ -119,7 +122,10 @@ pub(super) fn join_node(
     let Size::Gpus(gpus) = call.fleet.job(slot).size else { return None };
     let request = move_request(call.fleet, slot, 0, call.terms());
     call.fleet.catch_up(request.lane, request.view);
-    let node = part_used_node(call.fleet, &request, gpus, |node| node != from && open(node))?;
+    let fleet = &*call.fleet;
+    let is_avoided = |node| fleet.avoided(slot, fleet.topology().rack_of(node)) != 0;
+    let suits = |node| node != from && open(node) && !is_avoided(node);
+    let node = part_used_node(fleet, &request, gpus, suits)?;
     let [old, new] = [from, node].map(|node| call.fleet.topology().rack_of(node));
     let slice = take_gpus(call, slot, node, gpus);
     call.replace(slot, 0, slice, if old == new { ActionKind::Swap } else { ActionKind::Move }, why);

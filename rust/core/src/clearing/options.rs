@@ -118,7 +118,7 @@ impl Model<'_> {
             let candidate = &self.pieces[piece];
             at_best = at_best + candidate.load;
             // Of two like pieces the earlier is no dearer, so skipping it for the later gains nothing.
-            if candidate.limits.is_empty() && self.tenants[candidate.tenant].pieces.len() == 1 {
+            if candidate.may_go_anywhere() && self.tenants[candidate.tenant].pieces.len() == 1 {
                 if tried.contains(&(candidate.load, candidate.size)) {
                     continue;
                 }

@@ -266,6 +266,7 @@ impl Search<'_, '_> {
         };
         site != piece.site
             && !sites[site].is_swap
+            && piece.barred.binary_search(&sites[site].rack).is_err()
             && piece.limits.iter().all(|limit| {
                 limit.permits(topology, sites[site].rack) && !(limit.spread && has_sibling())
             })
@@ -288,7 +289,7 @@ impl Search<'_, '_> {
         self.prefer_near(piece, &mut sites[..direct]);
 
         let mut tried = SmallVec::<[(u8, Load); 16]>::new();
-        let is_plain = |piece: &usize| self.model.pieces[*piece].limits.is_empty();
+        let is_plain = |piece: &usize| self.model.pieces[*piece].may_go_anywhere();
         let all_plain = is_plain(&piece) && self.homeless.iter().all(is_plain);
         for (at, site) in sites.into_iter().enumerate() {
             if self.model.cost >= self.limit || self.is_spent() {

@@ -86,6 +86,7 @@ impl Fleet {
         ensure!(self.node_gpus == fresh.node_gpus, Audit, "the GPU masks are wrong");
         ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
         ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
+        ensure!(self.avoidance == fresh.avoidance, Audit, "the avoided nodes are wrong");
         ensure!(self.vacancies == fresh.vacancies, Audit, "the list of stalled slices is wrong");
         self.clone().audit_indexes(fresh)
     }

@@ -174,6 +174,21 @@ impl Fleet {
         }
     }
 
+    /// Makes a node unusable for a part of one call, or as usable again as its health allows.
+    pub fn withhold(&mut self, node: NodeId, is_withheld: bool) {
+        let is_sound = !self.is_failed(node) && !self.health.drained_at.contains_key(&node);
+        self.set_usable(self.topology.rack_of(node), node, is_sound && !is_withheld);
+    }
+
+    /// Hides usable nodes of a rack, or shows them again. The counts of healthy racks stay.
+    pub(super) fn flip_usable(&mut self, id: RackId, nodes: Mask) {
+        self.racks[id.0 as usize].usable ^= nodes;
+        self.reindex(id);
+        for node in self.rack(id).nodes(nodes & self.rack(id).shared) {
+            self.reindex_node(id, node);
+        }
+    }
+
     /// The failed nodes, ascending. O(racks).
     pub fn failed_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.racks.iter().flat_map(|rack| rack.nodes(rack.failed))

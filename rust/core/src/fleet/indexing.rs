@@ -2,13 +2,17 @@
 
 use super::Fleet;
 use super::ledger::NodeGpus;
-use crate::index::{Class, Lane};
+use super::rack::Grades;
+use crate::index::{Class, Lane, grade};
 use crate::topology::{NodeId, RackId};
 
 impl Fleet {
     pub(super) fn reindex(&mut self, id: RackId) {
+        let mut grades = self.rack(id).grades(&self.rules);
+        if !self.avoidance.hidden.is_empty() {
+            grades = self.with_true_standby(id, grades);
+        }
         let rack = &mut self.racks[id.0 as usize];
-        let grades = rack.grades(&self.rules);
         let totals = &mut self.totals;
         totals.whole =
             totals.whole + u32::from(grades.has_standby_room) - u32::from(rack.has_standby_room);
@@ -25,6 +29,17 @@ impl Fleet {
             self.reindex_clearable(id);
         }
         self.mark_stale(id);
+    }
+
+    /// The standby is for other jobs, so it does not depend on the nodes that one avoids.
+    #[cold]
+    fn with_true_standby(&self, id: RackId, seen: Grades) -> Grades {
+        let Some(rack) = self.unhidden(id) else { return seen };
+        let Grades { has_standby_room, is_exposed, .. } = rack.grades(&self.rules);
+        let whole = if has_standby_room { grade::WHOLE } else { 0 };
+        let [gang, single] =
+            [seen.gang, seen.single].map(|class| Class::new(class.room(), class.grade() | whole));
+        Grades { gang, single, has_standby_room, is_exposed }
     }
 
     #[inline(never)]

@@ -25,6 +25,8 @@ pub struct Life {
     pub grew: bool,
     pub flaps: u8,
     pub evictions: u32,
+    /// Whether it has ever rejected a node. It is then like no other job.
+    pub has_rejected: bool,
     /// When it last joined the queue.
     pub queued_at: f64,
     pub started_at: f64,
@@ -40,6 +42,7 @@ impl Default for Life {
             grew: false,
             flaps: 0,
             evictions: 0,
+            has_rejected: false,
             queued_at: NEVER,
             started_at: NEVER,
             saved_at: NEVER,

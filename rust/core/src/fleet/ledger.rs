@@ -84,7 +84,10 @@ impl Fleet {
         let record = &self.jobs[slot];
         let count = if indexed(&job) == indexed(&record.job) { 0 } else { record.slices.len() };
         let slices: Vec<_> = (0..count).map(|_| self.pop(slot)).collect();
-        self.jobs[slot].job = job;
+        let old = std::mem::replace(&mut self.jobs[slot].job, job);
+        if old.avoid() != self.job(slot).avoid() {
+            self.read_avoid(slot);
+        }
         slices.into_iter().rev().for_each(|slice| self.push(slot, slice));
     }
 

@@ -4,6 +4,7 @@
 //! [`Fleet::pop`] keep the indexes true.
 
 mod audit;
+mod avoidance;
 mod health;
 mod holds;
 mod indexing;
@@ -62,6 +63,7 @@ pub struct Fleet {
     jobs: Jobs,
     health: Health,
     holds: Holds,
+    avoidance: avoidance::Avoidance,
 
     racks: Vec<Rack>,
     /// By node that is in its rack's `in_owner_table`.
@@ -101,6 +103,7 @@ impl Fleet {
             jobs: Jobs::default(),
             health: Health::default(),
             holds: Holds::new(rack_count),
+            avoidance: Default::default(),
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],
             node_gpus: vec![[0; 3]; node_count as usize],
@@ -232,17 +235,23 @@ impl Fleet {
     /// Adds a job that holds nothing yet, as the latest arrival.
     #[inline(always)]
     pub fn add_job(&mut self, job: &Job) -> Result<Slot> {
-        self.jobs.insert(job)
+        let slot = self.jobs.insert(job)?;
+        if job.avoid().is_some() {
+            self.read_avoid(slot);
+        }
+        Ok(slot)
     }
 
     /// Takes back the last `add_job`, leaving no trace.
     pub fn withdraw_job(&mut self, slot: Slot) {
+        self.forget_avoided(slot);
         self.jobs.withdraw(slot);
     }
 
     /// Forgets a job that holds nothing, and returns its name.
     #[inline(always)]
     pub fn remove_job(&mut self, slot: Slot) -> Name {
+        self.forget_avoided(slot);
         self.jobs.remove(slot)
     }
 
@@ -266,6 +275,7 @@ impl Fleet {
     pub fn inherit_jobs(&mut self, old: &Self) -> Vec<(Slot, Vec<Slice>)> {
         self.jobs = old.jobs.clone();
         let slots = self.jobs.slots().into_iter();
+        slots.clone().for_each(|slot| self.inherit_avoided(old, slot));
         slots.map(|slot| (slot, std::mem::take(&mut self.jobs[slot].slices).into_vec())).collect()
     }
 

@@ -10,6 +10,7 @@ use super::gpus::part_used_node;
 use super::racks::{Offer, list_offers};
 use super::request::request;
 use super::search::{find, needs_list};
+use crate::bits;
 use crate::call::Terms;
 use crate::fleet::{Fleet, Slot};
 use crate::index::{Class, Lane, Tier, View, grade};
@@ -221,24 +222,28 @@ pub fn most(fleet: &mut Fleet, request: &Request) -> u32 {
 
 /// Whether all of a request of the job's fits. Cheaper than a dry run.
 pub fn fits(fleet: &mut Fleet, slot: Slot, request: &Request) -> bool {
+    let before = fleet.look_as(Some(slot));
     fleet.catch_up(request.lane, request.view);
-    match fleet.job(slot).size {
+    let fits = match fleet.job(slot).size {
         Size::Gpus(gpus) if gpus > fleet.topology().gpus_per_node() => false,
         Size::Gpus(gpus) if part_used_node(fleet, request, gpus, |_| true).is_some() => true,
         _ => {
             let most = most(fleet, request);
             most >= request.count() || most == request.slices && find(fleet, request).is_some()
         }
-    }
+    };
+    fleet.look_as(before);
+    fits
 }
 
 /// Whether the job, at its least size, would fit if the fleet were empty and its listed nodes
-/// healthy. Only `within` and `racks` make it read racks, and then until it knows.
+/// healthy. Only `within`, `racks` and `avoid` make it read racks, and then until it knows.
 pub fn could_ever_fit(fleet: &Fleet, slot: Slot) -> bool {
     let job = fleet.job(slot);
     let request = request(fleet, slot, job.least_ranks(), Terms::DIRECT);
     let room = |rack| {
-        let listed = fleet.topology().nodes_in(rack).len() as u8;
+        let avoided = bits::count(fleet.avoided_for_good(slot, rack));
+        let listed = fleet.topology().nodes_in(rack).len() as u8 - avoided;
         fleet.rules().empty_room(request.lane, fleet.topology().rack_size(rack), listed)
     };
     let shapes = fleet.rules().shapes.iter().map(|&([size, listed], racks)| {
@@ -246,7 +251,8 @@ pub fn could_ever_fit(fleet: &Fleet, slot: Slot) -> bool {
     });
     !matches!(job.size, Size::Gpus(gpus) if gpus > fleet.topology().gpus_per_node())
         && request.fits_counts(shapes)
-        && (request.is_unconstrained() || domain_that_fits(fleet, &request, room).is_some())
+        && (request.is_unconstrained() && job.avoid().is_none()
+            || domain_that_fits(fleet, &request, room).is_some())
 }
 
 /// The first range of racks that would hold the request if racks had this `room`.

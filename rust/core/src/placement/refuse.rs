@@ -24,6 +24,9 @@ pub fn refuse_start(fleet: &mut Fleet, slot: Slot) -> Refusal {
         (most, _) if gpus > most => (Reason::TooLarge, format!("a node has {most}")),
         (_, Reason::TooLarge) => (Reason::TooLarge, "none of its racks could take it".into()),
         (_, Reason::Standby) => (Reason::Standby, "only standby racks have room".into()),
+        (_, Reason::NoCapacity) if fleet.avoids_any(slot) => {
+            (Reason::NoCapacity, "no node has room, apart from any that it avoids".into())
+        }
         _ if has_scattered_gpus(fleet, &request, gpus) => {
             (Reason::Fragmented, "the free GPUs are on different nodes".into())
         }
@@ -62,7 +65,19 @@ pub fn refuse_growth(call: &mut Call, slot: Slot, target: u32) -> Refusal {
 
 fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refusal {
     fleet.catch_up(request.lane, request.view);
-    let (racks_unhealthy, racks_in_use, nodes_free) = census(fleet, request);
+    let (racks_unhealthy, racks_in_use, mut nodes_free) = census(fleet, request);
+    let avoided = fleet.avoided_racks(slot).map(|(rack, _)| rack);
+    let mut avoided: Vec<_> =
+        avoided.filter(|rack| request.room(fleet, *rack) >= request.slice_size).collect();
+    let viewpoint = fleet.look_as(Some(slot));
+    if fleet.avoids_any(slot) {
+        fleet.catch_up(request.lane, request.view);
+        nodes_free = census(fleet, request).2;
+        avoided.retain(|rack| {
+            request.permits(fleet.topology(), *rack)
+                && request.room(fleet, *rack) < request.slice_size
+        });
+    }
     let relaxed = Request { standby: 0, ..request.clone() };
     let reason = if !could_ever_fit(fleet, slot) {
         Reason::TooLarge
@@ -83,10 +98,12 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
         within: job.within().map(str::to_owned),
         racks_unhealthy,
         racks_in_use,
+        racks_avoided: avoided.len() as u32,
         standby: request.standby,
         nodes_free,
     };
     let fit = most(fleet, request).min(request.count() - 1);
+    fleet.look_as(viewpoint);
     Refusal {
         reason,
         needed: request.count(),

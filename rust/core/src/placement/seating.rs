@@ -16,7 +16,8 @@ use crate::job::Size;
 use crate::risk::Load;
 use crate::topology::RackId;
 
-/// Starts a job that holds nothing, on room that is free or lent. All or nothing.
+/// Starts a job that holds nothing, on room that is free or lent. All or nothing. The fleet must be
+/// seen as the job sees it.
 #[inline]
 pub fn start(call: &mut Call, slot: Slot, cause: Cause) -> bool {
     let request = new_request(call.fleet, slot, call.fleet.job(slot).ranks(), call.terms());

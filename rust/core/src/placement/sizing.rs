@@ -11,6 +11,16 @@ use crate::fleet::{Fleet, Seat, Slice, Slot};
 /// Grows a job to `target` ranks. With `partly`, it grows by as many whole slices as fit and leave
 /// that many on standby.
 pub fn grow(call: &mut Call, slot: Slot, target: u32, partly: Option<u32>, cause: Cause) -> bool {
+    call.seen_by(slot, |call| grow_as_seen(call, slot, target, partly, cause))
+}
+
+fn grow_as_seen(
+    call: &mut Call,
+    slot: Slot,
+    target: u32,
+    partly: Option<u32>,
+    cause: Cause,
+) -> bool {
     let record = call.fleet.record(slot);
     let (ranks, slice_size) = (record.ranks(), record.job.slice_size);
     let top = record.slices.len() - 1;

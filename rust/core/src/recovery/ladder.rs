@@ -76,7 +76,8 @@ impl Rescue {
 /// leaves behind may mend another slice by a lower rung, so the caller starts again from the bottom.
 ///
 /// The `crowded` slices try again to move their neighbours before others are disturbed.
-/// `defragment` is tried before preemption, since it loses no work.
+/// `defragment` is tried before preemption, since it loses no work. The fleet must be seen as the
+/// job sees it.
 pub fn climb(
     call: &mut Call,
     rescue: Rescue,
@@ -159,7 +160,7 @@ fn samples(indexes: &BTreeSet<u32>) -> SmallVec<[u32; FEW_SLICES]> {
 pub fn swap_some(call: &mut Call, mut vacancy: Vacancy) -> bool {
     while vacancy.seats.pop().is_some() && !vacancy.seats.is_empty() {
         vacancy.count_racks(call.fleet);
-        if swap(call, &vacancy) {
+        if call.seen_by(vacancy.slot, |call| swap(call, &vacancy)) {
             return true;
         }
     }

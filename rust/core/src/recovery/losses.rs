@@ -1,4 +1,4 @@
-//! Taking failed nodes from their jobs.
+//! Taking failed and rejected nodes from their jobs.
 
 use smallvec::SmallVec;
 
@@ -19,18 +19,33 @@ pub fn lose(call: &mut Call, nodes: &[NodeId]) -> Slices {
     slices.retain(|(slot, _)| call.fleet.job(*slot).managed);
     slices.sort_unstable();
     slices.dedup();
-    for &(slot, index) in &slices {
+    unseat(call, &slices, Fleet::is_failed);
+    slices
+}
+
+/// The same for nodes, ascending, that one job holds and has rejected.
+pub fn lose_rejected(call: &mut Call, slot: Slot, nodes: &[NodeId]) -> Slices {
+    let holders = nodes.iter().flat_map(|node| call.fleet.holders(*node));
+    let mut slices: Slices =
+        holders.filter(|it| it.0 == slot && call.fleet.job(slot).managed).collect();
+    slices.sort_unstable();
+    slices.dedup();
+    unseat(call, &slices, |_, node| nodes.binary_search(&node).is_ok());
+    slices
+}
+
+fn unseat(call: &mut Call, slices: &[(Slot, u32)], is_lost: impl Fn(&Fleet, NodeId) -> bool) {
+    for &(slot, index) in slices {
         let (fleet, topology) = (&*call.fleet, call.fleet.topology());
         let slice = &fleet.record(slot).slices[index as usize];
         let mut seats = slice.seats(topology);
         for seat in &mut seats {
-            if let Some(node) = seat.held().filter(|node| fleet.is_failed(*node)) {
+            if let Some(node) = seat.held().filter(|node| is_lost(fleet, *node)) {
                 *seat = Seat::Lost { was: Some(node), rack: Some(topology.rack_of(node)) };
             }
         }
         call.put(slot, index, slice.reseated(&seats, topology));
     }
-    slices
 }
 
 /// A borrower has no spares, so it gives up those of these slices that lack a node. This comes
@@ -60,6 +75,7 @@ pub fn spare_for(fleet: &Fleet, node: NodeId) -> Option<NodeId> {
     let id = fleet.topology().rack_of(node);
     let rack = fleet.rack(id);
     let is_whole_loss = rack.failed & rack.protected & !rack.shared & rack.bit(node) != 0;
-    let is_repaired = is_whole_loss && fleet.job(fleet.owner_in(id, node).0).managed;
+    let is_plain = |slot| fleet.job(slot).managed && !fleet.avoids_any(slot);
+    let is_repaired = is_whole_loss && is_plain(fleet.owner_in(id, node).0);
     rack.nodes(rack.pick(rack.idle(), 1, false)).next().filter(|_| is_repaired)
 }

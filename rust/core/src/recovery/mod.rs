@@ -7,5 +7,5 @@ mod rungs;
 mod vacancy;
 
 pub use ladder::{Damage, Rescue, climb, swap_some};
-pub use losses::{displace_damaged, lose, spare_for};
+pub use losses::{displace_damaged, lose, lose_rejected, spare_for};
 pub use vacancy::Vacancy;

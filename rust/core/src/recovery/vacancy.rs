@@ -34,7 +34,9 @@ impl Vacancy {
         let must_leave = |seat: Seat| {
             seat.held().is_none_or(|node| {
                 let rack = fleet.rack(topology.rack_of(node));
-                cause == Cause::Drain && rack.draining_in_use() & rack.bit(node) != 0
+                cause == Cause::Drain
+                    && rack.draining_in_use() & rack.bit(node) != 0
+                    && fleet.health().drained_at.contains_key(&node)
             })
         };
         let all = slice.seats(topology);
@@ -85,13 +87,14 @@ impl Vacancy {
     pub fn crowding(&self, fleet: &Fleet) -> Option<(u8, u8)> {
         let (id, count) = self.home()?;
         let rack = fleet.rack(id);
-        let missing = count.checked_sub(bits::count(rack.available()))?;
+        let missing = count.checked_sub(bits::count(fleet.available_to(self.slot, id)))?;
+        let usable = rack.usable & !fleet.avoided(self.slot, id);
         let (mut least, mut freed) = (u8::MAX, 0);
         for resident in fleet.residents(id, rack.movable, false) {
             let nodes = bits::count(resident.nodes);
             if resident.slots[0] != self.slot && u32::from(nodes) < self.length {
                 least = least.min(if resident.index.is_some() { nodes } else { 0 });
-                freed += bits::count(resident.nodes & rack.usable);
+                freed += bits::count(resident.nodes & usable);
             }
         }
         (missing > 0 && freed >= missing).then_some((least, missing))

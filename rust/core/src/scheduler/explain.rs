@@ -98,7 +98,7 @@ impl Scheduler {
         let (mut call, claims) = self.begin();
         let turn = call.fleet.jobs().turn(slot, ClaimKind::Queued);
         let head = claims.queue.firsts(turn.borrows()).min().filter(|head| *head != turn);
-        let leads = claims.queue.like(call.fleet.job(slot)).next() == Some(turn);
+        let leads = claims.queue.like(call.fleet.record(slot)).next() == Some(turn);
         let policy = call.fleet.policy().clone();
         let is_barred =
             !policy.backfill && head.is_some_and(|head| !could_start(call.fleet, head.slot));
@@ -155,10 +155,10 @@ impl Scheduler {
         if in_turn(&mut call, claims, turn, can_climb) {
             return None;
         }
-        Some(if call.dry_run(can_climb) {
+        Some(if call.seen_by(turn.slot, |call| call.dry_run(can_climb)) {
             format!("no spare is free, and {}", reserved(&mut call, turn, can_climb))
         } else {
-            no_room(call.fleet, turn.slot)
+            no_room(call.fleet, turn.slot) + &apart_from_avoided(call.fleet, turn.slot)
         })
     }
 
@@ -257,6 +257,16 @@ fn outgrown_level(fleet: &Fleet, slot: Slot, ranks: u32) -> Option<&str> {
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn apart_from_avoided(fleet: &Fleet, slot: Slot) -> String {
+    let free = fleet.avoided_racks(slot).map(|(rack, nodes)| fleet.rack(rack).available() & nodes);
+    match free.map(|nodes| nodes.count_ones() as usize).sum() {
+        0 => String::new(),
+        nodes => {
+            format!(", apart from {} that it avoids or has rejected", counted(nodes, "free node"))
+        }
+    }
 }
 
 fn no_room(fleet: &Fleet, slot: Slot) -> String {

@@ -4,6 +4,7 @@ mod adopt;
 mod explain;
 mod nodes;
 mod plans;
+mod reject;
 mod reshape;
 mod short_cuts;
 mod update;
@@ -113,6 +114,7 @@ impl Scheduler {
         ensure!(now >= before, Invalid, "time went backwards, from {before:?} to {now:?}");
         // Times are sorted by their bits, where -0.0 would come last.
         self.fleet.advance(now.abs());
+        self.end_old_rejections();
         Ok(())
     }
 
@@ -127,7 +129,10 @@ impl Scheduler {
 
     /// The earliest time at which `cycle` may have something to do.
     pub fn next_due(&self) -> Option<f64> {
-        Some(self.claims.next_due().max(self.fleet.now())).filter(|time| time.is_finite())
+        // A rejection that runs out may give a claim its node.
+        let end = self.fleet.oldest_rejection().filter(|_| !self.claims.nothing_sleeps());
+        let due = self.claims.next_due().min(end.map_or(f64::INFINITY, |(end, ..)| end));
+        Some(due.max(self.fleet.now())).filter(|time| time.is_finite())
     }
 
     /// The job has just saved its state: it leaves draining nodes, and regrows.
@@ -215,5 +220,7 @@ fn settle(call: &mut Call, claims: &mut Claims, occasion: Occasion) {
 #[inline]
 fn start_now(call: &mut Call, slot: Slot) -> bool {
     let may_preempt = call.may_preempt();
-    start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, may_preempt))
+    call.seen_by(slot, |call| {
+        start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, may_preempt))
+    })
 }

@@ -35,6 +35,8 @@ impl Scheduler {
     pub fn repair(&mut self, nodes: &[NodeId]) -> Result<Decision> {
         let is_news =
             self.mark(nodes, Change::Enlarged, |fleet, node| fleet.record_health(node, false))?;
+        let is_news =
+            is_news | (self.fleet.oldest_rejection().is_some() && self.end_rejections_of(nodes));
         Ok(if is_news { self.decide(|_, _| {}) } else { Decision::default() })
     }
 

@@ -104,7 +104,15 @@ fn defragment(call: &mut Call, slot: Option<Slot>, max_nodes: Option<u32>) -> bo
         compact(call, max_nodes.or(call.fleet.policy().defrag_max_nodes));
         return !call.actions().is_empty();
     };
-    start_by_any_means(call, slot, Cause::Request, |call, search| search(call), (max_nodes, false))
+    call.seen_by(slot, |call| {
+        start_by_any_means(
+            call,
+            slot,
+            Cause::Request,
+            |call, search| search(call),
+            (max_nodes, false),
+        )
+    })
 }
 
 /// A move restarts its whole job. The tasks that leave one node count as that node.

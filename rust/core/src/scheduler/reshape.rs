@@ -168,5 +168,6 @@ fn renamed(scope: &Scope, old: &Topology, new: &Topology, racks: &[Option<RackId
     Scope {
         within: scope.within.as_ref().map(level),
         racks: scope.racks.as_ref().map(|paths| paths.iter().map(rack).collect()),
+        avoid: scope.avoid.clone(),
     }
 }

@@ -11,8 +11,8 @@ use crate::job::{Job, Size};
 use crate::placement::{could_ever_fit, grow, refuse_growth, refuse_start, shrink};
 
 impl Scheduler {
-    /// Changes a job's priority, duration, and whether it is preemptible or movable. It keeps its
-    /// nodes, its arrival and its timers.
+    /// Changes a job's priority, duration and avoided nodes, and whether it is preemptible or movable.
+    /// It keeps its nodes, its arrival and its timers.
     pub fn update(&mut self, job: &Job) -> Result<Decision> {
         job.check()?;
         let slot = self.fleet.jobs().slot_of(&job.name)?;
@@ -31,10 +31,11 @@ impl Scheduler {
             ensure!(
                 is_same,
                 Invalid,
-                "job {:?}: update cannot change {field}, only priority, preemptible, movable and duration_s",
+                "job {:?}: update cannot change {field}, only priority, preemptible, movable, duration_s and avoid",
                 job.name
             );
         }
+        job.check_avoid(self.fleet.topology(), Some(old))?;
         Ok(if job == old { Decision::default() } else { self.replace_request(slot, job) })
     }
 
@@ -73,7 +74,8 @@ impl Scheduler {
         if !self.fleet.record(slot).is_running() {
             let old = self.fleet.job(slot).clone();
             self.fleet.set_job(slot, job.clone());
-            let is_new_shape = (job.size, job.borrows()) != (old.size, old.borrows());
+            let is_new_shape =
+                (job.size, job.borrows(), job.avoid()) != (old.size, old.borrows(), old.avoid());
             let can_stay = !is_new_shape && *job != old || could_ever_fit(&self.fleet, slot);
             let refusal = (!can_stay).then(|| refuse_start(&mut self.fleet, slot));
             self.fleet.set_job(slot, old);

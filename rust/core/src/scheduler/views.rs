@@ -113,7 +113,7 @@ impl Scheduler {
     pub fn spares_of(&self, name: &str) -> Result<Vec<NodeId>> {
         let (fleet, slot) = (&self.fleet, self.fleet.jobs().slot_of(name)?);
         let racks = fleet.all_racks_of(slot).into_iter().filter(|_| fleet.job(slot).is_protected());
-        Ok(racks.flat_map(|rack| fleet.rack(rack).nodes(fleet.rack(rack).available())).collect())
+        Ok(racks.flat_map(|rack| fleet.rack(rack).nodes(fleet.available_to(slot, rack))).collect())
     }
 
     pub fn job(&self, name: &str) -> Result<JobStatus> {

@@ -71,18 +71,20 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
             copy!(saved => Absentee { failed, is_excused; drained_at, history }),
         );
     }
-    let mut stalled_at = BTreeMap::new();
+    let (mut stalled_at, mut avoiders) = (BTreeMap::new(), whole.avoiders.iter().peekable());
     for (job, queued_at) in saved.jobs.iter().zip(whole.queued_at) {
         ensure!(
             (fleet.jobs().next_arrival..saved.next_arrival).contains(&job.arrival),
             Invalid,
             "the jobs are out of order"
         );
-        let slot = add_job(&mut fleet, job, queued_at)?;
+        let avoider = avoiders.next_if(|avoider| avoider.arrival == job.arrival);
+        let slot = add_job(&mut fleet, job, queued_at, avoider)?;
         if let Some(time) = job.stalled_at {
             stalled_at.insert(slot, past(&fleet, time)?);
         }
     }
+    ensure!(avoiders.next().is_none(), Invalid, "nodes are avoided by no job");
     fleet.set_next_arrival(saved.next_arrival);
     // Claims can be worked out only for a sound fleet.
     fleet.audit_jobs()?;
@@ -97,13 +99,21 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
     Ok(scheduler)
 }
 
-fn add_job(fleet: &mut Fleet, saved: &v1::Job, queued_at: f64) -> Result<Slot> {
+fn add_job(
+    fleet: &mut Fleet,
+    saved: &v1::Job,
+    queued_at: f64,
+    avoider: Option<&v2::Avoider>,
+) -> Result<Slot> {
     let size = match saved.size {
         v1::Size::Nodes(nodes) => Size::Nodes(nodes),
         v1::Size::Gpus(gpus) => Size::Gpus(gpus),
     };
-    let scope =
-        Scope { within: saved.within.map(str::to_owned), racks: saved.racks.as_deref().map(owned) };
+    let scope = Scope {
+        within: saved.within.map(str::to_owned),
+        racks: saved.racks.as_deref().map(owned),
+        avoid: avoider.and_then(|it| it.avoid.as_deref()).map(owned),
+    };
     let job = copy!(saved => Job {
         slice_size, min_nodes, priority, preemptible, movable, spread, managed, duration_s;
         name: saved.name.into(), size, scope: (scope != Scope::default()).then(|| Arc::new(scope))
@@ -127,8 +137,13 @@ fn add_job(fleet: &mut Fleet, saved: &v1::Job, queued_at: f64) -> Result<Slot> {
 
     fleet.set_next_arrival(saved.arrival);
     let slot = fleet.add_job(&job)?;
+    let rejections = avoider.and_then(|it| it.rejected_at.as_ref());
+    for &(id, time) in rejections.into_iter().flatten() {
+        fleet.set_rejected(slot, &[node(fleet, id)?], Some(past(fleet, time)?));
+    }
     *fleet.life_mut(slot) = copy!(saved => Life {
         submitted, grew, evictions;
+        has_rejected: rejections.is_some(),
         flaps: saved.flaps.min(127),
         queued_at: if ranks == 0 { past(fleet, queued_at)? } else { past_or_never(fleet, queued_at)? },
         started_at: if ranks > 0 { past(fleet, saved.started_at)? } else { past_or_never(fleet, saved.started_at)? },

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::v1::{self, copy, copy_policy};
 use super::{v2, waiting};
-use crate::fleet::{ClaimKind, Seat, Slice, Slot};
+use crate::fleet::{ClaimKind, Fleet, Record, Seat, Slice, Slot};
 use crate::job::Size;
 use crate::policy::{Spares, Standby, Victims};
 use crate::scheduler::Scheduler;
@@ -19,11 +19,22 @@ pub fn state(scheduler: &Scheduler) -> v2::State<'_> {
     v2::State {
         wants_lowest_victims: fleet.policy().victims == Victims::Lowest,
         queued_at: slots.iter().map(|slot| fleet.record(*slot).life.queued_at).collect(),
+        avoiders: slots.iter().filter_map(|slot| avoider(fleet, *slot)).collect(),
         excused: fleet.health().excused.iter().map(|node| node.0).collect(),
         absent: absent.collect(),
         waiting: Some(waiting::save(fleet, &scheduler.claims)),
         fleet: fleet_state(scheduler, &slots),
     }
+}
+
+fn avoider(fleet: &Fleet, slot: Slot) -> Option<v2::Avoider<'_>> {
+    let Record { job, life, arrival, .. } = fleet.record(slot);
+    let rejections = fleet.rejections(slot).map(|(node, time)| (node.0, time));
+    (job.avoid().is_some() || life.has_rejected).then(|| v2::Avoider {
+        arrival: *arrival,
+        avoid: job.avoid().map(|nodes| nodes.iter().map(String::as_str).collect()),
+        rejected_at: life.has_rejected.then(|| rejections.collect()),
+    })
 }
 
 fn fleet_state<'a>(scheduler: &'a Scheduler, slots: &[Slot]) -> v1::State<'a> {

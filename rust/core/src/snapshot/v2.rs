@@ -12,11 +12,23 @@ pub struct State<'a> {
     pub wants_lowest_victims: bool,
     /// For each of the fleet's jobs.
     pub queued_at: Vec<f64>,
+    /// For the jobs that avoid nodes or have rejected any, in order.
+    pub avoiders: Vec<Avoider<'a>>,
     /// The nodes whose failure leaves no mark.
     pub excused: Vec<u32>,
     pub absent: Vec<Absentee<'a>>,
     /// `None` wakes every claim, to reserve anew.
     pub waiting: Option<Waiting>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Avoider<'a> {
+    /// The job's.
+    pub arrival: u64,
+    #[serde(borrow)]
+    pub avoid: Option<Vec<&'a str>>,
+    /// The nodes that it has rejected and still avoids, each with the time. `None` if it never has.
+    pub rejected_at: Option<Vec<(u32, f64)>>,
 }
 
 /// A node that has left the topology.
@@ -87,6 +99,7 @@ impl<'a> From<v1::State<'a>> for State<'a> {
         Self {
             wants_lowest_victims: false,
             queued_at: fleet.jobs.iter().map(queued_at).collect(),
+            avoiders: Vec::new(),
             excused: Vec::new(),
             absent: Vec::new(),
             waiting: None,

@@ -20,6 +20,7 @@ pub enum Call {
     Cycle(f64),
     Fail(Vec<NodeId>),
     Repair(Vec<NodeId>),
+    Reject(Name, Vec<NodeId>),
     Drain(Vec<NodeId>),
     Undrain(Vec<NodeId>),
     Checkpointed(Name),
@@ -68,6 +69,7 @@ impl Call {
             Self::Cycle(now) => answer.decision = scheduler.cycle(*now)?,
             Self::Fail(nodes) => answer.decision = scheduler.fail(nodes)?,
             Self::Repair(nodes) => answer.decision = scheduler.repair(nodes)?,
+            Self::Reject(name, nodes) => answer.decision = scheduler.reject(name, nodes)?,
             Self::Drain(nodes) => answer.decision = scheduler.drain(nodes)?,
             Self::Undrain(nodes) => answer.decision = scheduler.undrain(nodes)?,
             Self::Checkpointed(name) => answer.decision = scheduler.checkpointed(name)?,
@@ -95,7 +97,10 @@ impl Call {
             Self::Place(job) | Self::Submit(job) | Self::Update(job) | Self::Adopt(job, ..) => {
                 Some(&job.name)
             }
-            Self::Release(name) | Self::Resize(name, _) | Self::Checkpointed(name) => Some(name),
+            Self::Release(name)
+            | Self::Resize(name, _)
+            | Self::Reject(name, _)
+            | Self::Checkpointed(name) => Some(name),
             Self::Apply(plan) => plan.job.as_ref().map(|job| &job.name),
             _ => None,
         }

@@ -33,7 +33,7 @@ fn no_rule_is_broken() {
     if batch.is_default {
         // Every pair of kind and cause that `rules::causes` allows, and every reason but the one
         // that only `explain` gives.
-        assert_eq!((tally.actions.len(), tally.refusals.len()), (23, 7));
+        assert_eq!((tally.actions.len(), tally.refusals.len()), (28, 7));
     }
 }
 

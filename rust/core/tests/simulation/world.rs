@@ -5,7 +5,7 @@ use rackslice_core::{Decision, DefragPlan, Reason, Scheduler, Size};
 
 use crate::call::Call;
 use crate::draw::{self, Drawer};
-use crate::model::Mirror;
+use crate::model::{Mirror, Record};
 use crate::tally::Tally;
 use crate::{rules, trace};
 
@@ -197,7 +197,13 @@ impl World {
                 !is_idle || before.snapshot() == self.scheduler.snapshot(),
                 "the state changed"
             );
-            rules::check_no_say(before, call);
+            // Borrowers decide which nodes of a rack a job gets, and so which are left for one that
+            // avoids some.
+            let is_particular =
+                |record: &Record| record.has_rejected || record.job.avoid().is_some();
+            if matches!(call, Call::Place(_)) || !self.mirror.jobs.iter().any(is_particular) {
+                rules::check_no_say(before, call);
+            }
         }
         match call {
             Call::SetTopology(reshape) => self.draw.layout = reshape.layout.clone(),

@@ -21,7 +21,7 @@ impl Pass<'_, '_> {
             let first = self.call.actions().len();
             // While nothing sleeps nothing is reserved, and most jobs simply fit.
             let is_started = self.claims.nothing_sleeps()
-                && self.call.for_claim(None, self.tie_break, |call| {
+                && self.call.for_claim(turn.slot, None, self.tie_break, |call| {
                     start(call, turn.slot, Cause::Admission)
                 });
             if !is_started && !self.start(turn, may_defragment) {
@@ -43,16 +43,18 @@ impl Pass<'_, '_> {
             }
             turn = next;
             if admitted.is_multiple_of(READ_AHEAD) {
-                let (fleet, job) = (&*self.call.fleet, self.call.fleet.job(turn.slot));
-                fleet.warm_jobs(self.claims.queue.like(job).take(READ_AHEAD).map(|turn| turn.slot));
-                fleet.warm_nodes(job, READ_AHEAD);
+                let (fleet, record) = (&*self.call.fleet, self.call.fleet.record(turn.slot));
+                fleet.warm_jobs(
+                    self.claims.queue.like(record).take(READ_AHEAD).map(|turn| turn.slot),
+                );
+                fleet.warm_nodes(&record.job, READ_AHEAD);
             }
         }
         true
     }
 
     pub(super) fn leads_line(&self, turn: Turn) -> bool {
-        self.claims.queue.like(self.call.fleet.job(turn.slot)).next() == Some(turn)
+        self.claims.queue.like(self.call.fleet.record(turn.slot)).next() == Some(turn)
     }
 
     #[inline(never)]
@@ -67,7 +69,7 @@ impl Pass<'_, '_> {
         let start = |call: &mut Call| {
             start_by_any_means(call, turn.slot, Cause::Admission, defragment, (None, may_preempt))
         };
-        if !is_gathering && self.call.for_claim(viewer, self.tie_break, start) {
+        if !is_gathering && self.call.for_claim(turn.slot, viewer, self.tie_break, start) {
             return true;
         }
         let claim = self.claims.open_claim(self.call.fleet, turn);
@@ -78,10 +80,9 @@ impl Pass<'_, '_> {
     /// Starts a job that is behind the first of its line, and looks for the next that can.
     pub(super) fn backfill(&mut self, turn: Turn) {
         let (slot, viewer) = (turn.slot, queued_viewer(self.call.fleet, turn));
-        if self
-            .call
-            .for_claim(viewer, self.tie_break, |call| start_in_turn(call, slot, Cause::Admission))
-        {
+        if self.call.for_claim(slot, viewer, self.tie_break, |call| {
+            start_in_turn(call, slot, Cause::Admission)
+        }) {
             self.claims.dequeue(self.call.fleet, turn);
             self.claims.book(self.call);
             self.absorb(None);
@@ -95,18 +96,18 @@ impl Pass<'_, '_> {
         if call.fleet.holds().starting_from(call.fleet.now()).next().is_none() {
             return;
         }
-        let Some(shortest) = queue.shortest_like(call.fleet.job(like)) else { return };
+        let Some(shortest) = queue.shortest_like(call.fleet.record(like)) else { return };
         let passes = |call: &mut Call, turn: Turn| {
             let viewer = queued_viewer(call.fleet, turn);
             call.fleet.holds().starting_from(viewer.ends_at).next().is_some()
-                && call.for_claim(viewer, tie_break, |call| {
+                && call.for_claim(turn.slot, viewer, tie_break, |call| {
                     let least = call.fleet.job(turn.slot).least_ranks();
                     let request = new_request(call.fleet, turn.slot, least, call.terms());
                     open_room(call, turn.slot, &request, least_slices(call, turn.slot))
                         && fits(call.fleet, turn.slot, &request)
                 })
         };
-        let mut line = queue.like(call.fleet.job(like));
+        let mut line = queue.like(call.fleet.record(like));
         if line.next() == Some(shortest) || !passes(call, shortest) {
             return;
         }

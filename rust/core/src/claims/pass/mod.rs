@@ -362,7 +362,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         let mut defragment = |call: &mut Call, search: Search| {
             may_defragment && searches.run(call, &mut claim.retry, search)
         };
-        self.call.for_claim(viewer, self.tie_break, |call| {
+        self.call.for_claim(turn.slot, viewer, self.tie_break, |call| {
             let Some(rescue) = rescue(turn) else {
                 return regrow(call, turn, defragment, may_preempt);
             };

@@ -1,7 +1,7 @@
 //! The next call, drawn to suit the state.
 
 use fastrand::Rng;
-use rackslice_core::{Job, NodeId, RackId, Size};
+use rackslice_core::{Job, NodeId, RackId, Scope, Size};
 
 use super::{Drawer, pick, policy};
 use crate::call::Call;
@@ -10,7 +10,7 @@ use crate::model::{Mirror, Record};
 type Draw = fn(&mut Drawer, &Mirror) -> Option<Call>;
 
 /// Each kind of call, with its usual weight.
-const CALLS: [(u32, Draw); 18] = [
+const CALLS: [(u32, Draw); 19] = [
     (200, |draw, mirror| {
         Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))
     }),
@@ -29,6 +29,7 @@ const CALLS: [(u32, Draw); 18] = [
     (30, |draw, mirror| Some(draw.outage(mirror, false))),
     (20, |draw, mirror| Some(Call::Undrain(draw.down(mirror, false)))),
     (50, |draw, mirror| Some(Call::Checkpointed(draw.known(mirror)?.job.name.clone()))),
+    (15, Drawer::rejection),
     (3, |draw, _| Some(Call::SetPolicy(policy(&mut draw.rng)))),
     (4, |draw, _| Some(Call::SetTopology(draw.layout.edited(&mut draw.rng)))),
     (20, Drawer::plan),
@@ -82,7 +83,12 @@ impl Drawer {
     fn update(&mut self, mirror: &Mirror) -> Option<Call> {
         let (mut job, other) = (self.known(mirror)?.job.clone(), self.job(mirror));
         let Job { priority, preemptible, movable, duration_s, .. } = other;
-        match self.rng.u32(..5) {
+        match self.rng.u32(..6) {
+            5 => {
+                let scope = job.scope.as_deref().cloned().unwrap_or_default();
+                let scope = Scope { avoid: self.avoid(mirror), ..scope };
+                job.scope = (scope != Scope::default()).then(|| scope.into());
+            }
             0 => job.priority = priority,
             1 => job.preemptible = preemptible,
             2 => job.movable = movable,
@@ -90,6 +96,18 @@ impl Drawer {
             _ => job = Job { priority, preemptible, movable, duration_s, ..job },
         }
         Some(Call::Update(job))
+    }
+
+    /// Mostly some of the job's own nodes.
+    fn rejection(&mut self, mirror: &Mirror) -> Option<Call> {
+        let known = self.known(mirror)?;
+        let held: Vec<_> = known.nodes().flatten().collect();
+        let own = (0..self.rng.u32(1..4)).filter_map(|_| self.rng.choice(&held).copied());
+        let mut nodes: Vec<_> = own.collect();
+        if self.chance(25) {
+            nodes.extend(self.victims(mirror));
+        }
+        Some(Call::Reject(known.job.name.clone(), nodes))
     }
 
     /// What a host that has restarted does for each job.
@@ -123,7 +141,7 @@ impl Drawer {
     }
 
     /// One node, a few neighbours, a rack, a job's nodes, or a storm across the fleet.
-    fn victims(&mut self, mirror: &Mirror) -> Vec<NodeId> {
+    pub(super) fn victims(&mut self, mirror: &Mirror) -> Vec<NodeId> {
         let topology = &mirror.topology;
         let count = topology.node_count();
         let node = self.rng.u32(..count);

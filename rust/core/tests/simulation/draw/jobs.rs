@@ -19,6 +19,7 @@ pub struct Tastes {
     spread: u32,
     within: u32,
     listed: u32,
+    avoiding: u32,
     unmanaged: u32,
 }
 
@@ -27,7 +28,8 @@ impl Tastes {
         let [task, borrower] = [(); 2].map(|()| pick(rng, &[0, 10, 30, 60]));
         let [small, elastic, ranked, movable, timed] =
             [(); 5].map(|()| pick(rng, &[0, 20, 50, 90]));
-        let [spread, within, listed, unmanaged] = [(); 4].map(|()| pick(rng, &[0, 0, 5, 30]));
+        let [spread, within, listed, avoiding, unmanaged] =
+            [(); 5].map(|()| pick(rng, &[0, 0, 5, 30]));
         Self {
             task,
             small,
@@ -39,6 +41,7 @@ impl Tastes {
             spread,
             within,
             listed,
+            avoiding,
             unmanaged,
         }
     }
@@ -73,8 +76,15 @@ impl Drawer {
             let racks = (0..count).map(|_| RackId(self.rng.u32(..topology.rack_count())));
             racks.map(|rack| topology.rack_path(rack).to_owned()).collect()
         });
-        job.scope = (within.is_some() || racks.is_some()).then(|| Scope { within, racks }.into());
+        let scope = Scope { within, racks, avoid: self.avoid(mirror) };
+        job.scope = (scope != Scope::default()).then(|| scope.into());
         job
+    }
+
+    pub(super) fn avoid(&mut self, mirror: &Mirror) -> Option<Vec<String>> {
+        let nodes = self.chance(self.tastes.avoiding).then(|| self.victims(mirror))?;
+        let names = nodes.iter().map(|node| mirror.topology.node_name(*node).to_owned());
+        (!nodes.is_empty()).then(|| names.collect())
     }
 
     fn size(&mut self, mirror: &Mirror, job: &mut Job) {

@@ -14,7 +14,7 @@ impl Drawer {
         let two = Job::new("two", Size::Nodes(2));
         let task = Job::new("task", Size::Gpus(1));
         let (first, per_node) = (Some(NodeId(0)), mirror.topology.gpus_per_node());
-        Some(match self.rng.u32(..21) {
+        Some(match self.rng.u32(..23) {
             0 => Call::Place(self.bad_job(mirror)),
             1 => Call::Submit(self.bad_job(mirror)),
             2 => Call::Plan(Some(self.bad_job(mirror)), None),
@@ -70,6 +70,8 @@ impl Drawer {
                 }
                 Call::Update(job)
             }
+            20 => Call::Reject("nobody".into(), vec![NodeId(0)]),
+            21 => Call::Reject(self.known(mirror)?.job.name.clone(), vec![NodeId(0), outside]),
             _ => {
                 let known = self.known(mirror)?;
                 let spread = known.job.spread ^ known.seats.is_empty();
@@ -81,17 +83,23 @@ impl Drawer {
     fn bad_job(&mut self, mirror: &Mirror) -> Job {
         let mut job = self.job(mirror);
         let rng = &mut self.rng;
-        match rng.u32(..8) {
+        match rng.u32(..9) {
             0 => job.name = "".into(),
             1 => job.size = pick(rng, &[Size::Nodes(0), Size::Gpus(0), Size::Gpus(17)]),
             2 => job.size = Size::Nodes(pick(rng, &[MAX_NODES + 1, u32::MAX])),
             3 => job.slice_size = pick(rng, &[0, MAX_NODES + 1]),
             4 => job.min_nodes = Some(pick(rng, &[0, job.ranks() + 1])),
             5 => job.duration_s = Some(pick(rng, &BAD_SECONDS)),
-            6 => job.scope = Some(Scope { within: Some("aisle".into()), racks: None }.into()),
+            6 => {
+                job.scope = Some(Scope { within: Some("aisle".into()), ..Scope::default() }.into())
+            }
+            7 => {
+                job.scope =
+                    Some(Scope { avoid: Some(vec!["nothing".into()]), ..Scope::default() }.into())
+            }
             _ => {
                 let racks = Some(pick(rng, &[vec![], vec!["nowhere".to_owned()]]));
-                job.scope = Some(Scope { within: None, racks }.into());
+                job.scope = Some(Scope { racks, ..Scope::default() }.into());
             }
         }
         job

@@ -65,15 +65,17 @@ impl Mirror {
         let shape =
             |job: &Job| (job.size, job.slice_size.min(job.ranks()), job.min_nodes, job.spread);
         let own = &self.jobs[claim.at];
-        let is_like = |other: &Job| {
-            (shape(other), other.managed, &other.scope)
+        let is_like = |Record { job, has_rejected, .. }: &Record| {
+            (shape(job), job.managed, &job.scope)
                 == (shape(&own.job), own.job.managed, &own.job.scope)
+                && !has_rejected
+                && !own.has_rejected
         };
         !self.jobs.iter().enumerate().any(|(at, other)| {
             other.is_queued()
                 && other.borrows() == own.borrows()
                 && self.turn(Claim { at, ..claim }) < self.turn(claim)
-                && (!self.policy.backfill || is_like(&other.job))
+                && (!self.policy.backfill || is_like(other))
         })
     }
 

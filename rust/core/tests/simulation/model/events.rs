@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rackslice_core::{Job, Names, NodeId, RackId, Size};
 
+use super::avoided::Rejection;
 use super::{Health, Mirror, REPEAT_WINDOW_S, Record};
 use crate::call::{Answer, Call, Reshape};
 
@@ -11,6 +12,8 @@ impl Mirror {
     /// For a call that was not refused.
     pub fn hear(&mut self, call: &Call, answer: &Answer) {
         let now = self.now;
+        let jobs = &self.jobs;
+        self.rejections.retain(|it| jobs.iter().any(|record| record.job.name == it.job));
         let at = call.subject().and_then(|name| self.position(name));
         match (call, at) {
             (Call::Place(job) | Call::Adopt(job, ..), None) => {
@@ -27,9 +30,9 @@ impl Mirror {
             (Call::Checkpointed(_), Some(at)) if !self.jobs[at].is_queued() => {
                 self.jobs[at].saved_at = now;
             }
-            (Call::Advance(now), _) => self.now = *now,
+            (Call::Advance(now), _) => self.advance(*now),
             (Call::Cycle(now), _) => {
-                self.now = *now;
+                self.advance(*now);
                 self.jobs.iter_mut().for_each(|record| record.is_newly_seated = false);
             }
             _ => {
@@ -39,8 +42,28 @@ impl Mirror {
         }
     }
 
+    fn advance(&mut self, now: f64) {
+        self.now = now;
+        self.rejections.retain(|it| now < it.time + self.policy.probation_s);
+    }
+
+    fn reject(&mut self, at: usize, nodes: &[NodeId]) {
+        let record = &mut self.jobs[at];
+        for &node in nodes {
+            let seats = record.seats.iter_mut().filter(|seat| seat.node == Some(node));
+            seats.for_each(|seat| seat.is_rejected = record.job.managed);
+            record.has_rejected = true;
+            let (job, node) = (record.job.name.clone(), node.0 as usize);
+            self.rejections.retain(|it| (&it.job, it.node) != (&job, node));
+            self.rejections.push(Rejection { job, node, time: self.now });
+        }
+    }
+
     fn change(&mut self, call: &Call, answer: &Answer, at: Option<usize>) {
         let now = self.now;
+        if let Call::Repair(nodes) = call {
+            self.rejections.retain(|it| !nodes.contains(&NodeId(it.node as u32)));
+        }
         let mut each = |nodes: &[NodeId], change: &dyn Fn(&mut Health)| {
             nodes.iter().for_each(|node| change(&mut self.health[node.0 as usize]));
         };
@@ -52,6 +75,7 @@ impl Mirror {
                 }
                 (node.failed, node.is_excused) = (false, false);
             }),
+            (Call::Reject(_, nodes), Some(at)) => self.reject(at, nodes),
             (Call::Drain(nodes), _) => {
                 each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now)))
             }
@@ -97,6 +121,10 @@ impl Mirror {
         absent.extend(names.zip(self.health.iter().copied()));
         let health = |node| absent.remove(new.node_name(NodeId(node))).unwrap_or_default();
         self.health = (0..new.node_count()).map(health).collect();
+        self.rejections.retain_mut(|it| {
+            let node = new.node_id(old.node_name(NodeId(it.node as u32)));
+            node.map(|node| it.node = node.0 as usize).is_ok()
+        });
         let mut gone = vanished.iter().zip(new.node_count()..);
         for record in &mut self.jobs {
             if let Some(scope) = record.job.scope.as_mut().map(Arc::make_mut) {

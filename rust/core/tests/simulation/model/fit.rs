@@ -15,6 +15,7 @@ pub struct Want {
     pub spread: bool,
     /// The racks that it may use, ascending.
     pub racks: Vec<usize>,
+    pub avoided: Vec<usize>,
     /// The level of which it must choose one domain.
     pub within: Option<usize>,
     /// How many racks must still have room for a standby slice.
@@ -61,6 +62,7 @@ impl Mirror {
             tail: ranks % size,
             spread: job.spread,
             racks: self.racks().filter(|rack| self.permits(job, anchors, *rack)).collect(),
+            avoided: self.avoided(job),
             within: self.level_of(job).filter(|_| anchors.is_empty()),
             standby: if kind == Kind::Borrower { 0 } else { standby },
         }
@@ -73,7 +75,7 @@ impl Mirror {
             if gpus > self.topology.gpus_per_node() {
                 return 0;
             }
-            if want.racks.iter().any(|rack| self.has_part_used(*rack, want.kind, gpus)) {
+            if want.racks.iter().any(|rack| self.has_part_used(*rack, job, gpus)) {
                 return 1;
             }
         }
@@ -86,8 +88,9 @@ impl Mirror {
         }
     }
 
-    pub fn has_part_used(&self, rack: usize, kind: Kind, gpus: u8) -> bool {
-        self.nodes_in(rack).any(|node| self.has_gpus(rack, node, kind, gpus))
+    pub fn has_part_used(&self, rack: usize, job: &Job, gpus: u8) -> bool {
+        let has_gpus = |node: &usize| self.has_gpus(rack, *node, Kind::of(job), gpus);
+        self.nodes_in(rack).filter(has_gpus).any(|node| !self.avoided(job).contains(&node))
     }
 
     /// Whether the job would start if the fleet were empty and healthy, and kept no standby.
@@ -97,6 +100,8 @@ impl Mirror {
         let racks = self.census.racks.iter().enumerate();
         empty.census.racks = racks.map(|(id, rack)| Rack::empty(rack.size, listed(id))).collect();
         empty.census.nodes.resize(self.health.len(), Default::default());
+        empty.health.resize(self.health.len(), Default::default());
+        empty.rejections.clear();
         empty.ranks_that_fit(job, 0) > 0
     }
 
@@ -109,6 +114,7 @@ impl Mirror {
             health: Vec::new(),
             absent: self.absent.clone(),
             jobs: Vec::new(),
+            rejections: self.rejections.clone(),
             census: Default::default(),
             ..*self
         }
@@ -141,7 +147,7 @@ impl Mirror {
         // By how many racks may be broken.
         let mut best = vec![[0, IMPOSSIBLE]; budget + 1];
         for &rack in racks {
-            let room = self.room(rack, want.kind);
+            let room = self.room_in(&self.rack_without(rack, &want.avoided), want.kind);
             let (keeping, breaking) =
                 (options(self.room_beside_standby(want, rack, room)), options(room));
             for broken in (0..=budget).rev() {
@@ -158,10 +164,13 @@ impl Mirror {
         if want.standby == 0 {
             return room;
         }
+        // What a job takes beside a standby slice is counted without the nodes that it avoids.
+        let seen = self.rack_without(rack, &want.avoided);
         let leaves_standby = |nodes: &u32| {
-            let after = self.census.racks[rack].with(*nodes as i32, want.kind);
+            let after = seen.with(*nodes as i32, want.kind);
             self.room_in(&after, Kind::Gang) >= self.standby_size
         };
-        if leaves_standby(&0) { (0..=room).rev().find(leaves_standby).unwrap() } else { room }
+        let is_whole = self.room(rack, Kind::Gang) >= self.standby_size;
+        if is_whole { (0..=room).rev().find(leaves_standby).unwrap_or(0) } else { room }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It is slow and obvious on purpose: plain lists, counted afresh after every change.
 
+mod avoided;
 mod census;
 mod claims;
 mod events;
@@ -58,6 +59,7 @@ pub struct Mirror {
     absent: Arc<BTreeMap<String, Health>>,
     /// In order of arrival.
     pub jobs: Vec<Record>,
+    pub rejections: Vec<avoided::Rejection>,
     pub census: Census,
     /// By gang nodes in a rack: how many nodes the policy keeps back there.
     spares: Vec<i32>,
@@ -71,6 +73,7 @@ impl Mirror {
             absent: Arc::default(),
             now: 0.0,
             jobs: Vec::new(),
+            rejections: Vec::new(),
             census: Census::default(),
             spares: Vec::new(),
             standby_size: 0,
@@ -129,12 +132,12 @@ impl Mirror {
     }
 
     pub fn seat_on(&self, node: Option<NodeId>) -> Seat {
-        Seat { node, home: node.and_then(|node| self.rack_of(node)) }
+        Seat { node, home: node.and_then(|node| self.rack_of(node)), is_rejected: false }
     }
 
     /// The seat's node, unless the job has lost it.
     pub fn held(&self, job: &Job, seat: Seat) -> Option<usize> {
-        let node = seat.node?;
+        let node = seat.node.filter(|_| !seat.is_rejected)?;
         let (rack, node) = (self.rack_of(node)?, node.0 as usize);
         (!job.managed || !self.health[node].failed && seat.home == Some(rack)).then_some(node)
     }

@@ -14,6 +14,8 @@ pub struct Seat {
     pub node: Option<NodeId>,
     /// The rack in which the rank runs, or keeps its room while it waits.
     pub home: Option<usize>,
+    /// The job has rejected the node, and has yet to be told to leave it.
+    pub is_rejected: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,7 @@ pub struct Record {
     pub gpus: u16,
     pub submitted: bool,
     pub evictions: u32,
+    pub has_rejected: bool,
     pub stalled_at: Option<f64>,
     pub shrunk_at: Option<f64>,
     pub queued_at: f64,
@@ -45,6 +48,7 @@ impl Record {
             gpus: 0,
             submitted: false,
             evictions: 0,
+            has_rejected: false,
             stalled_at: None,
             shrunk_at: None,
             queued_at: f64::NEG_INFINITY,

@@ -42,7 +42,7 @@ impl Mirror {
 
     /// Whether it is a task, and a node in use in the rack has its GPUs.
     fn can_join(&self, record: &Record, rack: usize) -> bool {
-        matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, record.kind, gpus))
+        matches!(record.job.size, Size::Gpus(gpus) if self.has_part_used(rack, &record.job, gpus))
     }
 
     /// Whether each seat's own rack has a node for it, idle or lent.
@@ -50,7 +50,8 @@ impl Mirror {
         leavers.iter().all(|seat| {
             let Some(rack) = seat.home else { return false };
             let needed = leavers.iter().filter(|other| other.home == seat.home).count();
-            self.census.racks[rack].available >= needed as i32 || self.can_join(record, rack)
+            self.rack_for(&record.job, rack).available >= needed as i32
+                || self.can_join(record, rack)
         })
     }
 
@@ -58,7 +59,7 @@ impl Mirror {
     pub fn destinations(&self, record: &Record, index: usize) -> Vec<usize> {
         let (anchors, nodes) = (self.anchors(record, Some(index)), record.slice(index).len());
         let has_room = |rack: usize| {
-            self.room(rack, record.kind) >= nodes as u32 || self.can_join(record, rack)
+            self.room_for(&record.job, rack) >= nodes as u32 || self.can_join(record, rack)
         };
         self.racks()
             .filter(|rack| has_room(*rack) && self.permits(&record.job, &anchors, *rack))
@@ -106,10 +107,13 @@ impl Mirror {
                 && !other.is_task()
                 && !other.is_newly_seated
                 && other.job.scope.is_none()
+                && !other.has_rejected
                 && seat.home == Some(rack)
                 && self.held(&other.job, seat).is_some_and(|node| self.health[node].is_usable())
                 && self.has_open(claim, other, 0, elsewhere().collect())
         };
-        record.slice(index).len() > 1 && self.jobs.iter().any(is_neighbour)
+        record.slice(index).len() > 1
+            && !self.avoids_any(&record.job)
+            && self.jobs.iter().any(is_neighbour)
     }
 }

@@ -76,7 +76,9 @@ impl Mirror {
         };
         let mut racks = record.racks();
         racks.extend(self.racks().filter(|rack| self.permits(job, &[], *rack)));
-        let mut reservations = vec![Reservation { size, slices, racks }];
+        // A hold keeps the avoided nodes of its rack as well.
+        let avoided = self.avoided(job).len() as u32;
+        let mut reservations = vec![Reservation { size: size + avoided, slices, racks }];
         if claim.kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
             let racks: Vec<_> = self.racks().collect();
             let slices = match self.policy.standby {

@@ -15,6 +15,10 @@ pub fn check_in_the_way(step: &Step) {
     let taker = step.later.iter().find(|later| later.cause != Cause::Reclaim);
     let taker = taker.expect("rule 6: a borrower was evicted for nobody");
     assert!(!mirror.job(&taker.job).borrows(), "rule 6: a borrower evicted another");
+    // A rejected node is kept from other jobs for part of the call.
+    if matches!(step.call, Call::Reject(name, _) if *name != taker.job) {
+        return;
+    }
     let taken: Vec<_> = taker.transfers().filter_map(|transfer| transfer.new).collect();
     let is_in_the_way = |node| {
         let rack = mirror.rack_of(node);
@@ -23,7 +27,7 @@ pub fn check_in_the_way(step: &Step) {
             return wanted > 0;
         }
         let held = &mirror.census.nodes[node.0 as usize];
-        let needs_node = wanted > mirror.census.racks[rack.unwrap()].idle;
+        let needs_node = wanted > mirror.rack_for(&mirror.job(&taker.job).job, rack.unwrap()).idle;
         if taker.new_gpus == 0 {
             return needs_node;
         }
@@ -36,10 +40,11 @@ pub fn check_in_the_way(step: &Step) {
     assert!(left.any(is_in_the_way), "rule 6: the borrower was not in the way");
 }
 
-/// New protected work pushes no borrower onto the reserve. One on a draining node leaves by itself.
-pub fn check_off_reserve(mirror: &Mirror, racks: &[usize]) {
+/// New protected work pushes no borrower onto the reserve. One on a draining node leaves by itself,
+/// and one on a node that the job avoids is not in its way.
+pub fn check_off_reserve(mirror: &Mirror, job: &Job, racks: &[usize]) {
     for &id in racks {
-        let rack = &mirror.census.racks[id];
+        let rack = &mirror.rack_for(job, id);
         let is_off = mirror.beyond_reserve(rack) >= rack.lent || rack.idle == rack.available;
         assert!(is_off, "rule 6: without lending, a borrower is on the reserve of rack {id}");
     }

@@ -1,7 +1,9 @@
 //! Nothing is done to a job without a cause that the call, the job and the policy allow.
 
+use std::borrow::Cow;
+
 use rackslice_core::ActionKind::{Adopt, Evict, Grow, Move, Shrink, Stall, Start, Stop, Swap};
-use rackslice_core::Cause;
+use rackslice_core::{Action, Cause};
 
 use super::Step;
 use crate::call::Call;
@@ -91,8 +93,25 @@ pub fn check(step: &Step) {
     }
 }
 
+/// The actions with `Failure` for `Rejection`, since the same rules hold for both. That cause must be
+/// on just the job's actions by which it recovers from the nodes that it rejects.
+pub fn as_failures<'a>(call: &Call, actions: &'a [Action]) -> Cow<'a, [Action]> {
+    let Call::Reject(name, nodes) = call else { return actions.into() };
+    let mut actions = actions.to_vec();
+    for action in
+        actions.iter_mut().filter(|it| matches!(it.cause, Cause::Failure | Cause::Rejection))
+    {
+        let mut left = action.transfers().filter_map(|transfer| transfer.old);
+        let is_rejection = action.job == *name && left.any(|node| nodes.contains(&node));
+        drop(left);
+        assert_eq!(action.cause == Cause::Rejection, is_rejection, "the cause is wrong");
+        action.cause = Cause::Failure;
+    }
+    actions.into()
+}
+
 /// The action for whose sake this one clears room.
-pub fn heir<'a>(step: &Step<'a>) -> Option<&'a rackslice_core::Action> {
+pub fn heir<'a>(step: &Step<'a>) -> Option<&'a Action> {
     let clears = |cause| matches!(cause, Cause::Preemption | Cause::Defrag | Cause::Reclaim);
     step.later.iter().find(|action| !clears(action.cause))
 }

@@ -23,7 +23,7 @@ pub fn seats_after(step: &Step) -> Vec<Seat> {
             seats.push(mirror.seat_on(None));
         }
         assert_eq!(transfer.old, seats[rank].node, "rank {rank} is not on its old node");
-        seats[rank].node = transfer.new;
+        (seats[rank].node, seats[rank].is_rejected) = (transfer.new, false);
         seats[rank].home = mirror.seat_on(transfer.new).home.or(seats[rank].home);
     }
 
@@ -90,6 +90,7 @@ fn shrunk(step: &Step, after: &[Seat]) -> Vec<Seat> {
     for seat in seats.iter_mut().skip(step.index() * record.slice_size()).take(record.slice_size())
     {
         seat.node = seat.node.filter(|_| !mirror.is_lost(record, *seat));
+        seat.is_rejected = false;
     }
     let ranks = seats.len();
     let dropped = transfers.iter().filter(|transfer| transfer.rank as usize >= ranks);

@@ -133,7 +133,9 @@ fn takes_same_racks(step: &Step, cleared: &Mirror, at: usize) -> bool {
             mirror.recount();
             let rack = mirror.seat_on(transfer.new).home.unwrap();
             let is_open = |node: &usize| {
-                mirror.health[*node].is_usable() && mirror.census.nodes[*node].shown == 0
+                mirror.health[*node].is_usable()
+                    && mirror.census.nodes[*node].shown == 0
+                    && !mirror.avoided(&mirror.jobs[at].job).contains(node)
             };
             let Some(node) = mirror.nodes_in(rack).find(is_open) else { return false };
             let seat = mirror.seat_on(Some(rackslice_core::NodeId(node as u32)));

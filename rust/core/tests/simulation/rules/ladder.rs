@@ -20,8 +20,7 @@ pub fn check(step: &Step) {
         .iter()
         .rfind(is_cleared)
         .is_some_and(|it| it.by.as_deref() == Some(&action.job));
-    // A node that changed rack is kept back for part of that call, which the mirror cannot see.
-    if record.borrows() || is_heir || matches!(step.call, Call::SetTopology(_)) {
+    if record.borrows() || is_heir || withholds_nodes(step) {
         return;
     }
     let claim = served(step.at, action.cause);
@@ -68,6 +67,15 @@ pub fn check(step: &Step) {
     }
 }
 
+/// A node that changed rack or was rejected is kept back for part of the call, which the mirror
+/// cannot see.
+fn withholds_nodes(step: &Step) -> bool {
+    match step.call {
+        Call::Reject(name, _) => *name != step.action.job,
+        call => matches!(call, Call::SetTopology(_)),
+    }
+}
+
 fn check_move(step: &Step, claim: Claim) {
     let Step { mirror, record, .. } = *step;
     let leavers = mirror.leavers(record, step.index());
@@ -102,6 +110,9 @@ fn check_move(step: &Step, claim: Claim) {
 /// No stalled job ahead of the claim could have used the room.
 fn check_first_claim(step: &Step, claim: Claim) {
     let mirror = step.mirror;
+    if matches!(step.call, Call::Reject(..)) {
+        return;
+    }
     for &at in mirror.census.damaged.iter().filter(|at| mirror.jobs[**at].is_protected()) {
         let stalled = Claim { at, kind: ClaimKind::Stalled };
         let could = mirror.turn(stalled) < mirror.turn(claim) && mirror.can_serve(stalled, 0);
@@ -110,7 +121,8 @@ fn check_first_claim(step: &Step, claim: Claim) {
 }
 
 /// When a call returns, the host knows of every loss, and no stalled slice has a rung left.
-/// A queued job of higher priority may keep its reservation until the cycle that is due.
+/// It may wait for a cycle that is due, if a queued job of higher priority has a reservation to bring
+/// up to date, or if one of its rejections has run out.
 pub fn check_settled(mirror: &Mirror, is_cycle_due: bool) {
     for &at in &mirror.census.damaged {
         let record = &mirror.jobs[at];
@@ -120,7 +132,9 @@ pub fn check_settled(mirror: &Mirror, is_cycle_due: bool) {
         assert!(is_told, "{} is left on a failed node", record.job.name);
         let claim = Claim { at, kind: ClaimKind::Stalled };
         let is_queued = |other: &Claim| other.kind == ClaimKind::Queued;
-        if !is_cycle_due || !mirror.claims_ahead(claim).iter().any(is_queued) {
+        if !is_cycle_due
+            || !(record.has_rejected || mirror.claims_ahead(claim).iter().any(is_queued))
+        {
             assert_stuck(mirror, claim);
         }
     }

@@ -52,7 +52,7 @@ impl Step<'_> {
 
 /// Follows one decision in the mirror. `standby` is what the scheduler reported before the call.
 pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, is_cycle_due: bool) {
-    let actions = answer.decision.actions();
+    let actions = &causes::as_failures(call, answer.decision.actions())[..];
     requests::check_outcome(mirror, call, &answer.decision, standby);
     if answer.decision.refusal().is_some() {
         assert!(actions.is_empty(), "a refusal has actions");
@@ -92,11 +92,12 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         let is_new_work =
             matches!(action.kind, ActionKind::Start | ActionKind::Grow) && !record.borrows();
         let opened = placement::opened_racks(&step);
+        let job = record.job.clone();
         carry_out(mirror, call, action, at, seats);
         if let Some(before) = whole_before.filter(|_| is_new_work) {
             assert!(mirror.whole_racks() >= kept.min(before), "the standby was given away");
         }
-        borrowers::check_off_reserve(mirror, &opened);
+        borrowers::check_off_reserve(mirror, &job, &opened);
     }
     assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
     ladder::check_settled(mirror, is_cycle_due && !matches!(call, Call::Cycle(_)));

@@ -9,8 +9,10 @@ pub fn check(step: &Step) {
     if matches!(action.kind, ActionKind::Adopt | ActionKind::Shrink) {
         return;
     }
+    let avoided = mirror.avoided(&record.job);
     for node in transfers.iter().filter_map(|transfer| transfer.new) {
         assert!(mirror.health[node.0 as usize].is_usable(), "{node:?} is failed or draining");
+        assert!(!avoided.contains(&(node.0 as usize)), "the job avoids {node:?}");
     }
     if !takes_room(step) {
         return;

@@ -1,6 +1,6 @@
 //! Placements are good (rule 4), in the cases where the rule leaves no choice.
 
-use rackslice_core::{Action, Job, Size, Spares};
+use rackslice_core::{Action, Job, Scope, Size, Spares};
 
 use crate::model::{Kind, Mirror, Want};
 
@@ -9,6 +9,9 @@ const SPARES_COMPARED: i32 = 7;
 
 pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     let nodes: Vec<_> = start.transfers().map(|transfer| transfer.new.unwrap()).collect();
+    if mirror.avoids_any(job) {
+        return check_avoider(mirror, job, start, standby);
+    }
     if let Size::Gpus(gpus) = job.size {
         return check_task(mirror, job, gpus, nodes[0]);
     }
@@ -25,6 +28,18 @@ pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     match racks[..] {
         [rack] => check_rack(mirror, &want, rack),
         _ => check_span(mirror, &want, &racks),
+    }
+}
+
+/// It is placed as well as if the nodes that it avoids were draining. Those count as a part of the
+/// standby, though, and so of which racks are whole.
+fn check_avoider(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
+    let mut seen = mirror.clone();
+    mirror.avoided(job).into_iter().for_each(|node| seen.health[node].drained_at = Some(0.0));
+    seen.recount();
+    if seen.whole_racks() == mirror.whole_racks() {
+        let scope = job.scope.as_deref().map(|it| Scope { avoid: None, ..it.clone() }.into());
+        check(&seen, &Job { scope, ..job.clone() }, start, standby);
     }
 }
 
@@ -118,7 +133,7 @@ fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: rackslice_core::NodeId
         );
     }
     if !has_offenders && !mirror.has_gpus(mirror.rack_of(node).unwrap(), chosen, want.kind, gpus) {
-        let could_join = want.racks.iter().any(|rack| mirror.has_part_used(*rack, want.kind, gpus));
+        let could_join = want.racks.iter().any(|rack| mirror.has_part_used(*rack, job, gpus));
         assert!(!could_join, "rule 4: a task opened a node, and one in use had room");
     }
 }

@@ -16,7 +16,8 @@ pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, stan
         Call::Update(job) => {
             let record = mirror.job(&job.name);
             let changes_side = record.borrows() != (Kind::of(job) == Kind::Borrower);
-            let is_hopeless = record.is_queued() && changes_side && !mirror.could_ever_fit(job);
+            let is_new_shape = changes_side || record.job.avoid() != job.avoid();
+            let is_hopeless = record.is_queued() && is_new_shape && !mirror.could_ever_fit(job);
             assert_eq!(is_refused, is_hopeless, "update is wrong");
         }
         Call::Apply(_) => {}
@@ -96,7 +97,8 @@ pub fn can_grow(mirror: &mut Mirror, at: usize, nodes: u32, standby: u32) -> boo
     let filled = ranks.next_multiple_of(record.job.slice_size).min(nodes);
     if filled > ranks {
         let home = record.slices().last().unwrap().iter().find_map(|seat| seat.home);
-        let Some(home) = home.filter(|rack| mirror.room(*rack, kind) >= filled - ranks) else {
+        let Some(home) = home.filter(|rack| mirror.room_for(&record.job, *rack) >= filled - ranks)
+        else {
             return false;
         };
         let (rack, more) = (&mut mirror.census.racks[home], (filled - ranks) as i32);

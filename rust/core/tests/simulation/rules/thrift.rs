@@ -15,11 +15,14 @@ pub fn check_reclaim(step: &Step) {
     if action.cause != Cause::Reclaim || !step.later.first().is_some_and(is_small_swap) {
         return;
     }
+    let avoided = mirror.avoided(&mirror.job(&step.later[0].job).job);
     let rack = mirror.seat_on(step.later[0].transfers().next().unwrap().new).home;
     let is_here = |other: &&Record| other.seats.iter().any(|seat| seat.home == rack);
     let borrowers = || mirror.jobs.iter().filter(|other| other.borrows()).filter(is_here);
     let usable_node = |other: &Record| {
-        mirror.held(&other.job, other.seats[0]).filter(|node| mirror.health[*node].is_usable())
+        mirror
+            .held(&other.job, other.seats[0])
+            .filter(|node| mirror.health[*node].is_usable() && !avoided.contains(node))
     };
     if transfers.len() > 1 || borrowers().any(|other| other.is_task() || other.seats.len() > 1) {
         return;
@@ -107,13 +110,15 @@ pub fn check_preemption(mirror: &Mirror, job: &Job, earlier: &[Action]) {
 
 /// If one move would do, there is a plan, and it restarts no more.
 pub fn check_defragmentation(mirror: &Mirror, job: &Job, plan: &DefragPlan) {
-    if !is_simple(mirror, job) {
+    // No move is planned onto a node that the job avoids.
+    if !is_simple(mirror, job) || mirror.avoids_any(job) {
         return;
     }
     let budget = plan.max_nodes.or(mirror.policy.defrag_max_nodes).unwrap_or(2 * job.ranks());
     let is_cheaper = |other: &Record| {
         let nodes = other.seats.len() as u32;
         other.job.movable
+            && !mirror.avoids_any(&other.job)
             && other.moved_at + mirror.policy.move_cooldown_s <= mirror.now
             && if plan.refusal.is_some() { nodes <= budget } else { nodes < plan.restarted_nodes }
     };

@@ -71,7 +71,8 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
 fn check_spares(mirror: &Mirror, scheduler: &Scheduler, record: &Record) {
     let racks = if record.is_protected() { record.racks() } else { Vec::new() };
     let nodes = racks.into_iter().flat_map(|rack| mirror.nodes_in(rack));
-    let spares = nodes.filter(|node| {
+    let avoided = mirror.avoided(&record.job);
+    let spares = nodes.filter(|node| !avoided.contains(node)).filter(|node| {
         mirror.health[*node].is_usable() && mirror.census.nodes[*node].protected == 0
     });
     let shown = scheduler.spares_of(&record.job.name).unwrap();
