@@ -219,3 +219,11 @@ def test_a_bad_rejection_changes_nothing(arguments):
     with pytest.raises(UnknownNameError, match=r"nobody|nowhere"):
         scheduler.reject(*arguments)
     assert idle(scheduler, 0) == ["r0-n16", "r0-n17"]
+
+
+def test_a_stalled_slice_moves_once_another_has_taken_the_node_that_it_avoids():
+    scheduler = fleet(2, spares=0)
+    put(scheduler, 0, "picky", 1, avoid=["r1-n16"], priority=1)
+    put(scheduler, 0, "full", 17, slice_size=17)
+    put(scheduler, 1, "other", 16)
+    assert told(scheduler.fail("r0-n00", "r1-n00")) == ["swap other", "move picky"]

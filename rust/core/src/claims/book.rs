@@ -390,9 +390,14 @@ fn departure(fleet: &Fleet, job: &Job, old: &Slice, new: Option<&Slice>, id: Rac
     // A slice that lacked a node kept room that nobody could count on. One that has left the rack
     // is also no longer in the way of its own job's claims.
     let was_staying = !job.managed || old.is_damaged() || job.min_nodes.is_some();
+    // A lost rank that takes a node which another job avoids leaves that job more of the rest.
+    let may_help_avoider = fleet.has_avoiders() && old.is_damaged();
     if after.len() < before.len() && was_staying {
         Change::Enlarged
-    } else if old.gpus() != 0 || after.len() < before.len() && !before.iter().all(is_taken) {
+    } else if may_help_avoider
+        || old.gpus() != 0
+        || after.len() < before.len() && !before.iter().all(is_taken)
+    {
         Change::Freed
     } else {
         Change::Touched

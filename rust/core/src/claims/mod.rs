@@ -11,6 +11,7 @@ mod candidates;
 mod claim;
 mod forecast;
 mod inversion;
+mod losses;
 mod needs;
 mod offers;
 mod outlook;

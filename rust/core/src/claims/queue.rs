@@ -10,14 +10,11 @@ use crate::fleet::{Record, Turn};
 use crate::job::{Job, Scope, Size};
 
 /// All that decides whether a job fits.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Shape {
     borrows: bool,
-    size: Size,
-    slice_size: u32,
-    min_nodes: Option<u32>,
-    spread: bool,
-    managed: bool,
+    /// Its size, `slice_size`, `min_nodes` and flags as one number, which is quicker to compare.
+    sizes: u128,
     scope: Option<Arc<Scope>>,
     /// The arrival of a job that has rejected nodes.
     own: Option<u64>,
@@ -25,26 +22,23 @@ struct Shape {
 
 impl Shape {
     /// A strict queue is one line, and one more for borrowers.
-    #[inline]
-    fn of(record: &Record, allows_passing: bool) -> Self {
-        let job = &record.job;
-        let Job { size, slice_size, min_nodes, spread, managed, .. } = *job;
-        let (borrows, slice_size) = (job.borrows(), slice_size.min(job.ranks()));
+    #[inline(always)]
+    fn of(Record { job, life, arrival, .. }: &Record, allows_passing: bool) -> Self {
+        let borrows = job.borrows();
         if !allows_passing {
-            let (size, min_nodes, scope) = (Size::Nodes(0), None, None);
-            return Self {
-                borrows,
-                size,
-                slice_size: 0,
-                min_nodes,
-                spread: false,
-                managed: true,
-                scope,
-                own: None,
-            };
+            return Self { borrows, ..Self::default() };
         }
-        let (scope, own) = (job.scope.clone(), record.life.has_rejected.then_some(record.arrival));
-        Self { borrows, size, slice_size, min_nodes, spread, managed, scope, own }
+        let gpus = if let Size::Gpus(gpus) = job.size { gpus } else { 0 };
+        let flags = u32::from_le_bytes([gpus, job.spread.into(), job.managed.into(), 0]);
+        let fields =
+            [job.ranks(), job.slice_size.min(job.ranks()), job.min_nodes.unwrap_or(0), flags];
+        let sizes = fields.into_iter().fold(0, |all, field| all << 32 | u128::from(field));
+        Self {
+            borrows,
+            sizes,
+            scope: job.scope.clone(),
+            own: life.has_rejected.then_some(*arrival),
+        }
     }
 }
 

@@ -33,8 +33,13 @@ pub(super) struct Avoidance {
 
 impl Fleet {
     #[inline]
+    pub fn has_avoiders(&self) -> bool {
+        !self.avoidance.by_job.is_empty()
+    }
+
+    #[inline]
     pub fn avoids_any(&self, slot: Slot) -> bool {
-        !self.avoidance.by_job.is_empty() && self.avoidance.by_job.contains_key(&slot)
+        self.has_avoiders() && self.avoidance.by_job.contains_key(&slot)
     }
 
     /// The nodes of a rack that the job avoids.

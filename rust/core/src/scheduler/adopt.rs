@@ -58,6 +58,9 @@ impl Scheduler {
             slices.into_iter().for_each(|slice| call.fleet.push(slot, slice));
             lose(call, &nodes.iter().flatten().copied().collect::<Vec<_>>());
             attach(call, claims, slot, waits);
+            if job.is_protected() {
+                claims.count_as_just_lost(call.fleet, slot);
+            }
         }))
     }
 

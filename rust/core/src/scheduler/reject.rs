@@ -1,9 +1,9 @@
 //! One job's word that it cannot use some nodes.
 
+use super::Scheduler;
 use super::nodes::enter_losses;
-use super::{Scheduler, settle};
 use crate::action::{Cause, Decision};
-use crate::claims::{Change, Occasion};
+use crate::claims::Change;
 use crate::error::Result;
 use crate::fleet::Slot;
 use crate::recovery::lose_rejected;
@@ -41,7 +41,9 @@ impl Scheduler {
                 claims.note(call.fleet, call.fleet.topology().rack_of(*node), Change::Touched);
             }
             enter_losses(call, claims, &slices);
-            settle(call, claims, Occasion::Event);
+            if !slices.is_empty() {
+                claims.recover_first(call, slot);
+            }
             for node in held {
                 call.fleet.withhold(node, false);
                 claims.note(call.fleet, call.fleet.topology().rack_of(node), Change::Enlarged);

@@ -512,17 +512,9 @@ impl<'a, 'f> Pass<'a, 'f> {
         false
     }
 
-    /// Tells the host of the ranks that are still without a node.
     fn finish(self) {
         let Self { call, claims, offered, .. } = self;
-        for (turn, index) in std::mem::take(&mut claims.unreported) {
-            if claims.open.get(&turn).is_some_and(|claim| claim.damage.all.contains(&index)) {
-                let slice = call.fleet.record(turn.slot).slices[index as usize]
-                    .as_reported(call.fleet.topology());
-                call.replace(turn.slot, index, slice, ActionKind::Stall, Cause::Failure.into());
-            }
-        }
-        call.forget_journal();
+        claims.report_stalls(call);
         for (side, offers) in offered.into_iter().enumerate() {
             let turns = Turn::first(side == 1)..Turn::end(side == 1);
             if claims.open.has_side(side == 1)

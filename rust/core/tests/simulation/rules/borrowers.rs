@@ -15,8 +15,8 @@ pub fn check_in_the_way(step: &Step) {
     let taker = step.later.iter().find(|later| later.cause != Cause::Reclaim);
     let taker = taker.expect("rule 6: a borrower was evicted for nobody");
     assert!(!mirror.job(&taker.job).borrows(), "rule 6: a borrower evicted another");
-    // A rejected node is kept from other jobs for part of the call.
-    if matches!(step.call, Call::Reject(name, _) if *name != taker.job) {
+    // A rejected node is kept from the neighbours that are moved for its job.
+    if matches!(step.call, Call::Reject(..)) && taker.cause == Cause::Defrag {
         return;
     }
     let taken: Vec<_> = taker.transfers().filter_map(|transfer| transfer.new).collect();

@@ -20,7 +20,8 @@ pub fn check(step: &Step) {
         .iter()
         .rfind(is_cleared)
         .is_some_and(|it| it.by.as_deref() == Some(&action.job));
-    if record.borrows() || is_heir || withholds_nodes(step) {
+    // A node that changed rack is kept back for part of that call, which the mirror cannot see.
+    if record.borrows() || is_heir || matches!(step.call, Call::SetTopology(_)) {
         return;
     }
     let claim = served(step.at, action.cause);
@@ -67,15 +68,6 @@ pub fn check(step: &Step) {
     }
 }
 
-/// A node that changed rack or was rejected is kept back for part of the call, which the mirror
-/// cannot see.
-fn withholds_nodes(step: &Step) -> bool {
-    match step.call {
-        Call::Reject(name, _) => *name != step.action.job,
-        call => matches!(call, Call::SetTopology(_)),
-    }
-}
-
 fn check_move(step: &Step, claim: Claim) {
     let Step { mirror, record, .. } = *step;
     let leavers = mirror.leavers(record, step.index());
@@ -110,7 +102,8 @@ fn check_move(step: &Step, claim: Claim) {
 /// No stalled job ahead of the claim could have used the room.
 fn check_first_claim(step: &Step, claim: Claim) {
     let mirror = step.mirror;
-    if matches!(step.call, Call::Reject(..)) {
+    // A job leaves the nodes that it rejects before anybody else is served.
+    if matches!(step.call, Call::Reject(name, _) if *name == step.action.job) {
         return;
     }
     for &at in mirror.census.damaged.iter().filter(|at| mirror.jobs[**at].is_protected()) {
