@@ -353,7 +353,15 @@ fn arrival(call: &Call, job: &Job, slice: &Slice, id: RackId) -> Change {
         let held = fleet.gpus_of(node);
         let held = if job.borrows() { held.borrowed } else { held.protected };
         let has_more = held.count_ones() < fleet.topology().gpus_per_node().into();
-        if has_more && held.trailing_zeros() == gpus.trailing_zeros() {
+        // A node that keeps a task need not be taken anew, so its other tasks may now be preempted.
+        let is_full = || {
+            let rack = fleet.rack(id);
+            let without = rack.load() - rack.load_on(rack.bit(node));
+            fleet.rules().room(fleet.rules().widest_lane(), rack.size, without) == 0
+        };
+        if has_more && held.trailing_zeros() == gpus.trailing_zeros()
+            || fleet.policy().preempt && !job.borrows() && is_full()
+        {
             return Change::Freed;
         }
     }

@@ -64,9 +64,14 @@ impl Scheduler {
             let mut slices: Vec<_> =
                 nodes.iter().flat_map(|node| call.fleet.holders(*node)).collect();
             slices.dedup();
-            slices
-                .into_iter()
-                .for_each(|(slot, index)| claims.review_slice(call.fleet, slot, index));
+            for (slot, index) in slices {
+                claims.review_slice(call.fleet, slot, index);
+                // A slice that was adopted split may have reserved a spare in another of its racks.
+                let slice = &call.fleet.record(slot).slices[index as usize];
+                for rack in slice.racks(call.fleet.topology()) {
+                    claims.note(call.fleet, rack, Change::Touched);
+                }
+            }
         }))
     }
 

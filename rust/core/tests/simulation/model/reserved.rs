@@ -26,9 +26,12 @@ impl Mirror {
 
     /// For a request that fits: whether it does so wherever the claims ahead have reserved.
     pub fn is_unreserved(&self, claim: Claim, want: &Want) -> bool {
-        self.fits_beside(&self.claims_ahead(claim), want)
+        let mut claims = self.claims_ahead(claim);
+        claims.retain(|claim| self.has_hope(*claim, false));
+        self.fits_beside(&claims, want)
     }
 
+    /// The same for any claims. One that has lost its hope keeps its holds until its turn comes.
     pub fn fits_beside(&self, claims: &[Claim], want: &Want) -> bool {
         let held: Vec<_> = claims.iter().flat_map(|claim| self.reservations(*claim)).collect();
         if held.is_empty() {
@@ -62,9 +65,7 @@ impl Mirror {
 
     fn reservations(&self, claim: Claim) -> Vec<Reservation> {
         let (record, borrows) = (&self.jobs[claim.at], self.jobs[claim.at].borrows());
-        if claim.kind == ClaimKind::Queued && !self.leads_line(claim)
-            || !self.has_hope(claim, false)
-        {
+        if claim.kind == ClaimKind::Queued && !self.leads_line(claim) {
             return Vec::new();
         }
         let (job, size) = (&record.job, record.job.slice_size.min(record.job.ranks()));
@@ -113,6 +114,10 @@ impl Mirror {
         let standby = if keeps_standby { emptied.standby_bound() } else { 0 };
         let has_place = |index| emptied.has_place(record, index);
         match claim.kind {
+            // A job that was adopted across domains reserves in the one that binds its first slice.
+            ClaimKind::Stalled if record.job.within().is_some() && !keeps_standby => {
+                emptied.damaged_slices(record).take(1).all(has_place)
+            }
             ClaimKind::Stalled => emptied.damaged_slices(record).all(has_place),
             // A borrower leaves a draining node by giving it up.
             ClaimKind::Draining => {
