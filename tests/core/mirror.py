@@ -16,6 +16,7 @@ class Mirror(Model):
     def follow(self, actions):
         # A job that clears racks for itself owes the standby no more than it found.
         self.rooms_uncleared = None
+        self.seated = set()
         for position, action in enumerate(actions):
             name = action.job
             if action.cause in (Cause.PREEMPTION, Cause.DEFRAG) and not self.rooms_uncleared:
@@ -29,6 +30,8 @@ class Mirror(Model):
                 assert self.jobs[name].movable, "an unmovable job was moved"
             getattr(self, f"check_{action.kind}")(action, self.jobs[name])
             self.record(action)
+            if action.kind not in (ActionKind.ADOPT, ActionKind.SHRINK, ActionKind.STALL):
+                self.seated.add(name)
 
     def check_encoding(self, action):
         name, job, seats = action.job, self.jobs[action.job], self.seats.get(action.job, [])
@@ -170,6 +173,9 @@ class Mirror(Model):
         assert len(middle) in (0, job.slice_size)
         if action.cause is Cause.FAILURE and is_protected(job):
             dropped = next(ranks for ranks in self.slices_in(action) if self.lost(job.name, ranks))
+            # A short last slice goes whenever a full one does, so it is not mended before those.
+            if len(dropped) < job.slice_size and self.lost(job.name, range(dropped[0])):
+                return
             assert not self.can_swap(job.name, dropped), "shrunk where a swap would do"
             assert not self.destinations(job.name, dropped), "shrunk where a move would do"
 

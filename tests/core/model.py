@@ -45,6 +45,8 @@ class Model:
         self.homes = {}
         # Nodes that have just changed rack: nobody must wait for their jobs to leave them.
         self.recabled = set()
+        # The jobs that the present decision has given nodes. It moves none of them for another.
+        self.seated = set()
         self.set_topology(topology)
 
     def set_topology(self, topology):
@@ -205,7 +207,7 @@ class Model:
         for other, seats in self.seats.items():
             job = self.jobs[other]
             if (
-                other != name
+                other not in (name, *self.seated)
                 and (job.movable and is_protected(job) and job.nodes)
                 and missing <= len(seats) <= min(job.slice_size, len(ranks) - 1)
                 and set(seats) <= self.healthy(homes[0]) - self.recabled

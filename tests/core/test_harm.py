@@ -166,9 +166,9 @@ def test_a_victim_of_preemption_is_told_for_whom():
 
 def test_each_victim_of_one_cycle_names_its_own_job():
     scheduler = fleet(2, preempt=True)
-    for rack, path in enumerate(scheduler.topology.racks):
+    for rack, only in enumerate(scheduler.topology.racks):
         put(scheduler, rack, f"low-{rack}", 16)
-        scheduler.submit(Job(f"urgent-{rack}", 16, priority=1, racks=[path]))
+        scheduler.submit(Job(f"urgent-{rack}", 16, priority=1, racks=[only]))
     blamed = dict(blame(scheduler.cycle(0)))
     assert (blamed["evict low-0"], blamed["evict low-1"]) == ("urgent-0", "urgent-1")
 

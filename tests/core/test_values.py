@@ -172,4 +172,9 @@ def test_results_turn_into_plain_data():
     status = json.loads(json.dumps(scheduler.job("task").to_dict()))
     assert (Job(**status["job"]), status["state"], status["gpus"]) == (task, "running", [0, 1])
     assert scheduler.node("r0-n00").to_dict()["jobs"] == ["task"]
-    assert list(scheduler.plan_defrag().to_dict()) == "job actions restarted_nodes refusal".split()
+    assert list(scheduler.plan_defrag().to_dict()) == [
+        "job",
+        "actions",
+        "restarted_nodes",
+        "refusal",
+    ]

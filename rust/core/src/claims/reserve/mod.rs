@@ -35,7 +35,7 @@ impl Claims {
         let mut holds = fleet.holds().in_rack(rack).to_vec();
         change(&mut holds);
         let (mut ahead, mut known) = (Load::default(), None);
-        let count = holds.len();
+        let (count, mut keeps_less) = (holds.len(), false);
         holds.retain_mut(|hold| {
             if hold.turn.side() != side {
                 return true;
@@ -66,12 +66,18 @@ impl Claims {
             if new.is_some_and(|new| date(new) > date(*hold)) {
                 self.open.get_mut(&turn).expect("the claim is open").is_unplanned = true;
             }
+            keeps_less |= new.is_some_and(|new| {
+                new.kept != hold.kept && room_left(fleet, rack, &new) > room_left(fleet, rack, hold)
+            });
             *hold = new.unwrap_or(*hold);
             ahead = ahead + new.map_or(Load::default(), |new| new.load);
             new.is_some()
         });
         if holds.len() < count {
             self.note_for(fleet, side, rack, Change::Enlarged);
+        } else if keeps_less {
+            // After a backfill a hold may wait for a job that hands back more than it needs.
+            self.note_for(fleet, side, rack, Change::Freed);
         }
         if holds != fleet.holds().in_rack(rack) {
             fleet.set_holds(rack, holds);
@@ -299,4 +305,11 @@ impl Claims {
         let best = promising.into_iter().filter_map(pick).min_by_key(longest_wait);
         best.or_else(|| others.into_iter().find_map(pick))
     }
+}
+
+/// The most room that a hold leaves to later claims.
+fn room_left(fleet: &Fleet, id: RackId, hold: &Hold) -> u8 {
+    let (rack, borrows) = (fleet.rack(id), hold.turn.borrows());
+    let lane = if borrows { Lane::Borrow } else { fleet.rules().widest_lane() };
+    fleet.rules().room(lane, rack.size, rack.load_for(borrows) + hold.kept)
 }
