@@ -1,6 +1,6 @@
 """A scheduling core for rack-scale GPU fleets: events in, actions out."""
 
-from rackslice._core import Action, Decision, Job, Policy, Refusal, Scheduler, Topology, __version__
+from rackslice._core import Action, Decision, Group, Job, Policy, Refusal, Scheduler, Topology, __version__
 from rackslice._enums import ActionKind, Cause, ClaimKind, JobState, Reason
 from rackslice._errors import (
     AuditError,
@@ -60,6 +60,7 @@ __all__ = [
     "Decision",
     "DefragPlan",
     "Explanation",
+    "Group",
     "InputFileError",
     "InvalidTypeError",
     "InvalidValueError",

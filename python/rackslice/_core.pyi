@@ -9,6 +9,7 @@ __all__ = [
     "DEBUG_BUILD",
     "Action",
     "Decision",
+    "Group",
     "Job",
     "Policy",
     "Refusal",
@@ -57,7 +58,7 @@ class Policy:
     def __new__(
         cls,
         *,
-        spares: int | Literal["pooled"] = 2,
+        spares: int | Literal["pooled", "auto"] = 2,
         lend: bool = True,
         standby: int | Literal["auto"] = 0,
         preempt: bool = False,
@@ -83,7 +84,7 @@ class Policy:
     def to_dict(self) -> dict[str, Any]:
         """Every field, so that `Policy(**policy.to_dict()) == policy`."""
     @property
-    def spares(self) -> int | Literal["pooled"]: ...
+    def spares(self) -> int | Literal["pooled", "auto"]: ...
     @property
     def lend(self) -> bool: ...
     @property
@@ -153,11 +154,13 @@ class Job:
         preemptible: bool = False,
         movable: bool = False,
         within: str | None = None,
-        spread: bool = False,
+        spread: bool | str = False,
         racks: Iterable[str] | None = None,
         duration_s: float | None = None,
         managed: bool = True,
         avoid: Iterable[str] | None = None,
+        spares: int | None = None,
+        exclusive: bool = False,
     ) -> Self: ...
     def replace(self, **changes: Any) -> Job:
         """A copy with some fields changed."""
@@ -182,7 +185,7 @@ class Job:
     @property
     def within(self) -> str | None: ...
     @property
-    def spread(self) -> bool: ...
+    def spread(self) -> bool | str: ...
     @property
     def racks(self) -> tuple[str, ...] | None: ...
     @property
@@ -192,6 +195,34 @@ class Job:
     @property
     def avoid(self) -> tuple[str, ...] | None:
         """The nodes that it is never given."""
+    @property
+    def spares(self) -> int | None:
+        """The reserve that it asks for in each of its racks; `None` is the policy's."""
+    @property
+    def exclusive(self) -> bool:
+        """Whether it shares its racks with no other job."""
+
+@final
+class Group:
+    """Jobs that start together, or not at all."""
+
+    def __new__(
+        cls, name: str, jobs: Iterable[Job], *, within: str | None = None, spread: str | None = None
+    ) -> Self: ...
+    def replace(self, **changes: Any) -> Group:
+        """A copy with some fields changed."""
+    def to_dict(self) -> dict[str, Any]:
+        """Its attributes as plain data, which `json.dumps` takes."""
+    @property
+    def name(self) -> str: ...
+    @property
+    def jobs(self) -> tuple[Job, ...]: ...
+    @property
+    def within(self) -> str | None:
+        """The level of which one domain holds all its jobs."""
+    @property
+    def spread(self) -> str | None:
+        """The level of which no domain holds two of its jobs."""
 
 @final
 class Action:
@@ -252,14 +283,14 @@ class Scheduler:
     """One pool of like hardware, as a deterministic state machine. Threads may share it."""
 
     def __new__(cls, topology: Topology, policy: Policy | None = None) -> Self: ...
-    def place(self, job: Job) -> Decision: ...
+    def place(self, job: Job | Group) -> Decision: ...
     def release(self, name: str) -> Decision: ...
     def resize(self, name: str, nodes: int) -> Decision: ...
     def update(self, job: Job) -> Decision: ...
     def adopt(
         self, job: Job, nodes: Iterable[str | None], *, gpus: Iterable[int] | None = None
     ) -> Decision: ...
-    def submit(self, job: Job) -> Decision: ...
+    def submit(self, job: Job | Group) -> Decision: ...
     def advance(self, now: float) -> None: ...
     def cycle(self, now: float) -> Decision: ...
     def next_due(self) -> float | None: ...
@@ -267,13 +298,13 @@ class Scheduler:
     def fail(self, *nodes: str) -> Decision: ...
     def repair(self, *nodes: str) -> Decision: ...
     def reject(self, name: str, *nodes: str) -> Decision: ...
-    def drain(self, *nodes: str) -> Decision: ...
+    def drain(self, *nodes: str, at: float | None = None) -> Decision: ...
     def undrain(self, *nodes: str) -> Decision: ...
     def checkpointed(self, name: str) -> Decision: ...
     def set_topology(self, topology: Topology) -> Decision: ...
     def set_policy(self, policy: Policy) -> Decision: ...
     def plan_defrag(
-        self, job: Job | None = None, *, max_nodes: int | None = None
+        self, job: Job | Group | None = None, *, max_nodes: int | None = None
     ) -> DefragPlan: ...
     def apply(self, plan: DefragPlan) -> Decision: ...
     def nodes_of(self, name: str) -> tuple[str | None, ...]: ...
@@ -284,7 +315,7 @@ class Scheduler:
     def capacity(self, slice_size: int = 16) -> int:
         """How many more protected slices of this size could be placed now."""
     def occupancy(self) -> Occupancy: ...
-    def explain(self, job: Job | str) -> Explanation:
+    def explain(self, job: Job | Group | str) -> Explanation:
         """A dry run of `place`; for a known job, or its name, why it waits or where it runs."""
     def snapshot(self) -> bytes: ...
     @staticmethod

@@ -19,6 +19,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "spares": {"spares": 2, "lend": False},
     "lending": {},
     "full": {"spares": "pooled", "standby": "auto", "defrag": True},
+    "auto": {"spares": "auto", "standby": "auto", "defrag": True},
 }
 """Each preset's differences from `Policy()`."""
 

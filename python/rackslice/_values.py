@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any, NoReturn
 
-    from rackslice._core import Action, Job, Refusal
+    from rackslice._core import Action, Group, Job, Refusal
     from rackslice._enums import ClaimKind, JobState
 
 
@@ -94,7 +94,7 @@ class Claim(_Value):
 class DefragPlan(_Value):
     """Moves that admit a job or free racks. It is falsy when none were found."""
 
-    job: Job | None
+    job: Job | Group | None
     actions: tuple[Action, ...]
     """What `apply` would do."""
     restarted_nodes: int
@@ -115,6 +115,12 @@ class JobStatus(_Value):
     gpus: tuple[int, ...]
     evictions: int
     """How often it has been evicted and requeued."""
+    group: str | None
+    """The name of the group that it came with."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # Older pickles have no group.
+        self.__dict__.update(state, group=state.get("group"))
 
 
 class NodeStatus(_Value):

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{Result, check_seconds, ensure};
+use crate::load::MAX_OWN_SPARES;
 use crate::names::{Name, check_name};
 use crate::topology::{MAX_GPUS_PER_NODE, MAX_NODES, Topology};
 
@@ -20,6 +21,8 @@ pub struct Scope {
     pub within: Option<String>,
     pub racks: Option<Vec<String>>,
     pub avoid: Option<Vec<String>>,
+    /// The level of which no domain takes two of its slices. `Job::spread` is then set too.
+    pub spread: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +36,9 @@ pub struct Job {
     pub movable: bool,
     pub spread: bool,
     pub managed: bool,
+    pub exclusive: bool,
+    /// `None` is the policy's reserve.
+    pub spares: Option<u8>,
     pub duration_s: Option<f64>,
     pub scope: Option<Arc<Scope>>,
 }
@@ -49,6 +55,8 @@ impl Job {
             movable: false,
             spread: false,
             managed: true,
+            exclusive: false,
+            spares: None,
             duration_s: None,
             scope: None,
         }
@@ -87,11 +95,24 @@ impl Job {
                 ensure!(least.is_none(), Invalid, "job {name:?}: min_nodes needs nodes, not gpus");
             }
         }
+        let spares = self.spares.unwrap_or(0);
         ensure!(
-            self.racks().is_none_or(|racks| !racks.is_empty()),
+            spares <= MAX_OWN_SPARES,
             Invalid,
-            "job {name:?}: racks is empty; leave it out to allow every rack"
+            "job {name:?}: spares must be from 0 to {MAX_OWN_SPARES}, not {spares}"
         );
+        if let Some(scope) = &self.scope {
+            ensure!(
+                scope.racks.as_ref().is_none_or(|racks| !racks.is_empty()),
+                Invalid,
+                "job {name:?}: racks is empty; leave it out to allow every rack"
+            );
+            ensure!(
+                self.spread || scope.spread.is_none(),
+                Invalid,
+                "job {name:?} names a level to spread over, and is not spread"
+            );
+        }
         self.duration_s.map_or(Ok(()), |duration_s| check_seconds("duration_s", duration_s))
     }
 
@@ -105,7 +126,7 @@ impl Job {
     #[cold]
     fn check_scope(&self, topology: &Topology) -> Result<()> {
         let name = &self.name;
-        if let Some(level) = self.within() {
+        for level in self.within().into_iter().chain(self.spread_level()) {
             ensure!(
                 topology.find_level(level).is_some(),
                 Unknown,
@@ -144,6 +165,10 @@ impl Job {
 
     pub fn within(&self) -> Option<&str> {
         self.scope.as_ref()?.within.as_deref()
+    }
+
+    pub fn spread_level(&self) -> Option<&str> {
+        self.scope.as_ref()?.spread.as_deref()
     }
 
     pub fn racks(&self) -> Option<&[String]> {

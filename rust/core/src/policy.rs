@@ -10,6 +10,8 @@ const MAX_EVICTION_GRACE_S: f64 = 3600.0;
 pub enum Spares {
     Count(u8),
     Pooled,
+    /// Each job gets the reserve that its own stalls would justify.
+    Auto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,10 +39,17 @@ pub(crate) struct Shortfall {
     pub slice_size: u32,
     pub tail: u32,
     pub within: Option<String>,
+    pub spread: Option<String>,
+    pub is_exclusive: bool,
+    /// The spares that it would have, if the reserve keeps it from any room.
+    pub reserve: Option<u8>,
     pub racks_unhealthy: u32,
     pub racks_in_use: u32,
     /// Those that would have the room, but for the nodes that the job avoids.
     pub racks_avoided: u32,
+    /// Those that another job has to itself, and those whose maintenance comes too soon.
+    pub racks_exclusive: u32,
+    pub racks_windowed: u32,
     pub standby: u32,
     pub nodes_free: u32,
 }
@@ -63,6 +70,12 @@ impl Refusal {
         if let Some(level) = &short.within {
             write!(out, " in one {level}")?;
         }
+        if let Some(level) = &short.spread {
+            write!(out, ", one to a {level},")?;
+        }
+        if short.is_exclusive {
+            write!(out, " in racks of its own")?;
+        }
         write!(out, " and {fit} {}", word(fit, "fits", "fit"))?;
 
         let mut causes = Vec::new();
@@ -80,6 +93,27 @@ impl Refusal {
                 "{} {have} room only with nodes that it avoids",
                 short.racks_avoided
             ));
+        }
+        if short.racks_exclusive > 0 {
+            let are = word(short.racks_exclusive, "rack is", "racks are");
+            causes.push(format!("{} {are} held by an exclusive job", short.racks_exclusive));
+        }
+        if short.racks_windowed > 0 {
+            let have = word(short.racks_windowed, "rack has", "racks have");
+            causes.push(format!(
+                "{} {have} a maintenance window before it would end",
+                short.racks_windowed
+            ));
+        }
+        match short.reserve {
+            Some(spares) if self.reason == Reason::TooLarge => {
+                causes.push(format!(
+                    "each rack keeps a reserve of {spares} {}",
+                    word(spares.into(), "spare", "spares")
+                ));
+            }
+            Some(_) => causes.push("some free nodes are a rack's reserve of spares".into()),
+            None => {}
         }
         if standby > 0 {
             let are = word(standby, "slice is", "slices are");

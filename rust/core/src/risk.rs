@@ -4,53 +4,15 @@
 
 use std::cell::Cell;
 
+use crate::load::{Lane, Load};
 use crate::policy::{Policy, Spares};
 use crate::topology::MAX_RACK_SIZE;
 
 const SIZES: usize = MAX_RACK_SIZE as usize + 1;
 
-/// A rack's protected work as counts, or a change to them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    /// Nodes held or claimed by work that needs no spare in the rack, and by work that does.
-    pub single: i32,
-    pub gang: i32,
-    /// Healthy nodes that protected work neither holds nor claims.
-    pub available: i32,
-}
-
-impl Load {
-    /// The change that `nodes` healthy nodes of new work make.
-    pub fn of(nodes: i32, is_gang: bool) -> Self {
-        let (single, gang) = if is_gang { (0, nodes) } else { (nodes, 0) };
-        Self { single, gang, available: -nodes }
-    }
-
-    #[inline]
-    pub fn nodes(self) -> i32 {
-        self.single + self.gang
-    }
-}
-
-impl std::ops::Add for Load {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            single: self.single + other.single,
-            gang: self.gang + other.gang,
-            available: self.available + other.available,
-        }
-    }
-}
-
-impl std::ops::Sub for Load {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        self + Self { single: -other.single, gang: -other.gang, available: -other.available }
-    }
-}
+/// Under `spares="auto"`: the reserve of the racks that are kept on standby. Only the jobs that are
+/// given as much count toward the standby.
+pub const FULL_RESERVE: u8 = 2;
 
 /// The policy's `spares`, compiled.
 #[derive(Clone, Debug)]
@@ -66,8 +28,10 @@ pub enum Reserve {
 
 impl Reserve {
     pub fn new(policy: &Policy) -> Self {
-        if let Spares::Count(spares) = policy.spares {
-            return Self::Count(spares.into());
+        match policy.spares {
+            Spares::Count(spares) => return Self::Count(spares.into()),
+            Spares::Auto => return Self::Count(FULL_RESERVE.into()),
+            Spares::Pooled => {}
         }
         let (mut spares, mut most) = (Box::new([0; SIZES]), Box::new([0; SIZES]));
         let mut needed = 0;
@@ -89,23 +53,22 @@ impl Reserve {
 
     /// How many nodes a rack with this load keeps back.
     #[inline]
-    pub fn spares(&self, load: Load) -> i32 {
+    pub fn spares(&self, load: &Load) -> i32 {
         match self {
             Self::Count(spares) => *spares,
             Self::Pooled { spares, .. } => spares[clamp(load.gang)],
         }
     }
 
-    /// On how many more nodes of a rack of `size` protected work may be placed. The reserve is
-    /// taken from the size when whole, so dead nodes spend it before they cost room.
-    #[inline]
-    pub fn room(&self, size: u8, load: Load, is_gang: bool) -> u8 {
+    /// On how many more nodes of a rack of `size` it allows protected work, or how far that is over.
+    /// The reserve is taken from the size when whole, so dead nodes spend it before they cost room.
+    #[inline(always)]
+    pub fn allowance(&self, size: u8, load: &Load, is_gang: bool) -> i32 {
         let size = i32::from(size);
-        let allowed = match self {
+        match self {
             Self::Pooled { most, .. } if is_gang => most[clamp(size - load.single)] - load.gang,
             _ => size - self.spares(load) - load.nodes(),
-        };
-        allowed.min(load.available).max(0) as u8
+        }
     }
 }
 
@@ -114,7 +77,7 @@ fn clamp(nodes: i32) -> usize {
 }
 
 /// The chance that more than `down` of `nodes` independent nodes are down.
-fn chance_of_more(down: u32, nodes: u32, unavailability: f64) -> f64 {
+pub fn chance_of_more(down: u32, nodes: u32, unavailability: f64) -> f64 {
     let mut exactly = (0..nodes).fold(1.0, |chance, _| chance * (1.0 - unavailability));
     let mut more = 0.0;
     for count in 1..=nodes {
@@ -143,7 +106,7 @@ pub struct StandbyModel {
 
 impl StandbyModel {
     pub fn new(policy: &Policy, reserve: &Reserve, slice_size: u8) -> Self {
-        let spares = reserve.spares(Load::of(slice_size.into(), true)) as u32;
+        let spares = reserve.spares(&Load::of(slice_size.into(), Lane::GANG)) as u32;
         let usual = chance_of_more(spares, u32::from(slice_size) + spares, policy.unavailability);
         // Out of spares, it is a race between the next failure and the first of the repairs.
         let failures = f64::from(slice_size) * policy.unavailability;
@@ -204,11 +167,11 @@ mod tests {
     #[test]
     fn pooled_spares_follow_the_binomial() {
         let reserve = Reserve::new(&Policy { spares: Spares::Pooled, ..Policy::default() });
-        let spares = [0, 2, 4, 6, 7, 16].map(|gang| reserve.spares(Load::of(gang, true)));
+        let spares = [0, 2, 4, 6, 7, 16].map(|gang| reserve.spares(&Load::of(gang, Lane::GANG)));
         assert_eq!(spares, [0, 1, 1, 1, 2, 2]);
         let empty = Load { available: 18, ..Load::default() };
-        assert_eq!([reserve.room(18, empty, true), reserve.room(18, empty, false)], [16, 18]);
-        assert_eq!(reserve.room(18, empty + Load::of(13, false), true), 4);
+        assert_eq!([true, false].map(|is_gang| reserve.allowance(18, &empty, is_gang)), [16, 18]);
+        assert_eq!(reserve.allowance(18, &(empty + Load::of(13, Lane::SINGLE)), true), 4);
         assert!((chance_of_more(2, 18, 0.02) - 0.005_212).abs() < 1e-5);
     }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
-use rackslice_core::{Job, MAX_GPUS_PER_NODE, MAX_NODES, Scope, Size};
+use pyo3::types::{PyDict, PyString, PyTuple};
+use rackslice_core::{Job, MAX_GPUS_PER_NODE, MAX_NODES, MAX_OWN_SPARES, Scope, Size};
 
 use crate::arguments::{self, Any, Given, flag, integer, node_count, number, text, texts};
 use crate::errors::{InvalidValueError, raise};
 
-const FIELDS: [&str; 14] = [
+const FIELDS: [&str; 16] = [
     "name",
     "nodes",
     "gpus",
@@ -24,12 +25,25 @@ const FIELDS: [&str; 14] = [
     "duration_s",
     "managed",
     "avoid",
+    "spares",
+    "exclusive",
 ];
 
 /// An immutable request: `nodes` whole nodes, or `gpus` GPUs of one node.
 #[pyclass(frozen, module = "rackslice", name = "Job")]
 pub struct PyJob {
     pub inner: Job,
+}
+
+/// Whether a job is spread, and over which level if that is named.
+fn spread_of(value: &Any) -> PyResult<(bool, Option<String>)> {
+    if value.is_instance_of::<PyString>() {
+        return Ok((true, Some(text("spread", value)?.to_owned())));
+    }
+    let is_spread = value
+        .extract()
+        .map_err(|_| arguments::wrong_type("spread", "True, False or a level's name", value))?;
+    Ok((is_spread, None))
 }
 
 #[pymethods]
@@ -40,11 +54,11 @@ impl PyJob {
             name, nodes=None, *, gpus=None, slice_size=Given::default(), min_nodes=None,
             priority=Given::default(), preemptible=Given::default(), movable=Given::default(),
             within=None, spread=Given::default(), racks=None, duration_s=None, managed=Given::default(),
-            avoid=None,
+            avoid=None, spares=None, exclusive=Given::default(),
         ),
         text_signature = "(name, nodes=None, *, gpus=None, slice_size=16, min_nodes=None, priority=0, \
             preemptible=False, movable=False, within=None, spread=False, racks=None, duration_s=None, \
-            managed=True, avoid=None)"
+            managed=True, avoid=None, spares=None, exclusive=False)"
     )]
     #[expect(
         clippy::too_many_arguments,
@@ -65,6 +79,8 @@ impl PyJob {
         duration_s: Option<&Any>,
         managed: Given,
         avoid: Option<&Any>,
+        spares: Option<&Any>,
+        exclusive: Given,
     ) -> PyResult<Self> {
         let name = text("name", name)?;
         let size = match (nodes, gpus) {
@@ -77,7 +93,9 @@ impl PyJob {
             }
         };
         let avoid = avoid.map(|nodes| texts("avoid", nodes, MAX_NODES as usize)).transpose()?;
+        let (spread, level) = spread.or((false, None), spread_of)?;
         let scope = Scope {
+            spread: level,
             avoid: avoid.filter(|nodes| !nodes.is_empty()),
             within: within.map(|level| text("within", level).map(str::to_owned)).transpose()?,
             racks: racks.map(|racks| texts("racks", racks, MAX_NODES as usize)).transpose()?,
@@ -90,7 +108,9 @@ impl PyJob {
                 .or(plain.priority, |value| integer("priority", value, i32::MIN..=i32::MAX))?,
             preemptible: preemptible.or(plain.preemptible, |value| flag("preemptible", value))?,
             movable: movable.or(plain.movable, |value| flag("movable", value))?,
-            spread: spread.or(plain.spread, |value| flag("spread", value))?,
+            spread,
+            spares: spares.map(|value| integer("spares", value, 0..=MAX_OWN_SPARES)).transpose()?,
+            exclusive: exclusive.or(plain.exclusive, |value| flag("exclusive", value))?,
             managed: managed.or(plain.managed, |value| flag("managed", value))?,
             duration_s: duration_s.map(|value| number("duration_s", value)).transpose()?,
             scope: (scope != Scope::default()).then(|| Arc::new(scope)),
@@ -162,8 +182,21 @@ impl PyJob {
     }
 
     #[getter]
-    fn spread(&self) -> bool {
-        self.inner.spread
+    fn spread<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        match self.inner.spread_level() {
+            Some(level) => level.into_bound_py_any(py),
+            None => self.inner.spread.into_bound_py_any(py),
+        }
+    }
+
+    #[getter]
+    fn spares(&self) -> Option<u8> {
+        self.inner.spares
+    }
+
+    #[getter]
+    fn exclusive(&self) -> bool {
+        self.inner.exclusive
     }
 
     #[getter]

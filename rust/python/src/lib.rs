@@ -4,6 +4,7 @@ mod action;
 mod arguments;
 mod decision;
 mod errors;
+mod group;
 mod job;
 mod policy;
 mod refusal;
@@ -22,6 +23,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<action::PyAction>()?;
     module.add_class::<decision::PyDecision>()?;
+    module.add_class::<group::PyGroup>()?;
     module.add_class::<job::PyJob>()?;
     module.add_class::<policy::PyPolicy>()?;
     module.add_class::<refusal::PyRefusal>()?;

@@ -15,15 +15,25 @@ pub struct PyPolicy {
     pub inner: Policy,
 }
 
-/// A count, or else the one word that may stand in its place.
-fn count_or_word(name: &str, value: &Any, most: u32, word: &str) -> PyResult<Option<u32>> {
+fn standby(value: &Any) -> PyResult<Standby> {
     if !value.is_instance_of::<PyString>() {
-        return integer(name, value, 0..=most).map(Some);
+        return count("standby", value).map(Standby::Count);
     }
-    if value.eq(word)? {
-        Ok(None)
+    if value.eq("auto")? {
+        Ok(Standby::Auto)
     } else {
-        Err(wrong_value(name, &format!("a count or {word:?}"), value))
+        Err(wrong_value("standby", r#"a count or "auto""#, value))
+    }
+}
+
+fn spares(value: &Any) -> PyResult<Spares> {
+    if !value.is_instance_of::<PyString>() {
+        return integer("spares", value, 0..=MAX_RACK_SIZE - 1).map(Spares::Count);
+    }
+    match arguments::text("spares", value)? {
+        "pooled" => Ok(Spares::Pooled),
+        "auto" => Ok(Spares::Auto),
+        _ => Err(wrong_value("spares", r#"a count, "pooled" or "auto""#, value)),
     }
 }
 
@@ -65,14 +75,8 @@ macro_rules! policy_class {
                 let mut policy = Self { inner: Policy::default() };
                 for (key, value) in fields.into_iter().flatten() {
                     match arguments::text("a keyword", &key)? {
-                        "spares" => {
-                            let count = count_or_word("spares", &value, (MAX_RACK_SIZE - 1).into(), "pooled")?;
-                            policy.inner.spares = count.map_or(Spares::Pooled, |count| Spares::Count(count as u8));
-                        }
-                        "standby" => {
-                            let count = count_or_word("standby", &value, MAX_NODES, "auto")?;
-                            policy.inner.standby = count.map_or(Standby::Auto, Standby::Count);
-                        }
+                        "spares" => policy.inner.spares = spares(&value)?,
+                        "standby" => policy.inner.standby = standby(&value)?,
                         "victims" => policy.inner.victims = victims(&value)?,
                         $(stringify!($field) => policy.inner.$field = $read(stringify!($field), &value)?,)*
                         _ => return Err(arguments::unknown_field("Policy", &key, &policy.to_dict(key.py())?)?),
@@ -103,6 +107,7 @@ macro_rules! policy_class {
                 match self.inner.spares {
                     Spares::Count(count) => count.into_bound_py_any(py),
                     Spares::Pooled => "pooled".into_bound_py_any(py),
+                    Spares::Auto => "auto".into_bound_py_any(py),
                 }
             }
 

@@ -9,6 +9,7 @@ use crate::arguments::{
 };
 use crate::decision::PyDecision;
 use crate::errors::raise;
+use crate::group::Work;
 use crate::job::PyJob;
 use crate::policy::PyPolicy;
 use crate::shared::{Shared, State};
@@ -46,13 +47,15 @@ impl PyScheduler {
         Self::of(core, topology.clone())
     }
 
-    /// Start a job now, all or nothing, ahead of any queue.
+    /// Start a job or a group now, all or nothing, ahead of any queue.
     fn place(&self, job: &Any) -> PyResult<PyDecision> {
-        let (py, job) = (job.py(), job_of(job)?);
-        self.shared.decide(py, |core| core.place(job))
+        match Work::of(job)? {
+            Work::Job(request) => self.shared.decide(job.py(), |core| core.place(request)),
+            Work::Group(group) => self.shared.decide(job.py(), |core| core.place_group(group)),
+        }
     }
 
-    /// Stop a job, or take it out of the queue.
+    /// Stop a job or a group, or take it out of the queue.
     fn release(&self, name: &Any) -> PyResult<PyDecision> {
         let (py, name) = (name.py(), text("name", name)?);
         self.shared.decide(py, |core| core.release(name))
@@ -93,10 +96,12 @@ impl PyScheduler {
         })
     }
 
-    /// Queue a job for `cycle`. One that could never fit is refused.
+    /// Queue a job or a group for `cycle`. One that could never fit is refused.
     fn submit(&self, job: &Any) -> PyResult<PyDecision> {
-        let (py, job) = (job.py(), job_of(job)?);
-        self.shared.decide(py, |core| core.submit(job))
+        match Work::of(job)? {
+            Work::Job(request) => self.shared.decide(job.py(), |core| core.submit(request)),
+            Work::Group(group) => self.shared.decide(job.py(), |core| core.submit_group(group)),
+        }
     }
 
     /// Tell the time, in seconds.
@@ -145,9 +150,14 @@ impl PyScheduler {
     }
 
     /// Give nodes no new work. Their ranks leave at a checkpoint, or at the policy's deadline.
-    #[pyo3(signature = (*nodes))]
-    fn drain(&self, nodes: &Tuple) -> PyResult<PyDecision> {
-        self.shared.decide_on_nodes(Given::default(), nodes, Scheduler::drain)
+    /// With `at` they must be empty by then, and until then take only the work that will be gone.
+    #[pyo3(signature = (*nodes, at=None))]
+    fn drain(&self, nodes: &Tuple, at: Option<&Any>) -> PyResult<PyDecision> {
+        let at = at.map(|at| number("at", at)).transpose()?;
+        self.shared.decide_on_nodes(Given::default(), nodes, |core, ids| match at {
+            Some(time) => core.drain_at(ids, time),
+            None => core.drain(ids),
+        })
     }
 
     /// End a drain.
@@ -188,10 +198,14 @@ impl PyScheduler {
         job: Option<&Any>,
         max_nodes: Option<&Any>,
     ) -> PyResult<Any<'py>> {
-        let job = job.map(job_of).transpose()?;
+        let work = job.map(Work::of).transpose()?;
         let max_nodes =
             max_nodes.map(|value| integer("max_nodes", value, 0..=u32::MAX)).transpose()?;
-        let (plan, names) = self.shared.ask(py, |core| core.plan_defrag(job, max_nodes))?;
+        let (plan, names) = self.shared.ask(py, |core| match work {
+            Some(Work::Group(group)) => core.plan_defrag_for_group(group, max_nodes),
+            Some(Work::Job(job)) => core.plan_defrag(Some(job), max_nodes),
+            None => core.plan_defrag(None, max_nodes),
+        })?;
         values::plan(py, names, plan)
     }
 
@@ -257,8 +271,11 @@ impl PyScheduler {
             let name = text("job", job)?;
             self.shared.ask(job.py(), |core| core.explain_known(name))?
         } else {
-            let request = job_of(job)?;
-            self.shared.ask(job.py(), |core| core.explain(request))?
+            let work = Work::of(job)?;
+            self.shared.ask(job.py(), |core| match work {
+                Work::Job(job) => core.explain(job),
+                Work::Group(group) => core.explain_group(group),
+            })?
         };
         values::explanation(job.py(), &names, &explanation)
     }

@@ -1,5 +1,6 @@
 //! The core's enums and colder results as the Python classes of `_enums` and `_values`.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -11,6 +12,7 @@ use rackslice_core::{
 
 use crate::action;
 use crate::arguments::{Any, instance, optional, wrong_type, wrong_value};
+use crate::group::{PyGroup, Work};
 use crate::job::PyJob;
 use crate::refusal::PyRefusal;
 use crate::tuples::{self, NodeNames};
@@ -87,7 +89,10 @@ pub fn explanation<'py>(
 
 pub fn plan<'py>(py: Python<'py>, names: NodeNames, plan: DefragPlan) -> PyResult<Any<'py>> {
     let actions = action::tuple(py, &plan.actions, &names)?;
-    let job = plan.job.map(|inner| PyJob { inner });
+    let job = match plan.group {
+        Some(inner) => PyGroup { inner }.into_bound_py_any(py)?,
+        None => plan.job.map(|inner| PyJob { inner }).into_bound_py_any(py)?,
+    };
     let ticket = (plan.max_nodes, plan.revision, plan.checksum);
     build(
         py,
@@ -101,14 +106,17 @@ pub fn plan_from(value: &Any) -> PyResult<DefragPlan> {
     if !value.is_instance(&class(value.py(), "DefragPlan")?)? {
         return Err(wrong_type("plan", "a DefragPlan", value));
     }
-    let job = optional(&value.getattr("job")?, |job| {
-        Ok(instance::<PyJob>("job", job)?.get().inner.clone())
-    })?;
+    let work = value.getattr("job")?;
+    let (job, group) = match Some(&work).filter(|work| !work.is_none()).map(Work::of).transpose()? {
+        Some(Work::Job(job)) => (Some(job.clone()), None),
+        Some(Work::Group(group)) => (None, Some(group.clone())),
+        None => (None, None),
+    };
     let (max_nodes, revision, checksum) = value.getattr("_ticket")?.extract()?;
     let refusal = optional(&value.getattr("refusal")?, |refusal| {
         Ok(instance::<PyRefusal>("refusal", refusal)?.get().0.clone())
     })?;
-    Ok(DefragPlan { job, refusal, max_nodes, revision, checksum, ..DefragPlan::default() })
+    Ok(DefragPlan { job, group, refusal, max_nodes, revision, checksum, ..DefragPlan::default() })
 }
 
 pub fn job_status<'py>(
@@ -120,7 +128,14 @@ pub fn job_status<'py>(
     build(
         py,
         "JobStatus",
-        (PyJob { inner: status.job }, status.state.to_python(py)?, nodes, gpus, status.evictions),
+        (
+            PyJob { inner: status.job },
+            status.state.to_python(py)?,
+            nodes,
+            gpus,
+            status.evictions,
+            status.group.as_deref(),
+        ),
     )
 }
 

@@ -103,8 +103,21 @@ impl Call<'_> {
     }
 
     /// Takes all of a running job's nodes. Its record stays, for the scheduler to requeue or forget.
+    /// The eviction of a group's protected member takes the other members too.
     #[inline(always)]
     pub fn vacate(&mut self, slot: Slot, kind: ActionKind, why: Why) {
+        self.vacate_alone(slot, kind, why);
+        if kind == ActionKind::Evict && self.fleet.record(slot).group.is_some() {
+            crate::error::rarely(|| {
+                for other in Vec::from_iter(self.fleet.evicted_with(slot)) {
+                    self.vacate_alone(other, kind, why);
+                }
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn vacate_alone(&mut self, slot: Slot, kind: ActionKind, why: Why) {
         self.report_slices(slot, false, kind, why);
         self.expect_changes(self.fleet.record(slot).slices.len());
         while self.pop(slot) > 0 {}

@@ -11,9 +11,10 @@ use super::timers::{MAX_FLAPS, damper_s};
 use super::{Change, Claim, Claims};
 use crate::action::{ActionKind, Cause};
 use crate::call::{Call, Entry};
-use crate::fleet::{ClaimKind, Fleet, Seat, Slice, Slot, Turn};
-use crate::index::Lane;
+use crate::fleet::{ClaimKind, Fleet, GroupId, Seat, Slice, Slot, Turn};
 use crate::job::{Job, Size};
+use crate::load::Lane;
+use crate::placement::group_levels;
 use crate::policy::Standby;
 use crate::topology::{MAX_RACK_SIZE, RackId};
 
@@ -24,7 +25,7 @@ impl Claims {
     /// Enters a job as its record says: queued, or running. O(its slices).
     pub fn attach(&mut self, fleet: &mut Fleet, slot: Slot, waits: Waits) {
         if !fleet.record(slot).is_running() {
-            return self.enqueue(fleet, slot);
+            return self.enqueue(fleet, fleet.delegate(slot));
         }
         self.list(fleet, slot);
         for index in 0..fleet.record(slot).slices.len() as u32 {
@@ -50,7 +51,9 @@ impl Claims {
         waits
     }
 
+    /// Takes a job out of the queue, or the whole of its waiting group.
     pub fn leave_queue(&mut self, fleet: &mut Fleet, slot: Slot) {
+        let slot = fleet.delegate(slot);
         let next = self.dequeue(fleet, fleet.jobs().turn(slot, ClaimKind::Queued));
         self.woken.extend(next);
     }
@@ -174,6 +177,27 @@ impl Claims {
         }
     }
 
+    /// Where a member runs may decide where the others of its group can.
+    pub fn wake_siblings(&mut self, fleet: &Fleet, slot: Slot) {
+        let group =
+            fleet.record(slot).group.filter(|group| group_levels(fleet, *group) != [None; 2]);
+        for other in fleet.siblings(slot).take_while(|_| group.is_some()) {
+            self.wake_job(fleet, other);
+            let queued = fleet.jobs().turn(other, ClaimKind::Queued);
+            if let Some(claim) = self.open.get_mut(&queued) {
+                (claim.is_untried, claim.is_unplanned) = (true, true);
+                self.woken.insert(queued);
+            }
+        }
+    }
+
+    /// Wakes every claim of a running job, to see anew which others it is like.
+    pub fn wake_running(&mut self) {
+        self.woken.extend(
+            self.open.range(..).map(|(turn, _)| turn).filter(|turn| turn.kind != ClaimKind::Queued),
+        );
+    }
+
     /// For a job that no longer avoids some node of this rack.
     pub fn review_avoided(&mut self, fleet: &Fleet, slot: Slot, id: RackId) {
         let draining = fleet.residents(id, fleet.rack(id).draining_in_use(), false);
@@ -209,7 +233,7 @@ impl Claims {
             claim.damage.untried.insert(index);
             claim.changed.insert(index);
             if kind == ClaimKind::Draining {
-                claim.set_drained_at(index, vacancy.drained_at(fleet));
+                claim.set_notice(index, vacancy.notice(fleet));
             }
             if !turn.borrows() {
                 claim.damage.movers.extend(vacancy.may_leave(fleet).then_some(index));
@@ -262,7 +286,12 @@ impl Claims {
         while let Some(action) = call.take_news() {
             let (slot, kind, cause) = (action.slot, action.kind, action.cause);
             match kind {
-                ActionKind::Start => self.book_start(call.fleet, slot),
+                ActionKind::Start => {
+                    self.book_start(call.fleet, slot);
+                    if let Some(group) = call.fleet.record(slot).group {
+                        call.fleet.roster_mut(group).is_started = true;
+                    }
+                }
                 ActionKind::Stop | ActionKind::Evict => self.book_departure(call.fleet, slot, kind),
                 ActionKind::Grow | ActionKind::Shrink => {
                     self.book_resize(call.fleet, slot, kind, cause)
@@ -291,6 +320,9 @@ impl Claims {
                 self.has_running_claims() && self.waits(fleet, slot) != Waits::default();
             if has_claims {
                 self.wake_job(fleet, slot);
+            }
+            if fleet.record(slot).group.is_some() {
+                self.wake_siblings(fleet, slot);
             }
             for Entry { index, old, .. } in entries {
                 let new = fleet.record(slot).slices.get(*index as usize);
@@ -327,10 +359,27 @@ impl Claims {
         let life = fleet.life_mut(slot);
         if kind == ActionKind::Evict && life.submitted {
             (life.evictions, life.queued_at) = (life.evictions.saturating_add(1), now);
-            self.enqueue(fleet, slot);
+            match fleet.record(slot).group {
+                // The eviction of the first member has queued them all.
+                Some(group) if !fleet.roster(group).is_started => {}
+                Some(group) if fleet.job(slot).is_protected() => self.requeue_group(fleet, group),
+                _ => self.enqueue(fleet, slot),
+            }
         } else {
             fleet.remove_job(slot);
         }
+    }
+
+    #[cold]
+    fn requeue_group(&mut self, fleet: &mut Fleet, group: GroupId) {
+        for slot in fleet.roster(group).members.clone() {
+            if self.queue.contains(fleet.record(slot), fleet.jobs().turn(slot, ClaimKind::Queued)) {
+                self.leave_queue(fleet, slot);
+            }
+            fleet.life_mut(slot).queued_at = fleet.now();
+        }
+        fleet.roster_mut(group).is_started = false;
+        self.enqueue(fleet, fleet.leader(group));
     }
 
     #[cold]
@@ -378,8 +427,10 @@ pub fn loss_of_room(fleet: &Fleet, id: RackId, nodes: u32) -> Change {
     }
     let (rack, rules) = (fleet.rack(id), fleet.rules());
     let room = |lane| u32::from(rules.room(lane, rack.size, rack.load()));
+    // Work that raises the rack's reserve takes more room than its nodes.
+    let nodes = if rack.askers.is_some() { MAX_RACK_SIZE.into() } else { nodes };
     let was_whole =
-        (room(Lane::Gang) + 1..=room(Lane::Gang) + nodes).contains(&rules.standby_size.into());
+        (room(Lane::GANG) + 1..=room(Lane::GANG) + nodes).contains(&rules.standby_size.into());
     let has_more = room(rules.widest_lane()) > 0 || fleet.policy().preempt;
     if was_whole && has_more { Change::Freed } else { Change::Touched }
 }
@@ -397,7 +448,7 @@ fn departure(fleet: &Fleet, job: &Job, old: &Slice, new: Option<&Slice>, id: Rac
     let is_taken = |seat: &Seat| seat.held().is_some_and(|node| taken & rack.bit(node) != 0);
     // A slice that lacked a node kept room that nobody could count on. One that has left the rack
     // is also no longer in the way of its own job's claims.
-    let was_staying = !job.managed || old.is_damaged() || job.min_nodes.is_some();
+    let was_staying = !job.managed || job.exclusive || old.is_damaged() || job.min_nodes.is_some();
     // A lost rank that takes a node which another job avoids leaves that job more of the rest.
     let may_help_avoider = fleet.has_avoiders() && old.is_damaged();
     if after.len() < before.len() && was_staying {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::Claims;
 use super::needs::Needs;
 use crate::fleet::{Fleet, Part, Turn};
-use crate::index::{ClassIndex, Lane, View};
+use crate::index::{ClassIndex, View};
+use crate::load::Lane;
 use crate::placement::most_in_view;
 use crate::topology::RackId;
 
@@ -45,7 +46,7 @@ pub(super) fn sample(
         return (range.clone().map(RackId).collect(), true);
     }
     let (turn, size) = (needs.waiter.turn, needs.want(fleet, part).nodes);
-    let lane = if part == Part::Standby { Lane::Gang } else { needs.waiter.lane };
+    let lane = if part == Part::Standby { Lane::GANG } else { needs.waiter.lane };
     let is_useful =
         |rack: &RackId| range.contains(&rack.0) && needs.waiter.eventual_room(fleet, *rack) >= size;
     let mut racks = Vec::new();
@@ -86,6 +87,10 @@ pub(super) fn could_reserve(fleet: &Fleet, needs: &Needs, damaged: usize, wanted
     let (request, turn) = (&needs.request, needs.waiter.turn);
     if !needs.may_leave || request.slice_size > fleet.rules().largest_rack {
         return wanted == 0;
+    }
+    // The index does not count the room in an exclusive job's own racks.
+    if request.lane.is_exclusive() && fleet.record(turn.slot).is_running() {
+        return true;
     }
     let own = fleet.record(turn.slot).slices.len();
     let counts_own = own > FEW_SLICES && !request.spread;

@@ -24,8 +24,8 @@ pub struct Claim {
     pub damage: Damage,
     /// What moving its neighbours would take, by slice: see `Vacancy::crowding`.
     pub(super) crowded: BTreeMap<u32, (u8, u8)>,
-    /// The bits of the time at which each slice began to drain, by slice and by time.
-    drains: BTreeMap<u32, u64>,
+    /// By slice: since when it has had to leave, and its deadline. Then the slices by the bits of that.
+    drains: BTreeMap<u32, (f64, f64)>,
     by_time: BTreeSet<(u64, u32)>,
     /// The slices whose rack has changed since it was last reserved for. Empty between calls.
     pub(super) changed: BTreeSet<u32>,
@@ -36,14 +36,18 @@ impl Claim {
         Self { since, is_untried: true, is_unplanned: true, ..Self::default() }
     }
 
-    /// When the first of its nodes began to drain.
+    /// Since when the first of its ranks has had to leave a draining node.
     pub fn drained_at(&self) -> Option<f64> {
+        self.drains.values().map(|(since, _)| *since).reduce(f64::min)
+    }
+
+    pub fn deadline(&self) -> Option<f64> {
         self.by_time.first().map(|(time, _)| f64::from_bits(*time))
     }
 
-    pub(super) fn set_drained_at(&mut self, index: u32, time: f64) {
-        self.drains.insert(index, time.to_bits());
-        self.by_time.insert((time.to_bits(), index));
+    pub(super) fn set_notice(&mut self, index: u32, (since, deadline): (f64, f64)) {
+        self.drains.insert(index, (since, deadline));
+        self.by_time.insert((deadline.to_bits(), index));
     }
 
     /// Returns whether the slice was one of its own.
@@ -56,8 +60,8 @@ impl Claim {
             indexes.remove(&index);
         }
         self.crowded.remove(&index);
-        if let Some(time) = self.drains.remove(&index) {
-            self.by_time.remove(&(time, index));
+        if let Some((_, deadline)) = self.drains.remove(&index) {
+            self.by_time.remove(&(deadline.to_bits(), index));
         }
         true
     }

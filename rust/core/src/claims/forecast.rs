@@ -40,7 +40,11 @@ pub fn in_turn<T>(
         if fleet.now() < reserves_from(other, &claim) || could_start(fleet, other.slot) {
             continue;
         }
-        for (rack, hold) in claims.pick_afresh(fleet, &needs).unwrap_or_default() {
+        let picks = match fleet.waiting_group(other.slot) {
+            Some(_) => claims.pick_for_group(fleet, other, &claim),
+            None => claims.pick_afresh(fleet, &needs),
+        };
+        for (rack, hold) in picks.unwrap_or_default() {
             let mut holds = fleet.holds().in_rack(rack).to_vec();
             saved.push((rack, holds.clone()));
             holds.insert(holds.partition_point(|known| known.turn <= other), hold);
@@ -70,7 +74,10 @@ pub fn keeper(call: &mut Call, turn: Turn, take: impl FnOnce(&mut Call) -> bool)
     call.dry_run(|call| {
         call.seen_by(turn.slot, take);
         let fleet = &*call.fleet;
-        let changed = call.journal().iter().filter(|entry| entry.slot == turn.slot);
+        let changed = call
+            .journal()
+            .iter()
+            .filter(|entry| entry.slot == turn.slot || fleet.are_siblings(entry.slot, turn.slot));
         let slices = changed.filter_map(|it| fleet.record(it.slot).slices.get(it.index as usize));
         let racks = slices.flat_map(|slice| slice.racks(fleet.topology()));
         let holds = racks.flat_map(|rack| fleet.holds().binding(viewer(fleet, turn), rack));

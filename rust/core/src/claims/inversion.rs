@@ -6,9 +6,8 @@
 
 use super::Claims;
 use super::claim::rescue;
-use crate::fleet::{ClaimKind, Fleet, Prospect, Slot, Turn, Viewer};
-use crate::index::Lane;
-use crate::risk::Load;
+use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
+use crate::load::{Lane, Load};
 use crate::topology::RackId;
 
 /// The viewer of a recovery in the turn of the first claim that binds it and waits for its job.
@@ -31,7 +30,8 @@ fn first_to_wait_for(fleet: &Fleet, slot: Slot, id: RackId) -> Option<Turn> {
         fleet.residents(id, rack.protected, false).filter(|it| it.slots.iter().all(leaves));
     let mut load = others.fold(rack.load(), |load, other| load - rack.load_on(other.nodes));
     let lacks_room = holds.iter().find(|hold| {
-        let lane = if hold.load.gang > 0 { Lane::Gang } else { fleet.rules().widest_lane() };
+        let lane =
+            if hold.part == Part::Standby { Lane::GANG } else { fleet.waiting_lane(hold.slot) };
         let room = match hold.home {
             Some(_) => load.available + rack.lost,
             None => fleet.rules().room(lane, rack.size, load).into(),

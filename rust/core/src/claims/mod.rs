@@ -100,7 +100,9 @@ impl Claims {
             unreported: BTreeSet::new(),
         };
         for slot in fleet.jobs().slots() {
-            claims.attach(fleet, slot, waits(slot));
+            if fleet.delegate(slot) == slot {
+                claims.attach(fleet, slot, waits(slot));
+            }
         }
         claims
     }
@@ -144,7 +146,16 @@ impl Claims {
         let queued = self.queue.all().map(|turn| (turn, fleet.record(turn.slot).life.queued_at));
         let mut all: Vec<_> = running.chain(queued).collect();
         all.sort_unstable_by_key(|(turn, _)| *turn);
-        all
+        // The members of a waiting group all stand in its leader's place.
+        let members = |(turn, since): (Turn, f64)| {
+            let group =
+                fleet.waiting_group(turn.slot).map(|group| fleet.roster(group).members.clone());
+            group
+                .unwrap_or_else(|| vec![turn.slot])
+                .into_iter()
+                .map(move |slot| (fleet.jobs().turn(slot, turn.kind), since))
+        };
+        all.into_iter().flat_map(members).collect()
     }
 
     /// Whether any claim is awake, or any change has still to be looked at.

@@ -35,7 +35,8 @@ pub(super) fn regrowth_request(fleet: &Fleet, turn: Turn, terms: Terms) -> Reque
     }
     let mut racks = record.slices[record.slices.len() - 1].racks(fleet.topology()).to_vec();
     racks.truncate(1);
-    let mut request = Request { racks: Some(racks), spread: false, within: None, ..request };
+    let mut request =
+        Request { racks: Some(racks), spread: false, apart: None, within: None, ..request };
     request.cut(top_up, job.slice_size);
     request
 }

@@ -9,10 +9,9 @@ use smallvec::SmallVec;
 
 use crate::bits::{self, Mask};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Resident, Slot, Turn, Wait};
-use crate::index::Lane;
 use crate::job::Size;
+use crate::load::{Lane, Load};
 use crate::recovery::Vacancy;
-use crate::risk::Load;
 use crate::topology::RackId;
 
 const FIRST_PERIOD_S: f64 = 3600.0;
@@ -32,6 +31,8 @@ fn period_start_s(period: u8) -> f64 {
 #[derive(Clone, Copy)]
 pub(super) struct Waiter {
     pub turn: Turn,
+    /// The claim's job, or another member of its group.
+    pub slot: Slot,
     pub lane: Lane,
     /// The GPUs that it needs of a node that tasks share.
     gpus: u8,
@@ -68,18 +69,25 @@ pub(super) struct Outlook {
 
 impl Waiter {
     pub fn new(fleet: &Fleet, turn: Turn, since: f64, period: u8) -> Self {
-        let job = fleet.job(turn.slot);
-        let gpus = match job.size {
+        Self::for_member(fleet, turn, turn.slot, since, period)
+    }
+
+    pub fn for_member(fleet: &Fleet, turn: Turn, slot: Slot, since: f64, period: u8) -> Self {
+        let gpus = match fleet.job(slot).size {
             Size::Gpus(gpus) => gpus,
             Size::Nodes(_) => fleet.topology().gpus_per_node(),
         };
         let recent_from = since + period_start_s(period);
         let soon_until = since + period_start_s(period.saturating_add(1)).max(SOON_S);
-        Self { turn, lane: fleet.lane_of(job), gpus, recent_from, soon_until }
+        let lane = fleet.waiting_lane(slot);
+        // An exclusive task shares no node.
+        let gpus = if lane.is_exclusive() { fleet.topology().gpus_per_node() } else { gpus };
+        Self { turn, slot, lane, gpus, recent_from, soon_until }
     }
 
-    pub fn in_lane(self, lane: Lane) -> Self {
-        Self { lane, ..self }
+    /// The same in the lane with the most room, to learn what is left for any later claim.
+    pub fn at_widest(self, fleet: &Fleet) -> Self {
+        Self { lane: fleet.rules().widest_lane_of(self.turn.borrows()), ..self }
     }
 
     /// `None` for a job that will not make way: unmanaged work, and the claim's own.
@@ -89,7 +97,12 @@ impl Waiter {
             (record.life.started_at, record.arrival) > (self.recent_from, self.turn.arrival);
         // A job that has outrun its duration is as one that gave none.
         let (prospect, until) = match record.ends_at().filter(|end| *end >= fleet.now()) {
-            _ if !record.job.managed || slot == self.turn.slot => return None,
+            _ if !record.job.managed
+                || slot == self.turn.slot
+                || fleet.are_siblings(slot, self.turn.slot) && !record.job.borrows() =>
+            {
+                return None;
+            }
             Some(end) if end <= self.soon_until => (Prospect::Soon, end.max(f64::MIN_POSITIVE)),
             Some(end) => (Prospect::Distant, end),
             None => (if is_recent { Prospect::Recent } else { Prospect::Unknown }, 0.0),
@@ -162,14 +175,11 @@ impl Outlook {
         ahead: Load,
         Want { part, nodes, home }: Want,
     ) -> Option<Hold> {
-        let (Waiter { turn, lane, .. }, rack) = (self.waiter, fleet.rack(self.rack));
-        let lane = if part == Part::Standby { Lane::Gang } else { lane };
+        let (Waiter { turn, slot, lane, .. }, rack) = (self.waiter, fleet.rack(self.rack));
+        let lane = if part == Part::Standby { Lane::GANG } else { lane };
         // Nodes that the job avoids count as taken, whether they are free or will be.
-        let avoided = if part == Part::Standby {
-            0
-        } else {
-            fleet.avoided(turn.slot, self.rack) & rack.usable
-        };
+        let avoided =
+            if part == Part::Standby { 0 } else { fleet.avoided(slot, self.rack) & rack.usable };
         let taken = |nodes: Mask| Load {
             available: -i32::from(bits::count(nodes & avoided)),
             ..Load::default()
@@ -193,7 +203,7 @@ impl Outlook {
                 Load::default()
             }
             Some(_) => Load { available: -wanted, ..Load::default() },
-            None => Load::of(wanted, lane == Lane::Gang),
+            None => Load::of(wanted, lane),
         };
         let (mut wait, mut freed, mut closed) = (Wait::default(), Load::default(), 0);
         let (mut exits, mut first_end) = (self.exits.iter(), u64::MAX);
@@ -212,7 +222,7 @@ impl Outlook {
         let first_end = if wait.until == 0 { 0 } else { first_end };
         // Later work might leave it just the nodes that it avoids.
         let kept = ahead + load + unusable - freed;
-        Some(Hold { turn, part, home, nodes, load, wait, first_end, kept, closed })
+        Some(Hold { turn, slot, part, home, nodes, load, wait, first_end, kept, closed })
     }
 }
 

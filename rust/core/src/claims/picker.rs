@@ -1,6 +1,6 @@
 //! Choosing the holds that a claim lacks. Nothing here changes anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::Claims;
@@ -8,7 +8,7 @@ use super::candidates::sample;
 use super::needs::{Needs, PARTS};
 use super::outlook::Want;
 use crate::fleet::{Fleet, Hold, Part, Wait};
-use crate::risk::Load;
+use crate::load::Load;
 use crate::topology::RackId;
 
 /// How many racks of each promising kind are weighed, besides one for each slice.
@@ -90,12 +90,15 @@ impl<'a> Picker<'a> {
                     self.add_options(&mut options, rack, want, 1);
                 }
             }
+            options.sort_by_key(|(order, ..)| *order);
+            if needs.request.apart.is_some() && part != Part::Standby {
+                self.keep_apart(&mut options);
+            }
             if options.len() >= wanted as usize || is_complete && (effort.1 || claim.is_none()) {
                 break options;
             }
             effort = (effort.0 * if effort.1 { 8 } else { 2 }, true);
         };
-        options.sort_by_key(|(order, ..)| *order);
         options.truncate(wanted as usize);
         let is_enough = options.len() == wanted as usize;
         for (_, rack, hold) in options {
@@ -105,6 +108,20 @@ impl<'a> Picker<'a> {
             self.picks.push((rack, hold));
         }
         is_enough
+    }
+
+    /// Keeps the first option in each domain in which a job that is spread over them holds nothing.
+    fn keep_apart(&self, options: &mut Vec<(Order, RackId, Hold)>) {
+        let domain =
+            |rack: RackId| self.needs.request.kept_apart(self.fleet.topology(), rack).start;
+        let picked =
+            self.picks.iter().filter(|(_, hold)| hold.part != Part::Standby && hold.home.is_none());
+        let mut taken = BTreeSet::from_iter(picked.map(|(rack, _)| domain(*rack)));
+        options.retain(|(_, rack, hold)| {
+            hold.home.is_some()
+                || hold_nearby(self.fleet, self.needs, *rack).is_none()
+                    && taken.insert(domain(*rack))
+        });
     }
 
     /// Adds up to `most` holds in a rack, each behind the one before. Among equal waits, a swap comes
@@ -138,10 +155,26 @@ impl<'a> Picker<'a> {
 
 /// Whether one of the claim's holds in the rack rules out this one.
 pub(super) fn is_taken(fleet: &Fleet, needs: &Needs, rack: RackId, want: Want) -> bool {
-    let own = fleet.holds().in_rack(rack).iter().filter(|hold| hold.turn == needs.waiter.turn);
+    let own = fleet
+        .holds()
+        .in_rack(rack)
+        .iter()
+        .filter(|hold| hold.turn == needs.waiter.turn && hold.slot == needs.waiter.slot);
     let is_standby = want.part == Part::Standby;
     own.into_iter().any(|hold| match want.home {
         Some(_) => hold.home == want.home,
         None => needs.is_one_to_a_rack(want.part) && (hold.part == Part::Standby) == is_standby,
+    })
+}
+
+/// For a job that is spread over domains: its hold in another rack of this one's.
+pub(super) fn hold_nearby(fleet: &Fleet, needs: &Needs, rack: RackId) -> Option<(RackId, Hold)> {
+    let racks =
+        needs.request.kept_apart(fleet.topology(), rack).map(RackId).filter(|other| *other != rack);
+    let mut holds =
+        racks.flat_map(|id| fleet.holds().in_rack(id).iter().map(move |hold| (id, *hold)));
+    holds.find(|(_, hold)| {
+        (hold.turn, hold.slot, hold.home) == (needs.waiter.turn, needs.waiter.slot, None)
+            && hold.part != Part::Standby
     })
 }

@@ -16,20 +16,26 @@ struct Shape {
     /// Its size, `slice_size`, `min_nodes` and flags as one number, which is quicker to compare.
     sizes: u128,
     scope: Option<Arc<Scope>>,
-    /// The arrival of a job that has rejected nodes.
+    /// The arrival of a job that has rejected nodes, or is in a group.
     own: Option<u64>,
 }
 
 impl Shape {
     /// A strict queue is one line, and one more for borrowers.
     #[inline(always)]
-    fn of(Record { job, life, arrival, .. }: &Record, allows_passing: bool) -> Self {
+    fn of(
+        Record { job, life, arrival, lane, group, forgoes_standby, .. }: &Record,
+        allows_passing: bool,
+    ) -> Self {
         let borrows = job.borrows();
         if !allows_passing {
             return Self { borrows, ..Self::default() };
         }
         let gpus = if let Size::Gpus(gpus) = job.size { gpus } else { 0 };
-        let flags = u32::from_le_bytes([gpus, job.spread.into(), job.managed.into(), 0]);
+        let asks = lane.spares.map_or(0, |spares| spares + 1)
+            | u8::from(job.exclusive) << 6
+            | u8::from(*forgoes_standby) << 7;
+        let flags = u32::from_le_bytes([gpus, job.spread.into(), job.managed.into(), asks]);
         let fields =
             [job.ranks(), job.slice_size.min(job.ranks()), job.min_nodes.unwrap_or(0), flags];
         let sizes = fields.into_iter().fold(0, |all, field| all << 32 | u128::from(field));
@@ -37,7 +43,7 @@ impl Shape {
             borrows,
             sizes,
             scope: job.scope.clone(),
-            own: life.has_rejected.then_some(*arrival),
+            own: (life.has_rejected || group.is_some()).then_some(*arrival),
         }
     }
 }
@@ -104,6 +110,10 @@ impl Queue {
             self.lines.remove(&shape);
         }
         next
+    }
+
+    pub fn contains(&self, record: &Record, turn: Turn) -> bool {
+        self.line(record).is_some_and(|line| line.turns.contains(&turn))
     }
 
     pub fn all(&self) -> impl Iterator<Item = Turn> + '_ {

@@ -4,9 +4,13 @@
 use super::needs::regrowth_request;
 use crate::action::Cause;
 use crate::call::Call;
-use crate::clearing::{Extent, could_move_for, evict_for, move_for};
+use crate::clearing::{
+    Extent, could_move_for, evict_for, evict_for_group, move_for, move_for_group,
+};
 use crate::fleet::{Slot, Turn};
-use crate::placement::{self, Request, grow, most, new_request, open_room, start, start_as};
+use crate::placement::{
+    self, Request, grow, most, new_request, open_room, start, start_as, start_group,
+};
 
 /// A search for moves, which a cycle may put off.
 pub type Search<'a> = &'a mut dyn FnMut(&mut Call) -> bool;
@@ -28,7 +32,7 @@ pub(super) fn least_slices(call: &Call, slot: Slot) -> u32 {
 }
 
 /// Starts a job from free room, by moves if `defragment` runs the search, or by preemption if that
-/// is allowed. All or nothing.
+/// is allowed. All or nothing. The leader of a waiting group starts all its members.
 #[inline]
 pub fn start_by_any_means(
     call: &mut Call,
@@ -37,6 +41,15 @@ pub fn start_by_any_means(
     defragment: impl FnOnce(&mut Call, Search) -> bool,
     (max_nodes, may_preempt): (Option<u32>, bool),
 ) -> bool {
+    if let Some(group) = call.fleet.waiting_group(slot) {
+        let mut search = |call: &mut Call| move_for_group(call, group, cause, max_nodes);
+        let is_protected = call.fleet.job(slot).is_protected();
+        return start_group(call, group, cause)
+            || is_protected
+                && call.fleet.clearable().has_members()
+                && defragment(call, &mut search)
+            || is_protected && may_preempt && evict_for_group(call, group, cause);
+    }
     if start_in_turn(call, slot, cause) {
         return true;
     }

@@ -21,9 +21,7 @@ pub fn damped_until(fleet: &Fleet, slot: Slot) -> f64 {
 pub fn due_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> f64 {
     match turn.kind {
         ClaimKind::Stalled | ClaimKind::Queued => NEVER,
-        ClaimKind::Draining => {
-            claim.drained_at().unwrap_or(NEVER) + fleet.policy().drain_deadline_s
-        }
+        ClaimKind::Draining => claim.deadline().unwrap_or(NEVER),
         ClaimKind::Shrunk => {
             let reports_stop =
                 fleet.record(turn.slot).life.saved_at + fleet.policy().checkpoint_wait_s;

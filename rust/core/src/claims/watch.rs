@@ -14,8 +14,8 @@ use super::needs::Needs;
 use super::timers::due_at;
 use super::{Claim, Claims};
 use crate::fleet::{ClaimKind, Fleet, Prospect, Turn, Viewer};
-use crate::index::Lane;
 use crate::job::Size;
+use crate::load::Lane;
 use crate::policy::Standby;
 use crate::topology::{RackId, Topology};
 
@@ -95,7 +95,7 @@ const FIRST_LINE: Line = Line::Alike(Shape {
     kind: ClaimKind::Stalled,
     is_due: false,
     prospect: None,
-    lane: Lane::Gang,
+    lane: Lane::GANG,
     sizes: [0; 3],
     slices: 0,
     first_rack: 0,
@@ -150,7 +150,9 @@ fn watches(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Watches {
     };
     // Room in any rack may take a job that is moved for it, or make up the standby.
     let keeps_standby = policy.standby != Standby::Count(0) && turn.kind >= ClaimKind::Shrunk;
-    let looks_further = !turn.borrows() && (policy.defrag || keeps_standby);
+    // So may room for another member of its group, or one that moves and takes its domain along.
+    let looks_further = !turn.borrows() && (policy.defrag || keeps_standby)
+        || fleet.record(turn.slot).group.is_some();
     let domain = |level: usize, rack| Place::Domain(level as u8, topology.domain_of(level, rack));
     let mut watches: Watches = match (&request.racks, request.within.zip(request.anchors.first())) {
         _ if rescue(turn).is_some() && claim.damage.movers.is_empty() => Watches::new(),
@@ -192,6 +194,8 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
     let is_unlike = request.racks.is_some()
         || request.spread
         || fleet.avoids_any(turn.slot)
+        || fleet.record(turn.slot).group.is_some()
+        || fleet.has_windows_ahead() && fleet.job(turn.slot).duration_s.is_some()
         || has_several_domains(fleet, needs, claim)
         || gpus > 0 && fleet.policy().preempt
         || claim.damage.all.len() > 1 && !claim.damage.stayers.is_empty()
@@ -200,7 +204,8 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
         kind: turn.kind,
         is_due: due_at(fleet, turn, claim) <= fleet.now(),
         prospect: held.map(|held| held.prospect()),
-        lane: request.lane,
+        // A lane's number depends on which jobs came before.
+        lane: Lane { number: 0, ..request.lane },
         sizes: [
             request.slice_size,
             if turn.kind == ClaimKind::Shrunk { 0 } else { request.tail },

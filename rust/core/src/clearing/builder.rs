@@ -8,9 +8,10 @@ use super::model::{GPU_COST, Model, Piece, Site, Tenant};
 use super::survey::{Effort, SMALL_FLEET, may_break, may_lift, reserved};
 use super::{Goal, Means, Spot};
 use crate::bits;
-use crate::fleet::{Fleet, Resident, Slot};
+use crate::fleet::{Fleet, GroupId, Resident, Slot};
 use crate::index::View;
 use crate::job::Size;
+use crate::load::Lane;
 use crate::placement::{Request, move_request, nearest_rack, standby_budget};
 use crate::policy::Victims;
 
@@ -28,7 +29,7 @@ pub(super) fn model<'a>(
         effort,
         model: Model {
             topology: fleet.topology(),
-            reserve: &fleet.rules().reserve,
+            rules: fleet.rules(),
             evicts: matches!(goal.means, Means::Evict { .. }),
             allows_chains: effort.largest_piece.is_none(),
             sites: Vec::new(),
@@ -52,8 +53,8 @@ struct Builder<'a, 'g> {
     effort: Effort,
     model: Model<'a>,
     racks: BTreeSet<RackId>,
-    /// The tenant of each job of several slices.
-    tenants: BTreeMap<Slot, usize>,
+    /// The tenant of each job of several slices, and of each group.
+    tenants: BTreeMap<Result<Slot, GroupId>, usize>,
 }
 
 impl Builder<'_, '_> {
@@ -91,7 +92,7 @@ impl Builder<'_, '_> {
                     None => fleet.load_of(id, &resident),
                 },
                 size: if is_packed { 0 } else { bits::count(resident.nodes) },
-                is_gang: resident.nodes & rack.gang != 0,
+                lane: self.lane(&resident),
                 limits: self.limits(&resident),
                 barred: self.barred(&resident),
                 lifts: 0,
@@ -108,10 +109,21 @@ impl Builder<'_, '_> {
         self.model.sites.push(Site { rack: id, size: rack.size, load, pieces, is_target, is_swap });
     }
 
+    /// Of a node's tasks, the one that asks for most decides where they may go.
+    fn lane(&self, resident: &Resident) -> Lane {
+        let lanes = resident.slots.iter().map(|slot| self.fleet.lane_of(*slot));
+        lanes
+            .max_by_key(|lane| (lane.is_exclusive(), self.fleet.rules().spares_for(*lane)))
+            .expect("a resident has a job")
+    }
+
     fn limits(&self, resident: &Resident) -> Vec<Request> {
         let is_limited = |slot: &&Slot| {
             let record = self.fleet.record(**slot);
-            !self.model.evicts && (record.job.racks().is_some() || record.slices.len() > 1)
+            !self.model.evicts
+                && (record.job.racks().is_some()
+                    || record.slices.len() > 1
+                    || record.group.is_some())
         };
         let limited = resident.slots.iter().filter(is_limited);
         limited
@@ -133,8 +145,13 @@ impl Builder<'_, '_> {
         let (fleet, slot) = (self.fleet, resident.slots[0]);
         let record = fleet.record(slot);
         let next = self.model.tenants.len();
-        if record.slices.len() > 1 {
-            let known = *self.tenants.entry(slot).or_insert(next);
+        // The rigid jobs of a group go together, as the slices of one job do.
+        let group = record.group.filter(|_| {
+            self.model.evicts && record.job.min_nodes.is_none() && resident.index.is_some()
+        });
+        if record.slices.len() > 1 || group.is_some() {
+            let key = group.map_or(Ok(slot), Err);
+            let known = *self.tenants.entry(key).or_insert(next);
             if known != next {
                 return known;
             }
@@ -148,7 +165,10 @@ impl Builder<'_, '_> {
                 u64::from(record.ranks()) * gpus_per_node * GPU_COST + resident.slots.len() as u64;
         } else {
             let cost = |slot: &Slot| {
-                u64::from(fleet.gpus_held(*slot)) * self.gpu_cost(*slot) + self.reluctance(*slot)
+                let others =
+                    fleet.evicted_with(*slot).filter(|other| fleet.job(*other).is_protected());
+                let gpus: u32 = others.chain([*slot]).map(|slot| fleet.gpus_held(slot)).sum();
+                u64::from(gpus) * self.gpu_cost(*slot) + self.reluctance(*slot)
             };
             tenant.cost = resident.slots.iter().map(cost).sum();
             if let (Some(least), Size::Nodes(_)) = (record.job.min_nodes, record.job.size) {
@@ -167,7 +187,7 @@ impl Builder<'_, '_> {
     /// Where the lowest victims are wanted, a GPU of the highest priority that may go outweighs many
     /// below it.
     fn gpu_cost(&self, slot: Slot) -> u64 {
-        let priority = self.fleet.job(slot).priority;
+        let priority = self.fleet.priority_as_victim(slot);
         let is_highest = matches!(self.goal.means, Means::Evict { below } if below == priority + 1);
         if is_highest && self.fleet.policy().victims == Victims::Lowest {
             128 * GPU_COST
@@ -192,7 +212,7 @@ impl Builder<'_, '_> {
     fn add_destinations(&mut self) {
         let (fleet, request) = (self.fleet, self.goal.request);
         let whole_targets =
-            self.model.sites.iter().filter(|site| fleet.rack(site.rack).has_standby_room).count();
+            self.model.sites.iter().filter(|site| fleet.rack(site.rack).has_standby_room()).count();
         let mut standby_left = standby_budget(fleet, request).saturating_sub(whole_targets as u32);
         let mut add = |builder: &mut Self, rack: RackId| {
             if !builder.racks.contains(&rack) && may_break(fleet, request, rack, &mut standby_left)

@@ -2,7 +2,7 @@
 
 use super::model::Model;
 use super::{Plan, Step};
-use crate::risk::Load;
+use crate::load::{Lane, Load};
 
 #[derive(Clone, Default)]
 pub struct Choices {
@@ -14,16 +14,16 @@ pub struct Choices {
 
 impl Choices {
     /// An order in which each move finds its room free. Two jobs cannot simply trade places.
-    pub fn order_moves(&self, model: &Model, is_gang: bool) -> Option<Vec<(usize, usize)>> {
+    pub fn order_moves(&self, model: &Model, lane: Lane) -> Option<Vec<(usize, usize)>> {
         let Model { pieces, sites, .. } = model;
-        let arriving = |piece: usize| Load::of(pieces[piece].size.into(), pieces[piece].is_gang);
+        let arriving = |piece: usize| Load::of(pieces[piece].size.into(), pieces[piece].lane);
         let mut waiting = self.landed.clone();
         let mut order = Vec::with_capacity(waiting.len());
         // A site's load now is its load at the end, less all that has yet to happen.
         let load_now = |site: usize, waiting: &[(usize, usize)]| {
             let placed = self.placed.iter().filter(|(_, at)| *at == site);
             let load = placed
-                .fold(sites[site].load, |load, (size, _)| load - Load::of((*size).into(), is_gang));
+                .fold(sites[site].load, |load, (size, _)| load - Load::of((*size).into(), lane));
             waiting.iter().fold(load, |load, &(piece, to)| match site {
                 _ if site == to => load - arriving(piece),
                 _ if site == pieces[piece].site => load + pieces[piece].load,
@@ -32,7 +32,7 @@ impl Choices {
         };
         while !waiting.is_empty() {
             let is_ready = |&(piece, to): &(usize, usize)| {
-                model.room_under(to, load_now(to, &waiting), pieces[piece].is_gang)
+                model.room_under(to, load_now(to, &waiting), pieces[piece].lane)
                     >= pieces[piece].size
             };
             // Pieces that were lifted last make way for those before them.

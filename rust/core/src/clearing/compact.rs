@@ -10,6 +10,7 @@ use crate::bits;
 use crate::call::{Call, Terms};
 use crate::fleet::{Fleet, Resident, Slot};
 use crate::index::{Class, grade};
+use crate::load::Lane;
 use crate::placement::move_request;
 use crate::topology::RackId;
 
@@ -40,7 +41,7 @@ pub fn compact(call: &mut Call, max_nodes: Option<u32>) {
     classes.sort_by_key(|class: &Class| i16::from(class.grade()) - i16::from(class.room()));
     let candidates =
         classes.into_iter().flat_map(|class| call.fleet.clearable().all(class).map(RackId));
-    let mut racks: Vec<_> = (candidates.filter(|rack| !call.fleet.rack(*rack).has_standby_room))
+    let mut racks: Vec<_> = (candidates.filter(|rack| !call.fleet.rack(*rack).has_standby_room()))
         .filter_map(|rack| Some((leavers(call.fleet, rack, &state)?.0, rack)))
         .take((state.nodes_left as usize).saturating_add(MAX_MISSES))
         .collect();
@@ -68,7 +69,7 @@ fn leavers(fleet: &Fleet, id: RackId, state: &Compaction) -> Option<(u32, Vec<Re
     let mut leavers: Vec<_> = fleet.residents(id, rack.movable, false).filter(is_movable).collect();
     let frees = |leavers: &[Resident]| {
         let nodes = leavers.iter().fold(0, |mask, resident| mask | resident.nodes);
-        fleet.rules().reserve.room(rack.size, rack.load() - rack.load_on(nodes), true)
+        fleet.rules().room(Lane::GANG, rack.size, rack.load() - rack.load_on(nodes))
             >= fleet.rules().standby_size
     };
     if !frees(&leavers) {
@@ -103,7 +104,7 @@ fn free_rack(call: &mut Call, id: RackId, limit: u32, state: &mut Compaction) ->
             let others = call.fleet.topology().nodes_in(id);
             relocate(call, Cause::Defrag.into(), node, to, |node| !others.contains(&node.0))?;
         }
-        call.fleet.rack(id).has_standby_room.then_some(())
+        call.fleet.rack(id).has_standby_room().then_some(())
     })?;
     state.nodes_left -= cost;
     state.restarted.extend(leavers.iter().flat_map(|resident| resident.slots.iter().copied()));

@@ -51,7 +51,15 @@ impl Victims {
 
     /// Adds the slice on this node, or with no node the whole job.
     fn add(&mut self, fleet: &Fleet, slot: Slot, node: Option<NodeId>) {
-        let turn = fleet.jobs().turn(slot, ClaimKind::Stalled);
+        let turn = |slot| fleet.jobs().turn(slot, ClaimKind::Stalled);
+        // One protected member stands for a group that is evicted.
+        if fleet.siblings(slot).any(|other| self.0.get(&turn(other)) == Some(&Loss::All)) {
+            return;
+        }
+        if node.is_none() {
+            fleet.siblings(slot).for_each(|other| _ = self.0.remove(&turn(other)));
+        }
+        let turn = turn(slot);
         let loss = self.0.entry(turn).or_insert(Loss::Slices(BTreeSet::new()));
         let slice =
             node.and_then(|node| fleet.holders(node).into_iter().find(|held| held.0 == slot));
@@ -59,6 +67,12 @@ impl Victims {
             (Loss::Slices(slices), Some((_, index))) => _ = slices.insert(index),
             (loss, _) => *loss = Loss::All,
         }
+    }
+
+    /// The GPUs of the jobs, and of those that would go with them.
+    pub fn gpus(&self, fleet: &Fleet) -> u32 {
+        let slots = self.0.keys().flat_map(|turn| fleet.evicted_with(turn.slot).chain([turn.slot]));
+        slots.map(|slot| fleet.gpus_held(slot)).sum()
     }
 
     pub fn len(&self) -> usize {
@@ -98,7 +112,7 @@ impl Plan {
                 }
             };
             for (slot, index) in holders {
-                if call.fleet.job(slot).is_protected() {
+                if call.fleet.job(slot).is_protected() && call.fleet.record(slot).is_running() {
                     displace(call, slot, index, Cause::Preemption.by(by));
                 }
             }

@@ -10,6 +10,7 @@ mod builder;
 mod choices;
 mod compact;
 mod evictions;
+mod groups;
 mod model;
 mod moves;
 mod options;
@@ -23,6 +24,7 @@ use std::collections::BTreeSet;
 
 pub use compact::compact;
 pub use evictions::{Victims, evict_for, with_lowest_victims};
+pub use groups::{evict_for_group, move_for_group};
 pub use moves::{could_move_for, move_for, relocate_all};
 pub use reprieve::reprieve;
 pub use survey::{most_if_evicting, plan_clearing};

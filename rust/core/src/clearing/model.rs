@@ -5,8 +5,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Spot;
+use crate::fleet::Rules;
+use crate::load::{Lane, Load};
 use crate::placement::Request;
-use crate::risk::{Load, Reserve};
 use crate::topology::{RackId, Topology};
 
 /// Costs count GPUs in their high bits. The low bits only break ties.
@@ -32,7 +33,7 @@ pub struct Piece {
     pub load: Load,
     /// The nodes that it needs elsewhere.
     pub size: u8,
-    pub is_gang: bool,
+    pub lane: Lane,
     /// Where it may go, for a piece that is not free to go anywhere or has a place to stay near.
     pub limits: Vec<Request>,
     /// The racks in which its jobs avoid any node, ascending.
@@ -66,7 +67,7 @@ impl Tenant {
 
 pub struct Model<'a> {
     pub topology: &'a Topology,
-    pub reserve: &'a Reserve,
+    pub rules: &'a Rules,
     pub evicts: bool,
     /// Whether a piece may be lifted to make room for another.
     pub allows_chains: bool,
@@ -77,17 +78,17 @@ pub struct Model<'a> {
 }
 
 impl Model<'_> {
-    pub fn room_under(&self, site: usize, load: Load, is_gang: bool) -> u8 {
+    pub fn room_under(&self, site: usize, load: Load, lane: Lane) -> u8 {
         let site = &self.sites[site];
         if site.is_swap {
             load.available.max(0) as u8
         } else {
-            self.reserve.room(site.size, load, is_gang)
+            self.rules.room(lane, site.size, load)
         }
     }
 
-    pub fn room(&self, site: usize, is_gang: bool) -> u8 {
-        self.room_under(site, self.sites[site].load, is_gang)
+    pub fn room(&self, site: usize, lane: Lane) -> u8 {
+        self.room_under(site, self.sites[site].load, lane)
     }
 
     pub fn add(&mut self, site: usize, load: Load) {

@@ -100,13 +100,16 @@ pub(super) fn relocate(
             continue;
         }
         let request = move_request(call.fleet, slot, index, call.terms());
-        call.fleet.catch_up(request.lane, request.view);
-        let rack = to.filter(|rack| {
-            request.room(call.fleet, *rack) >= request.slice_size
-                && call.fleet.avoided(slot, *rack) == 0
-                && request.permits(call.fleet.topology(), *rack)
+        call.seen_by(slot, |call| {
+            call.fleet.catch_up(request.lane, request.view);
+            let rack = to.filter(|rack| {
+                request.room(call.fleet, *rack) >= request.slice_size
+                    && call.fleet.avoided(slot, *rack) == 0
+                    && request.permits(call.fleet.topology(), *rack)
+            })?;
+            move_slice(call, slot, index, &request, rack, why);
+            Some(())
         })?;
-        move_slice(call, slot, index, &request, rack, why);
     }
     Some(())
 }

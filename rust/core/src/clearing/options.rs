@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::model::Model;
+use crate::load::Lane;
 
 /// A site of very many unlike pieces has too many subsets to list them all.
 const MAX_TRIES: u32 = 400;
@@ -14,7 +15,7 @@ pub type Subset = SmallVec<[usize; 8]>;
 pub struct Need {
     pub site: usize,
     pub nodes: u8,
-    pub is_gang: bool,
+    pub lane: Lane,
 }
 
 impl Model<'_> {
@@ -73,12 +74,12 @@ impl Model<'_> {
     fn plain_option(&mut self, need: Need, limit: u64, found: &mut dyn FnMut(&Self, &[usize])) {
         let mut subset = Subset::new();
         for piece in self.sites[need.site].pieces.clone() {
-            if self.pieces[piece].lifts == 0 && self.room(need.site, need.is_gang) < need.nodes {
+            if self.pieces[piece].lifts == 0 && self.room(need.site, need.lane) < need.nodes {
                 self.lift(piece);
                 subset.push(piece);
             }
         }
-        if self.room(need.site, need.is_gang) >= need.nodes && self.cost < limit {
+        if self.room(need.site, need.lane) >= need.nodes && self.cost < limit {
             found(self, &subset);
         }
         subset.iter().rev().for_each(|piece| self.unlift(*piece));
@@ -94,8 +95,7 @@ impl Model<'_> {
         found: &mut dyn FnMut(&Self, &[usize]),
     ) {
         let load = self.sites[need.site].load;
-        let meets =
-            |model: &Self, load| model.room_under(need.site, load, need.is_gang) >= need.nodes;
+        let meets = |model: &Self, load| model.room_under(need.site, load, need.lane) >= need.nodes;
         if meets(self, load) {
             if subset.iter().all(|piece| !meets(self, load + self.freed_by(*piece))) {
                 found(self, subset);

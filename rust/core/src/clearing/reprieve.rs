@@ -23,12 +23,12 @@ pub fn reprieve(
         order.sort_by_key(|turn| Reverse(call.fleet.gpus_held(turn.slot)));
     }
     call.dry_run(|call| {
-        let mut absent: Vec<_> =
+        let absent: Vec<_> =
             order.iter().map(|turn| Absent::new(call, turn.slot, &victims.0[turn])).collect();
         if !has_room(call) {
             return victims;
         }
-        let losses = order.into_iter().zip(&mut absent);
+        let losses = order.into_iter().zip(&absent);
         Victims(losses.filter_map(|(turn, job)| Some((turn, job.loss(call, &has_room)?))).collect())
     })
 }
@@ -39,6 +39,8 @@ struct Absent {
     /// Ascending. A short last slice goes whenever a full one does, and is not among these.
     full: Vec<(u32, Slice)>,
     short: Option<(u32, Slice)>,
+    /// Those of the jobs that its eviction would take with it.
+    others: Vec<(Slot, u32, Slice)>,
     /// The most full slices that it can lose and run on, if it can shrink at all.
     slack: Option<usize>,
 }
@@ -57,11 +59,34 @@ impl Absent {
         let slack =
             (0..=full.len()).take_while(|lost| can_lose(call.fleet, slot, *lost as u32)).last();
         full.iter().chain(&short).for_each(|(index, _)| call.put(slot, *index, Slice::none()));
-        Self { slot, full, short, slack }
+        let others = call
+            .fleet
+            .evicted_with(slot)
+            .filter(|other| *loss == Loss::All && !call.fleet.job(*other).borrows());
+        let slices_of = |other: Slot| {
+            (0..)
+                .zip(&call.fleet.record(other).slices)
+                .map(move |(index, slice)| (other, index, slice.clone()))
+        };
+        let others: Vec<_> = others.flat_map(slices_of).collect();
+        others.iter().for_each(|&(other, index, _)| call.put(other, index, Slice::none()));
+        Self { slot, full, short, others, slack }
     }
 
     /// Gives back all that can be given back, and returns what the job must lose.
-    fn loss(&mut self, call: &mut Call, has_room: &impl Fn(&mut Call) -> bool) -> Option<Loss> {
+    fn loss(&self, call: &mut Call, has_room: &impl Fn(&mut Call) -> bool) -> Option<Loss> {
+        let spare_others = |call: &mut Call| {
+            self.others
+                .iter()
+                .for_each(|(other, index, slice)| call.put(*other, *index, slice.clone()));
+            let loss =
+                (self.others.is_empty() || has_room(call)).then(|| self.own_loss(call, has_room));
+            loss.filter(|loss| *loss != Some(Loss::All))
+        };
+        call.attempt(spare_others).unwrap_or(Some(Loss::All))
+    }
+
+    fn own_loss(&self, call: &mut Call, has_room: &impl Fn(&mut Call) -> bool) -> Option<Loss> {
         let slot = self.slot;
         let give_back = |call: &mut Call, slices: &mut dyn Iterator<Item = &(u32, Slice)>| {
             let attempt = |call: &mut Call| {

@@ -5,8 +5,8 @@
 use super::survey::SMALL_FLEET;
 use super::{Extent, Plan};
 use crate::call::Call;
+use crate::load::Load;
 use crate::placement::{Request, find, most};
-use crate::risk::Load;
 use crate::topology::RackId;
 
 /// On a small fleet a request of up to this many slices is planned whole, which finds cheaper plans.
@@ -23,7 +23,9 @@ pub(super) fn in_rounds(
 ) -> Option<Request> {
     // Rounds could not agree on a domain that is still to be chosen.
     let whole = if call.fleet.topology().rack_count() <= SMALL_FLEET { WHOLE } else { ROUND };
-    if extent == Extent::All && (request.slices <= whole || request.open_level().is_some()) {
+    if extent == Extent::All
+        && (request.slices <= whole && request.apart.is_none() || request.open_level().is_some())
+    {
         return clear(call, request).map(|_| request.clone());
     }
     let mut pinned = Vec::new();
@@ -49,7 +51,7 @@ pub(super) fn in_rounds(
         }
     }
     for &(rack, size) in &pinned {
-        call.fleet.pin(rack, Load::of(-i32::from(size), request.is_gang));
+        call.fleet.pin(rack, Load::of(-i32::from(size), request.lane));
     }
     let is_enough = rest.count() == 0 || extent == Extent::Any && pinned.len() > free_slices;
     let (slices, tail) = (request.slices - rest.slices, request.tail - rest.tail);
@@ -64,7 +66,7 @@ fn pin(
     slices: impl Iterator<Item = (RackId, u8)>,
 ) {
     for (rack, size) in slices {
-        call.fleet.pin(rack, Load::of(size.into(), rest.is_gang));
+        call.fleet.pin(rack, Load::of(size.into(), rest.lane));
         pinned.push((rack, size));
         if size == rest.slice_size {
             rest.slices -= 1

@@ -10,8 +10,8 @@ use super::Plan;
 use super::choices::Choices;
 use super::model::Model;
 use super::options::Need;
+use crate::load::{Lane, Load};
 use crate::placement::Request;
-use crate::risk::Load;
 
 /// Steps of work, about a site's read each, for one pass before and after a plan is known.
 const WORK_FOR_FEW_SITES: [u64; 2] = [40_000, 40_000];
@@ -87,20 +87,34 @@ pub fn solve(model: &mut Model, request: &Request, limit: u64) -> Option<Plan> {
 
 impl Search<'_, '_> {
     fn goal_load(&self, size: u8) -> Load {
-        Load::of(size.into(), self.request.is_gang)
+        Load::of(size.into(), self.request.lane)
     }
 
     fn is_open(&self, site: usize) -> bool {
-        self.model.sites[site].is_target && !(self.request.spread && self.filled[site][0] > 0)
+        let Model { sites, topology, .. } = &*self.model;
+        let has_neighbour = || {
+            let near = self.request.kept_apart(topology, sites[site].rack);
+            sites
+                .iter()
+                .zip(&self.filled)
+                .any(|(other, filled)| filled[0] > 0 && near.contains(&other.rack.0))
+        };
+        sites[site].is_target
+            && !(self.request.spread && self.filled[site][0] > 0)
+            && !(self.request.apart.is_some() && has_neighbour())
     }
 
     /// A large goal takes the room that is free without searching. A small one is searched whole,
     /// since a free berth is sometimes better left to a piece.
     fn take_free_berths(&mut self, all: &mut Choices) -> usize {
         let (size, mut free) = (self.request.slice_size, Choices::default());
-        let wanted = if self.request.slices > 4 { self.request.slices as usize } else { 0 };
+        let wanted = if self.request.slices > 4 && self.request.apart.is_none() {
+            self.request.slices as usize
+        } else {
+            0
+        };
         for site in (0..self.model.sites.len()).filter(|site| self.is_open(*site)) {
-            let fit = self.request.fit(self.model.room(site, self.request.is_gang)) as usize;
+            let fit = self.request.fit(self.model.room(site, self.request.lane)) as usize;
             free.placed
                 .extend(std::iter::repeat_n((size, site), fit.min(wanted - free.placed.len())));
         }
@@ -112,7 +126,7 @@ impl Search<'_, '_> {
         round.lifted.iter().for_each(|piece| self.model.lift(*piece));
         for &(piece, site) in &round.landed {
             let piece = &self.model.pieces[piece];
-            self.model.add(site, Load::of(piece.size.into(), piece.is_gang));
+            self.model.add(site, Load::of(piece.size.into(), piece.lane));
         }
         for &(size, site) in &round.placed {
             self.model.add(site, self.goal_load(size));
@@ -142,12 +156,12 @@ impl Search<'_, '_> {
 
     fn list_berths(&mut self, slices: usize) {
         self.berths.clear();
-        let Request { slice_size, is_gang, spread, .. } = *self.request;
+        let Request { slice_size, lane, spread, .. } = *self.request;
         let most = if spread { 1 } else { slices.min(usize::from(128 / slice_size)) };
         for site in 0..self.model.sites.len() {
             let (mut prices, mut before) = (SmallVec::<[u64; 4]>::new(), 0);
             while self.is_open(site) && prices.len() < most.min(slices) {
-                let need = Need { site, nodes: (prices.len() as u8 + 1) * slice_size, is_gang };
+                let need = Need { site, nodes: (prices.len() as u8 + 1) * slice_size, lane };
                 let Some(price) =
                     self.model.price(need, self.limit, self.request.count(), &mut self.work)
                 else {
@@ -189,7 +203,7 @@ impl Search<'_, '_> {
                 return;
             }
             let Berth { price, site, nth } = self.berths[at];
-            if self.filled[site][1] == nth {
+            if self.filled[site][1] == nth && self.is_open(site) {
                 self.place_goal(site, self.request.slice_size, &mut |search| {
                     search.place_slices(at + 1, left - 1, floor + price);
                 });
@@ -201,13 +215,13 @@ impl Search<'_, '_> {
         if self.tail == 0 {
             return self.settle();
         }
-        for site in self.by_shortfall(self.tail, self.request.is_gang, |site| self.is_open(site)) {
+        for site in self.by_shortfall(self.tail, self.request.lane, |site| self.is_open(site)) {
             self.place_goal(site, self.tail, &mut Self::settle);
         }
     }
 
     fn place_goal(&mut self, site: usize, size: u8, then: &mut dyn FnMut(&mut Self)) {
-        self.occupy(Need { site, nodes: size, is_gang: self.request.is_gang }, &mut |search| {
+        self.occupy(Need { site, nodes: size, lane: self.request.lane }, &mut |search| {
             search.choices.placed.push((size, site));
             search.filled[site] = search.filled[site].map(|count| count + 1);
             then(search);
@@ -218,7 +232,7 @@ impl Search<'_, '_> {
 
     /// Calls `then` for each way of meeting the need, with the room taken.
     fn occupy(&mut self, need: Need, then: &mut dyn FnMut(&mut Self)) {
-        let load = Load::of(need.nodes.into(), need.is_gang);
+        let load = Load::of(need.nodes.into(), need.lane);
         self.work += 8;
         for (cost, subset) in self.model.options(need, self.limit, &mut self.work) {
             if cost >= self.limit || self.is_spent() {
@@ -241,10 +255,10 @@ impl Search<'_, '_> {
     }
 
     /// The accepted sites: first those with the room, tightest first, then those nearest to having it.
-    fn by_shortfall(&self, size: u8, is_gang: bool, accept: impl Fn(usize) -> bool) -> Vec<usize> {
+    fn by_shortfall(&self, size: u8, lane: Lane, accept: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut keys = Vec::with_capacity(self.model.sites.len());
         for (at, site) in self.model.sites.iter().enumerate() {
-            let room = self.model.room(at, is_gang);
+            let room = self.model.room(at, lane);
             if (room >= size || !site.pieces.is_empty()) && accept(at) {
                 let order = u64::from(size.saturating_sub(room)) << 8 | u64::from(room);
                 keys.push(order << 32 | at as u64);
@@ -258,17 +272,18 @@ impl Search<'_, '_> {
     fn may_land(&self, piece: usize, site: usize) -> bool {
         let (Model { pieces, sites, topology, .. }, piece) =
             (&*self.model, &self.model.pieces[piece]);
-        let has_sibling = || {
-            self.choices
-                .landed
-                .iter()
-                .any(|(other, at)| *at == site && pieces[*other].tenant == piece.tenant)
+        let has_sibling = |limit: &Request| {
+            let near = limit.kept_apart(topology, sites[site].rack);
+            let mut landed = self.choices.landed.iter();
+            landed.any(|(other, at)| {
+                near.contains(&sites[*at].rack.0) && pieces[*other].tenant == piece.tenant
+            })
         };
         site != piece.site
             && !sites[site].is_swap
             && piece.barred.binary_search(&sites[site].rack).is_err()
             && piece.limits.iter().all(|limit| {
-                limit.permits(topology, sites[site].rack) && !(limit.spread && has_sibling())
+                limit.permits(topology, sites[site].rack) && !(limit.spread && has_sibling(limit))
             })
     }
 
@@ -282,10 +297,10 @@ impl Search<'_, '_> {
             (0..self.homeless.len()).max_by_key(|at| self.model.pieces[self.homeless[*at]].size);
         let Some(position) = largest else { return self.keep() };
         let piece = self.homeless.remove(position);
-        let (size, is_gang) = (self.model.pieces[piece].size, self.model.pieces[piece].is_gang);
+        let (size, lane) = (self.model.pieces[piece].size, self.model.pieces[piece].lane);
         self.work += self.model.sites.len() as u64;
-        let mut sites = self.by_shortfall(size, is_gang, |site| self.may_land(piece, site));
-        let direct = sites.partition_point(|site| self.model.room(*site, is_gang) >= size);
+        let mut sites = self.by_shortfall(size, lane, |site| self.may_land(piece, site));
+        let direct = sites.partition_point(|site| self.model.room(*site, lane) >= size);
         self.prefer_near(piece, &mut sites[..direct]);
 
         let mut tried = SmallVec::<[(u8, Load); 16]>::new();
@@ -309,7 +324,7 @@ impl Search<'_, '_> {
                 tried.push(kind);
             }
             self.chains_left -= u32::from(is_chain);
-            self.occupy(Need { site, nodes: size, is_gang }, &mut |search| {
+            self.occupy(Need { site, nodes: size, lane }, &mut |search| {
                 search.choices.landed.push((piece, site));
                 search.settle();
                 search.choices.landed.pop();
@@ -334,7 +349,7 @@ impl Search<'_, '_> {
     /// Keeps the choices as the best so far, if their moves can be made one after another.
     fn keep(&mut self) {
         self.work += self.choices.landed.len() as u64 * 4;
-        if let Some(landed) = self.choices.order_moves(self.model, self.request.is_gang) {
+        if let Some(landed) = self.choices.order_moves(self.model, self.request.lane) {
             self.best = Some(Choices { landed, ..self.choices.clone() });
             self.limit = self.model.cost;
             self.allowance = self.allowance.min(self.work + self.work_allowed());

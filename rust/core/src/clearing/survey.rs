@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::model::GPU_COST;
 use super::{Goal, Means, Plan, search};
+use crate::load::{Lane, Load};
 
 use super::builder::model;
 use crate::fleet::{Fleet, Resident, Slot, Turn};
-use crate::index::{Class, Lane, View};
+use crate::index::{Class, View};
 use crate::placement::{Request, standby_budget};
-use crate::risk::Load;
 use crate::topology::RackId;
 
 /// How many racks are candidates for clearing, besides a few for each slice wanted.
@@ -85,7 +85,7 @@ pub fn plan_clearing(fleet: &mut Fleet, goal: Goal) -> Option<Plan> {
 
 /// At most how many nodes could be emptied by packing tasks onto others.
 pub(super) fn packable_nodes(fleet: &Fleet) -> u32 {
-    let gpus = fleet.part_used(Lane::Gang, View::Free).total_room();
+    let gpus = fleet.part_used(Lane::GANG, View::Free).total_room();
     gpus / u32::from(fleet.topology().gpus_per_node())
 }
 
@@ -93,7 +93,7 @@ pub(super) fn packable_nodes(fleet: &Fleet) -> u32 {
 /// stops counting at `enough`, and reads no rack but those reserved by the claim's equals.
 pub fn most_if_evicting(fleet: &mut Fleet, goal: Goal, enough: u32) -> u32 {
     let (Means::Evict { below }, request) = (goal.means, goal.request) else { return 0 };
-    let (size, is_gang) = (request.slice_size, request.lane == Lane::Gang);
+    let (size, is_gang) = (request.slice_size, request.lane.is_plain_gang());
     let count = |fleet: &mut Fleet, view| -> u32 {
         fleet.catch_up_victims(view);
         let counts = fleet.victims(view).counts(below, is_gang, size);
@@ -165,7 +165,7 @@ fn plan_with(fleet: &Fleet, goal: Goal, effort: Effort) -> (Option<Plan>, bool) 
     let has_hope = |domain: &u32| {
         let Means::Evict { below } = goal.means else { return true };
         let room = |rack| {
-            let cleared = fleet.victims(View::Free).room(rack, below, request.lane == Lane::Gang);
+            let cleared = fleet.victims(View::Free).room(rack, below, request.lane.is_plain_gang());
             cleared.min(room_if_empty(fleet, goal, rack))
         };
         request.fits_rooms(fleet.topology().racks_in(level, *domain).map(RackId).map(room))
@@ -210,7 +210,11 @@ fn targets(fleet: &Fleet, goal: Goal, range: Range<u32>, wanted: usize) -> (Vec<
     };
     match goal.means {
         Means::Move { .. } => {
-            let mut classes: Vec<_> = fleet.clearable().classes(size).collect();
+            // That index counts the policy's reserve, which the goal may do without.
+            let spared =
+                fleet.rules().spares_for(Lane::SINGLE) - fleet.rules().spares_for(request.lane);
+            let least = size.saturating_sub(spared.max(0) as u8).max(1);
+            let mut classes: Vec<_> = fleet.clearable().classes(least).collect();
             // The grade counts the movable nodes, so this is the room that it has now.
             classes.sort_by_key(|class: &Class| i16::from(class.grade()) - i16::from(class.room()));
             let members = classes
@@ -227,7 +231,7 @@ fn targets(fleet: &Fleet, goal: Goal, range: Range<u32>, wanted: usize) -> (Vec<
             );
         }
         Means::Evict { below } => {
-            let (victims, is_gang) = (fleet.victims(goal.terms.view), request.lane == Lane::Gang);
+            let (victims, is_gang) = (fleet.victims(goal.terms.view), request.lane.is_plain_gang());
             let could_clear =
                 |rack: &RackId| fleet.victims(View::Free).room(*rack, below, is_gang) >= size;
             // A rack that takes only a short last slice must not crowd out those for full ones.
@@ -267,7 +271,7 @@ pub(super) fn may_break(
     rack: RackId,
     standby_left: &mut u32,
 ) -> bool {
-    if request.standby == 0 || !fleet.rack(rack).has_standby_room {
+    if request.standby == 0 || !fleet.rack(rack).has_standby_room() {
         return true;
     }
     standby_left.checked_sub(1).map(|left| *standby_left = left).is_some()
@@ -276,10 +280,8 @@ pub(super) fn may_break(
 /// Whether the rack would have room for a slice without all that may be moved.
 fn could_clear(fleet: &Fleet, goal: Goal, id: RackId) -> bool {
     let rack = fleet.rack(id);
-    let has_room = |load| {
-        fleet.rules().reserve.room(rack.size, load, goal.request.is_gang)
-            >= goal.request.least_size()
-    };
+    let has_room =
+        |load| fleet.rules().room(goal.request.lane, rack.size, load) >= goal.request.least_size();
     let mut load = rack.load() - rack.load_on(rack.movable) + reserved(fleet, goal, id);
     let residents = fleet.residents(id, rack.movable, false);
     has_room(load)
@@ -307,12 +309,18 @@ pub(super) fn may_lift_job(fleet: &Fleet, goal: Goal, slot: Slot, index: u32) ->
     let record = fleet.record(slot);
     slot != goal.slot
         && match goal.means {
-            Means::Evict { below } => record.job.is_protected() && record.job.priority < below,
+            Means::Evict { below } => {
+                record.job.is_protected()
+                    && fleet.priority_as_victim(slot) < below
+                    && !fleet.are_siblings(slot, goal.slot)
+            }
             Means::Move { max_nodes, is_recovery } => {
                 may_move(fleet, slot, index, is_recovery)
                     && record.ranks() <= max_nodes
                     && record.seated_in != goal.call
                     && !goal.moved.contains(&slot)
+// A member that has just started with the goal's group stays where it is.
+&& fleet.waiting_group(slot).is_none()
             }
         }
 }

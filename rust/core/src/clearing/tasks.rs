@@ -42,8 +42,10 @@ pub(super) fn move_tasks(call: &mut Call, goal: Goal, gpus: u8) -> bool {
     let mut classes: Vec<_> = index.classes(1).collect();
     classes.sort_by_key(|class| Reverse(class.room()));
     let nodes = classes.into_iter().flat_map(|class| index.all(class).map(NodeId));
-    let permitted =
-        |node: &NodeId| request.permits(fleet.topology(), fleet.topology().rack_of(*node));
+    let permitted = |node: &NodeId| {
+        let rack = fleet.topology().rack_of(*node);
+        request.permits(fleet.topology(), rack) && fleet.admits_task(request.lane, rack)
+    };
     let with_leavers = |node| {
         let tasks = leavers(fleet, node, gpus, |task| may_lift_job(fleet, goal, task, 0))?;
         Some((tasks, node))
@@ -65,7 +67,11 @@ pub(super) fn move_tasks(call: &mut Call, goal: Goal, gpus: u8) -> bool {
 pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> bool {
     call.fleet.catch_up_victims(View::Free);
     let (fleet, viewer) = (&*call.fleet, call.viewer());
-    let priority = |task: Slot| fleet.job(task).priority;
+    let priority = |task: Slot| match task {
+        _ if task == slot => fleet.job(slot).priority,
+        _ if fleet.are_siblings(slot, task) => i32::MAX,
+        _ => fleet.priority_as_victim(task),
+    };
     let wants_lowest = fleet.policy().victims == Victims::Lowest;
     let own_racks = fleet.all_racks_of(slot);
     let victims_on = |id: RackId, node: NodeId| {
@@ -100,7 +106,13 @@ pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> 
         Some((price, id, victims))
     };
     let racks = fleet.task_racks_below(priority(slot));
-    let options = racks.filter(|rack| request.permits(fleet.topology(), *rack)).filter_map(best_in);
+    let options = racks
+        .filter(|rack| {
+            request.permits(fleet.topology(), *rack)
+                && !request.lane.is_exclusive()
+                && fleet.admits_task(request.lane, *rack)
+        })
+        .filter_map(best_in);
     let Some((_, rack, victims)) = options.take(RACKS_COMPARED).min_by_key(|it| it.0) else {
         return false;
     };
@@ -108,7 +120,9 @@ pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> 
         call.fleet.reveal(rack, viewer);
     }
     for victim in victims {
-        call.vacate(victim, ActionKind::Evict, Cause::Preemption.by(slot));
+        if call.fleet.record(victim).is_running() {
+            call.vacate(victim, ActionKind::Evict, Cause::Preemption.by(slot));
+        }
     }
     true
 }

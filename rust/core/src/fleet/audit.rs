@@ -83,6 +83,14 @@ impl Fleet {
             let held = rack.protected | rack.borrowed;
             ensure!(rack.nodes(held).all(same), Audit, "the owners in rack {path:?} are wrong");
         }
+        let lane = |fleet: &Self, slot| (fleet.jobs[slot].lane, fleet.jobs[slot].forgoes_standby);
+        ensure!(
+            self.jobs.slots().into_iter().all(|slot| lane(self, slot) == lane(&fresh, slot))
+                && self.rules.widest_lane == fresh.rules.widest_lane,
+            Audit,
+            "a job is in the wrong lane"
+        );
+        self.audit_groups()?;
         ensure!(self.node_gpus == fresh.node_gpus, Audit, "the GPU masks are wrong");
         ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
         ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
@@ -245,7 +253,7 @@ mod tests {
             let mut other = Fleet::new(fleet.topology.clone(), Policy::default());
             let tier = Tier::default();
             let measure = Measure {
-                lane: Lane::Gang,
+                lane: Lane::GANG,
                 view: View::Free,
                 slice_size: 16,
                 spread: false,

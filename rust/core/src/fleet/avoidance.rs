@@ -1,11 +1,8 @@
 //! The nodes that single jobs avoid: those of their `avoid`, and those that they have rejected.
-//!
-//! While room is sought for such a job, [`Fleet::look_as`] makes its nodes unusable. Placement,
-//! clearing and recovery then need know nothing of them, and other jobs pay nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fleet, Rack, Slot};
+use super::{Fleet, Slot};
 use crate::bits::Mask;
 use crate::topology::{NodeId, RackId};
 
@@ -26,9 +23,6 @@ pub(super) struct Avoidance {
     /// The rejections by node, and by the bits of their times.
     by_node: BTreeSet<(NodeId, Slot)>,
     by_time: BTreeSet<(u64, NodeId, Slot)>,
-    /// The job as which the fleet is seen, and the usable nodes that this hides.
-    viewpoint: Option<Slot>,
-    pub(super) hidden: BTreeMap<RackId, Mask>,
 }
 
 impl Fleet {
@@ -63,37 +57,6 @@ impl Fleet {
     #[inline]
     pub fn available_to(&self, slot: Slot, id: RackId) -> Mask {
         self.rack(id).available() & !self.avoided(slot, id)
-    }
-
-    /// Hides the nodes that a job avoids, and no others. Returns the viewpoint to go back to.
-    /// O(the racks that either job avoids nodes of).
-    #[inline(always)]
-    pub fn look_as(&mut self, slot: Option<Slot>) -> Option<Slot> {
-        if self.avoidance.by_job.is_empty() { None } else { self.change_viewpoint(slot) }
-    }
-
-    #[inline(never)]
-    fn change_viewpoint(&mut self, slot: Option<Slot>) -> Option<Slot> {
-        let slot = slot.filter(|slot| self.avoids_any(*slot));
-        let before = std::mem::replace(&mut self.avoidance.viewpoint, slot);
-        if before != slot {
-            for (id, nodes) in std::mem::take(&mut self.avoidance.hidden) {
-                self.flip_usable(id, nodes);
-            }
-            let racks = slot.into_iter().flat_map(|slot| self.avoided_racks(slot));
-            let usable = racks.map(|(id, nodes)| (id, nodes & self.rack(id).usable));
-            let hidden: Vec<_> = usable.filter(|(_, nodes)| *nodes != 0).collect();
-            self.avoidance.hidden = hidden.iter().copied().collect();
-            hidden.into_iter().for_each(|(id, nodes)| self.flip_usable(id, nodes));
-        }
-        before
-    }
-
-    /// The rack as every other job sees it, if any of its nodes are hidden.
-    #[cold]
-    pub(super) fn unhidden(&self, id: RackId) -> Option<Rack> {
-        let (rack, hidden) = (self.rack(id), self.avoidance.hidden.get(&id)?);
-        Some(Rack { usable: rack.usable | hidden, ..rack.clone() })
     }
 
     /// Looks up the nodes of a job's `avoid`. A name that has left the topology matches nothing.
@@ -169,9 +132,10 @@ impl Fleet {
         if !avoided.all.is_empty() {
             self.avoidance.by_job.insert(slot, avoided);
         }
+        self.review_lens();
     }
 
-    fn masks(&self, nodes: impl Iterator<Item = NodeId>) -> BTreeMap<RackId, Mask> {
+    pub fn masks(&self, nodes: impl Iterator<Item = NodeId>) -> BTreeMap<RackId, Mask> {
         let mut masks = BTreeMap::new();
         for node in nodes {
             let id = self.topology.rack_of(node);

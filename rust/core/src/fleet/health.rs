@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::windows::Windows;
 use super::{Fleet, NEVER};
 use crate::bits::{self, Mask};
+use crate::hazard::Failures;
 use crate::topology::{NodeId, RackId};
 
 /// A failure this soon after a repair continues a streak, and an offender is one for this long.
@@ -23,6 +25,7 @@ pub struct Absentee {
     pub failed: bool,
     pub is_excused: bool,
     pub drained_at: Option<f64>,
+    pub window: Option<f64>,
     pub history: Option<History>,
 }
 
@@ -31,6 +34,10 @@ pub struct Health {
     /// It has no order, so what reads all of it must sort.
     pub histories: foldhash::HashMap<NodeId, History>,
     pub drained_at: BTreeMap<NodeId, f64>,
+    pub windows: Windows,
+    pub failures: Failures,
+    /// How many nodes are failed.
+    down: u32,
     /// The nodes that failed while drained and empty. That is maintenance, and leaves no mark.
     pub excused: BTreeSet<NodeId>,
     /// By name. A sound node with no record has no entry.
@@ -55,6 +62,7 @@ impl Fleet {
         let id = self.topology.rack_of(node);
         let rack = &mut self.racks[id.0 as usize];
         let bit = rack.bit(node);
+        self.health.down = self.health.down + u32::from(failed) - u32::from(rack.failed & bit != 0);
         assign(&mut rack.failed, bit, failed);
         self.set_usable(id, node, !failed && !self.health.drained_at.contains_key(&node));
     }
@@ -83,6 +91,7 @@ impl Fleet {
         self.set_failed(node, failed);
         let is_excused = if failed {
             self.health.drained_at.contains_key(&node)
+                && self.health.windows.of(node).is_none_or(|time| time <= self.now)
                 && self.holders(node).is_empty()
                 && self.health.excused.insert(node)
         } else {
@@ -95,6 +104,7 @@ impl Fleet {
         let stored = self.health.histories.entry(node).or_insert(fresh);
         let mut history = *stored;
         if failed {
+            self.health.failures.note();
             let repeats = now < history.repaired_at + REPEAT_WINDOW_S;
             history.streak = if repeats { history.streak.saturating_add(1) } else { 1 };
             history.failures = history.failures.saturating_add(1);
@@ -122,6 +132,10 @@ impl Fleet {
     /// Moves the clock forward, ending the probations that are over.
     #[inline]
     pub fn advance(&mut self, now: f64) {
+        if now > self.now {
+            let (nodes, down) = (self.topology.node_count(), self.health.down);
+            self.health.failures.watch(now - self.now, nodes, down);
+        }
         self.now = now;
         while let Some(&(time, node)) = self.health.reviews.first()
             && f64::from_bits(time) <= now
@@ -180,7 +194,7 @@ impl Fleet {
         self.set_usable(self.topology.rack_of(node), node, is_sound && !is_withheld);
     }
 
-    /// Hides usable nodes of a rack, or shows them again. The counts of healthy racks stay.
+    /// Hides usable nodes of a rack, and shows unusable ones. The counts of healthy racks stay.
     pub(super) fn flip_usable(&mut self, id: RackId, nodes: Mask) {
         self.racks[id.0 as usize].usable ^= nodes;
         self.reindex(id);
@@ -192,6 +206,11 @@ impl Fleet {
     /// The failed nodes, ascending. O(racks).
     pub fn failed_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.racks.iter().flat_map(|rack| rack.nodes(rack.failed))
+    }
+
+    /// For a restore.
+    pub fn set_failures(&mut self, failures: Failures) {
+        self.health.failures = failures;
     }
 
     pub fn excuse(&mut self, node: NodeId) {
@@ -206,6 +225,7 @@ impl Fleet {
         };
         self.set_failed(node, known.failed);
         self.set_drained_at(node, known.drained_at);
+        self.set_window(node, known.window);
         if known.is_excused {
             self.excuse(node);
         }
@@ -216,14 +236,15 @@ impl Fleet {
 
     /// Takes over another fleet's clock and its nodes' health. Nodes are known by their names.
     pub fn inherit_health(&mut self, old: &Self) {
-        self.now = old.now;
-        let Health { histories, drained_at, excused, absent, .. } = &old.health;
+        (self.now, self.health.failures) = (old.now, old.health.failures);
+        let Health { histories, drained_at, excused, absent, windows, .. } = &old.health;
         let marked = histories.keys().chain(drained_at.keys()).copied().chain(old.failed_nodes());
         for node in marked.collect::<BTreeSet<_>>() {
             let known = Absentee {
                 failed: old.is_failed(node),
                 is_excused: excused.contains(&node),
                 drained_at: drained_at.get(&node).copied(),
+                window: windows.of(node),
                 history: histories.get(&node).copied(),
             };
             self.restore_health(old.topology.node_name(node), known);

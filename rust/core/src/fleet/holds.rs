@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
-use super::{ClaimKind, Fleet, NEVER, Turn, TurnMap};
+use super::{ClaimKind, Fleet, NEVER, Slot, Turn, TurnMap};
 use crate::bits::Mask;
-use crate::risk::Load;
+use crate::load::Load;
 use crate::topology::RackId;
 
 /// What a hold is for: a slice of full size, a short last one, or one of the standby's.
@@ -48,6 +48,8 @@ pub struct Hold {
     pub part: Part,
     /// For a slice that waits to swap in its own rack: its index.
     pub home: Option<u32>,
+    /// The job that it is for: the claim's own, or another member of its group.
+    pub slot: Slot,
     pub nodes: u8,
     pub load: Load,
     pub wait: Wait,

@@ -3,27 +3,32 @@
 use super::Fleet;
 use super::ledger::NodeGpus;
 use super::rack::Grades;
-use crate::index::{Class, Lane, grade};
+use crate::index::{Class, grade};
+use crate::load::Lane;
 use crate::topology::{NodeId, RackId};
 
 impl Fleet {
     pub(super) fn reindex(&mut self, id: RackId) {
-        let mut grades = self.rack(id).grades(&self.rules);
-        if !self.avoidance.hidden.is_empty() {
-            grades = self.with_true_standby(id, grades);
-        }
+        let rack = self.rack(id);
+        let grades = match rack.askers.is_none() && !self.lens.has_flipped() {
+            true => rack.grades(&self.rules, rack.plain_load()),
+            false => self.grades_of(id),
+        };
         let rack = &mut self.racks[id.0 as usize];
-        let totals = &mut self.totals;
-        totals.whole =
-            totals.whole + u32::from(grades.has_standby_room) - u32::from(rack.has_standby_room);
-        totals.exposed = totals.exposed + u32::from(grades.is_exposed) - u32::from(rack.is_exposed);
-        (rack.has_standby_room, rack.is_exposed) = (grades.has_standby_room, grades.is_exposed);
+        let (totals, [new, old]) =
+            (&mut self.totals, [grades.standing, rack.standing].map(u32::from));
+        totals.whole = totals.whole + (new & 1) - (old & 1);
+        totals.exposed = totals.exposed + (new >> 1) - (old >> 1);
+        rack.standing = grades.standing;
         let has_movable = rack.movable != 0;
 
-        let [gang, single, ..] = &mut self.indexes;
+        let [gang, _, _, single, ..] = &mut self.indexes[..] else { unreachable!() };
         let is_pooled = self.rules.reserve.is_pooled();
         if gang.set(id.0, grades.gang) | (is_pooled && single.set(id.0, grades.single)) {
             self.fits.note(id);
+        }
+        if !self.lanes.made.is_empty() {
+            self.reindex_lanes(id);
         }
         if has_movable || self.clearable.has_members() {
             self.reindex_clearable(id);
@@ -31,15 +36,16 @@ impl Fleet {
         self.mark_stale(id);
     }
 
-    /// The standby is for other jobs, so it does not depend on the nodes that one avoids.
-    #[cold]
-    fn with_true_standby(&self, id: RackId, seen: Grades) -> Grades {
-        let Some(rack) = self.unhidden(id) else { return seen };
-        let Grades { has_standby_room, is_exposed, .. } = rack.grades(&self.rules);
-        let whole = if has_standby_room { grade::WHOLE } else { 0 };
-        let [gang, single] =
-            [seen.gang, seen.single].map(|class| Class::new(class.room(), class.grade() | whole));
-        Grades { gang, single, has_standby_room, is_exposed }
+    /// The standby is for other jobs, so it does not depend on how one sees the fleet.
+    #[inline(never)]
+    fn grades_of(&self, id: RackId) -> Grades {
+        let seen = self.rack(id).grades(&self.rules, self.rack(id).load());
+        let Some(rack) = self.without_lens(id) else { return seen };
+        let Grades { standing, .. } = rack.grades(&self.rules, rack.load());
+        let whole = (standing & 1) * grade::WHOLE;
+        let [gang, single] = [seen.gang, seen.single]
+            .map(|class| Class::new(class.room(), class.grade() & !grade::WHOLE | whole));
+        Grades { gang, single, standing }
     }
 
     #[inline(never)]
@@ -64,9 +70,9 @@ impl Fleet {
     /// Counts a rack with this many healthy nodes, and no longer with as many as it had.
     #[inline(always)]
     pub(super) fn count_empty_room(&mut self, size: u8, before: Option<u8>, healthy: u8) {
-        let lanes = [Lane::Gang, Lane::Borrow, Lane::Single];
+        let lanes = [Lane::GANG, Lane::BORROW, Lane::SINGLE];
         for lane in lanes.into_iter().take(2 + usize::from(self.rules.reserve.is_pooled())) {
-            let racks = &mut self.totals.by_empty_room[lane as usize];
+            let racks = &mut self.totals.by_empty_room[usize::from(lane.number)];
             if let Some(before) = before {
                 racks[usize::from(self.rules.empty_room(lane, size, before))] -= 1;
             }

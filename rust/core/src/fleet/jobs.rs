@@ -5,9 +5,11 @@ use std::ops::{Index, IndexMut};
 use smallvec::SmallVec;
 
 use super::slot_table::SlotTable;
-use super::{ClaimKind, Slice, Turn};
+use super::{ClaimKind, GroupId, Slice, Turn};
 use crate::error::{Error, Result, rarely};
+use crate::hazard::Hazard;
 use crate::job::Job;
+use crate::load::Lane;
 use crate::names::{self, Name};
 
 /// Earlier than any time.
@@ -33,6 +35,8 @@ pub struct Life {
     pub saved_at: f64,
     pub resized_at: f64,
     pub moved_at: f64,
+    /// Under `spares="auto"`: what was known of the fleet's failures when it came.
+    pub hazard: Option<Hazard>,
 }
 
 impl Default for Life {
@@ -48,6 +52,7 @@ impl Default for Life {
             saved_at: NEVER,
             resized_at: NEVER,
             moved_at: NEVER,
+            hazard: None,
         }
     }
 }
@@ -57,6 +62,10 @@ pub struct Record {
     pub job: Job,
     pub arrival: u64,
     pub life: Life,
+    pub lane: Lane,
+    /// Under `spares="auto"`: its stalls cost too little to keep racks for it.
+    pub forgoes_standby: bool,
+    pub group: Option<GroupId>,
     /// The number of the last call that gave it a node.
     pub seated_in: u64,
     /// Empty while it is queued.
@@ -75,6 +84,12 @@ impl Record {
     #[inline]
     pub fn is_running(&self) -> bool {
         !self.slices.is_empty()
+    }
+
+    /// Whether it counts toward the standby.
+    #[inline]
+    pub fn needs_standby(&self) -> bool {
+        self.job.is_rigid_gang() && !self.forgoes_standby
     }
 
     /// When its `duration_s` runs out.
@@ -129,6 +144,9 @@ impl Jobs {
             job: job.clone(),
             arrival: self.next_arrival,
             life: Life::default(),
+            lane: Lane::GANG,
+            forgoes_standby: false,
+            group: None,
             seated_in: 0,
             slices: SmallVec::new(),
             hash,

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::{Fleet, Hold, Rules, Turn, Viewer};
 use crate::bits::Mask;
-use crate::index::{Class, ClassIndex, Lane, Step, Steps, VictimIndex, View, index_number};
+use crate::index::{Class, ClassIndex, Step, Steps, VictimIndex, View, index_number};
+use crate::load::{Lane, Load, Work};
 use crate::policy::Policy;
-use crate::risk::Load;
 use crate::topology::{NodeId, RackId, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,11 +110,11 @@ impl Fleet {
     /// Must come before the lane's index is read in this view.
     #[inline]
     pub fn catch_up(&mut self, lane: Lane, view: View) {
-        if lane == Lane::Borrow {
+        if lane.borrows() {
             self.catch_up_group(Group::Lendable);
         }
         if view != View::Free {
-            let borrows = lane == Lane::Borrow;
+            let borrows = lane.borrows();
             self.catch_up_group(if borrows { Group::ReservedByBorrowers } else { Group::Reserved });
         }
     }
@@ -144,8 +144,8 @@ impl Fleet {
     }
 
     fn update_lendable(&mut self, id: RackId) {
-        let class = self.rack(id).class_for_borrowers(&self.rules);
-        self.set_class(Lane::Borrow, View::Free, id, class);
+        let class = self.rack(id).class_for_borrowers(&self.rules, Lane::BORROW);
+        self.set_class(Lane::BORROW, View::Free, id, class);
     }
 
     #[inline]
@@ -180,20 +180,21 @@ impl Fleet {
             }
             _ => holds.into(),
         };
-        let lanes: &[Lane] = match borrows {
-            true => &[Lane::Borrow],
-            false => &[Lane::Gang, Lane::Single][..=self.rules.widest_lane() as usize],
+        let mut lanes: SmallVec<[Lane; 4]> = match borrows {
+            true => [Lane::BORROW][..].into(),
+            false => {
+                [Lane::GANG, Lane::SINGLE][..=usize::from(self.rules.reserve.is_pooled())].into()
+            }
         };
+        lanes.extend(self.lanes.made.iter().copied().filter(|lane| lane.borrows() == borrows));
         let (size, load) = (self.rack(id).size, self.rack(id).load_for(borrows));
-        let mut most_free = 0;
-        for &lane in lanes {
+        for lane in lanes {
             let free = self.index(lane, View::Free).class_of(id.0);
             let rooms = binding.iter().map(|hold| self.rules.room(lane, size, load + hold.kept));
             let unreserved = Class::new(rooms.fold(free.room(), u8::min), free.grade());
             self.set_class(lane, View::Unreserved, id, unreserved);
             let room = self.rules.room(lane, size, unheld);
             self.set_class(lane, View::Eventual, id, Class::new(room, grade));
-            most_free = most_free.max(free.room());
         }
         self.update_open_nodes(id, side, binding.iter().fold(0, |mask, hold| mask | hold.closed));
 
@@ -202,7 +203,17 @@ impl Fleet {
         let known = &mut known[side][id.0 as usize];
         known.eventual = eventual;
         let entries = self.holds.of_side(id, borrows).iter();
-        let entries = entries.map(|hold| (hold.turn, most_free.max(u8::from(hold.closed != 0))));
+        let rules = &self.rules;
+        let entries = entries.map(|hold| {
+            // Only its own claim has room in an exclusive job's rack.
+            let owner = if load.asks.exclusive > 0 { self.jobs[hold.slot].lane.owner } else { 0 };
+            let widest = Lane {
+                owner,
+                work: if borrows { Work::Borrow } else { Work::Single },
+                ..Lane::BARE
+            };
+            (hold.turn, rules.room(widest, size, load).max(u8::from(hold.closed != 0)))
+        });
         let entries = entries.filter(|(_, room)| *room > 0);
         if entries.clone().ne(known.idle.iter().copied()) {
             for (turn, room) in known.idle.drain(..) {
@@ -268,7 +279,7 @@ impl Fleet {
     fn steps(&self, id: RackId, mut load: Load, leavers: &[(i32, Load, u32)]) -> Steps {
         let (mut steps, mut nodes, size) = (Steps::new(), 0, self.rack(id).size);
         let mut add = |priority, load, nodes| {
-            let rooms = [Lane::Gang, Lane::Single].map(|lane| self.rules.room(lane, size, load));
+            let rooms = [Lane::GANG, Lane::BARE].map(|lane| self.rules.room(lane, size, load));
             if rooms != steps.last().map_or([0; 2], |step| step.rooms) {
                 steps.push(Step { priority, rooms, nodes });
             }

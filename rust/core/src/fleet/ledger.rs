@@ -1,11 +1,11 @@
 //! The one way in which holdings change.
 
 use super::rack::Owner;
-use super::{Fleet, Seat, Slice, Slot};
+use super::{Fleet, Record, Seat, Slice, Slot};
 use crate::bits::{self, Mask, Words};
 use crate::error::rarely;
 use crate::job::Job;
-use crate::risk::Load;
+use crate::load::{Asks, Load, Work};
 use crate::topology::{NodeId, RackId};
 
 /// The GPUs of a node that tasks hold. Bit `i` is GPU `i`.
@@ -25,16 +25,20 @@ struct Role {
     is_gang: bool,
     is_rigid: bool,
     is_movable: bool,
+    /// Whether it is among its racks' askers.
+    asks: bool,
 }
 
 impl Role {
     #[inline]
-    fn of(job: &Job) -> Self {
+    fn of(record: &Record) -> Self {
+        let Record { job, lane, .. } = record;
         Self {
             borrows: job.borrows(),
             is_protected: job.is_protected(),
-            is_gang: job.is_gang(),
-            is_rigid: job.is_rigid_gang(),
+            is_gang: job.is_gang() && lane.work == Work::Gang,
+            is_rigid: record.needs_standby(),
+            asks: !(lane.is_plain() && job.managed),
             is_movable: job.movable && job.is_protected(),
         }
     }
@@ -44,7 +48,7 @@ impl Fleet {
     /// Replaces a slice, and returns the old one. The new one's nodes must be free by then.
     pub fn put(&mut self, slot: Slot, index: u32, slice: Slice) -> Slice {
         let old = std::mem::replace(&mut self.jobs[slot].slices[index as usize], Slice::none());
-        let role = Role::of(&self.jobs[slot].job);
+        let role = Role::of(&self.jobs[slot]);
         self.enter::<false>(role, slot, index, &old);
         let entered = slice.clone();
         self.jobs[slot].slices[index as usize] = slice;
@@ -56,7 +60,7 @@ impl Fleet {
     #[inline(always)]
     pub fn push(&mut self, slot: Slot, slice: Slice) {
         let record = &mut self.jobs[slot];
-        let (role, index) = (Role::of(&record.job), record.slices.len() as u32);
+        let (role, index) = (Role::of(record), record.slices.len() as u32);
         record.slices.push(slice.clone());
         self.enter::<true>(role, slot, index, &slice);
     }
@@ -70,7 +74,7 @@ impl Fleet {
     pub fn pop(&mut self, slot: Slot) -> Slice {
         let record = &mut self.jobs[slot];
         let slice = record.slices.pop().expect("the job has a slice");
-        let (role, index) = (Role::of(&record.job), record.slices.len() as u32);
+        let (role, index) = (Role::of(record), record.slices.len() as u32);
         self.enter::<false>(role, slot, index, &slice);
         slice
     }
@@ -79,12 +83,21 @@ impl Fleet {
     pub fn set_job(&mut self, slot: Slot, job: Job) {
         let indexed = |job: &Job| {
             let size = if self.policy.preempt { job.ranks() } else { job.ranks().ilog2() };
-            (Role::of(job), job.priority, job.slice_size, size)
+            let (lane, is_needy) = self.lane_for(slot, job);
+            let kind =
+                (job.preemptible, job.managed, job.movable, job.is_gang(), job.is_rigid_gang());
+            (kind, lane, is_needy, job.priority, job.slice_size, size)
         };
         let record = &self.jobs[slot];
         let count = if indexed(&job) == indexed(&record.job) { 0 } else { record.slices.len() };
         let slices: Vec<_> = (0..count).map(|_| self.pop(slot)).collect();
+        self.leave_lane(slot);
         let old = std::mem::replace(&mut self.jobs[slot].job, job);
+        self.jobs[slot].forgoes_standby = false;
+        self.join_lane(slot);
+        if let Some(group) = self.jobs[slot].group {
+            self.prepare_escort(group);
+        }
         if old.avoid() != self.job(slot).avoid() {
             self.read_avoid(slot);
         }
@@ -96,6 +109,9 @@ impl Fleet {
         let rack = &mut self.racks[id.0 as usize];
         rack.lost += load.nodes();
         rack.gang_lost += load.gang;
+        if !load.asks.is_plain() {
+            self.add_asks(id, load.asks);
+        }
         self.reindex(id);
     }
 
@@ -106,7 +122,7 @@ impl Fleet {
         let id = self.topology.rack_of(old);
         let (slot, index) = self.owner_in(id, old);
         let (record, rack) = (&mut self.jobs[slot], &self.racks[id.0 as usize]);
-        let (role, first_rank) = (Role::of(&record.job), index * record.job.slice_size);
+        let (role, first_rank) = (Role::of(record), index * record.job.slice_size);
         let (slice, old_bit, new_bit) =
             (&mut record.slices[index as usize], rack.bit(old), rack.bit(new));
         let position = if let Slice::Packed { nodes, .. } = *slice {
@@ -157,6 +173,9 @@ impl Fleet {
 
     #[inline(always)]
     fn enter_nodes<const IN: bool>(&mut self, role: Role, owner: Owner, id: RackId, nodes: Mask) {
+        if role.asks {
+            self.flip_asker(owner[0], id, nodes);
+        }
         let rack = &mut self.racks[id.0 as usize];
         let held = rack.protected | rack.borrowed;
         if !IN {
@@ -208,6 +227,9 @@ impl Fleet {
                     (length as i32 - i32::from(bits::count(nodes))) * if IN { 1 } else { -1 };
                 rack.lost += claims;
                 rack.gang_lost += claims * i32::from(role.is_gang);
+                if role.asks {
+                    self.add_asks(id, Asks::of(claims, self.jobs[slot].lane_as_resident()));
+                }
             }
             if length > bits::count(nodes).into() {
                 self.enter_vacancy::<IN>(role, id, slot, index);
@@ -262,6 +284,9 @@ impl Fleet {
                 *mask = if is_set { *mask | bit } else { *mask & !bit };
             }
             self.reindex(id);
+        }
+        if role.asks || self.rack(id).askers.is_some() {
+            self.review_askers(id, node);
         }
         self.reindex_node(id, node);
     }

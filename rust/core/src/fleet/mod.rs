@@ -3,16 +3,22 @@
 //! Every change of a holding goes through `ledger`, whose [`Fleet::put`], [`Fleet::push`] and
 //! [`Fleet::pop`] keep the indexes true.
 
+mod askers;
 mod audit;
 mod avoidance;
+mod groups;
 mod health;
 mod holds;
 mod indexing;
 mod jobs;
 mod lagging;
+mod lanes;
 mod ledger;
+mod lens;
 mod rack;
 mod read_ahead;
+mod rules;
+mod windows;
 
 mod residents;
 mod slice;
@@ -23,21 +29,24 @@ mod turn_map;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use groups::{GroupId, Roster};
 pub use health::{Absentee, Health, History};
 pub use holds::{Hold, Holds, Part, Prospect, Viewer, Wait};
 pub use jobs::{Jobs, Life, NEVER, Record, Slot};
-pub use rack::{Rack, Rules};
+pub use rack::Rack;
 pub use residents::Resident;
+pub use rules::Rules;
 pub use slice::{Seat, Seats, Slice};
 pub use turn::{ClaimKind, Turn};
 pub use turn_map::TurnMap;
 
 use crate::bits;
 use crate::error::Result;
-use crate::index::{ClassIndex, FitCache, FitTree, INDEXES, Lane, Measure, View, index_number};
+use crate::index::{ClassIndex, FitCache, FitTree, Measure, VIEWS, View, index_number};
 use crate::job::Job;
+use crate::load::{Lane, Work};
 use crate::names::Name;
-use crate::policy::Policy;
+use crate::policy::{Policy, Spares};
 use crate::risk::StandbyModel;
 use crate::topology::{MAX_RACK_SIZE, RackId, Topology};
 
@@ -49,7 +58,9 @@ pub struct Totals {
     /// Racks where a rigid gang has no spare left, and the nodes of all rigid gangs.
     pub exposed: u32,
     pub rigid_nodes: u32,
-    /// By lane and room: the racks that would have that room if they were empty.
+    /// Racks that a protected or unmanaged job has to itself.
+    pub exclusive: u32,
+    /// By plain lane and room: the racks that would have that room if they were empty.
     pub by_empty_room: [[u32; MAX_RACK_SIZE as usize + 1]; 3],
 }
 
@@ -64,6 +75,9 @@ pub struct Fleet {
     health: Health,
     holds: Holds,
     avoidance: avoidance::Avoidance,
+    lens: lens::Lens,
+    lanes: lanes::Lanes,
+    groups: groups::Groups,
 
     racks: Vec<Rack>,
     /// By node that is in its rack's `in_owner_table`.
@@ -73,7 +87,7 @@ pub struct Fleet {
     gpu_owners: Vec<Slot>,
 
     /// Racks by room, for each lane in each view.
-    indexes: [ClassIndex; INDEXES],
+    indexes: Vec<ClassIndex>,
     clearable: ClassIndex,
     /// Partly used nodes by free GPUs: for protected tasks, graded by how many of those are not
     /// lent; and for borrowers, graded by whether a protected task is there.
@@ -104,16 +118,25 @@ impl Fleet {
             health: Health::default(),
             holds: Holds::new(rack_count),
             avoidance: Default::default(),
+            lens: Default::default(),
+            lanes: Default::default(),
+            groups: Default::default(),
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],
             node_gpus: vec![[0; 3]; node_count as usize],
             gpu_owners: vec![0; node_count as usize * usize::from(gpus)],
-            indexes: std::array::from_fn(|_| rack_index()),
+            indexes: vec![rack_index(); VIEWS * usize::from(Lane::PLAIN)],
             clearable: rack_index(),
             part_used: std::array::from_fn(|_| ClassIndex::new(node_count, gpus)),
             lagging: lagging::Lagging::new(&topology, &policy, &rules),
             fits: FitCache::new(rack_count),
-            totals: Totals { whole: 0, exposed: 0, rigid_nodes: 0, by_empty_room: [[0; _]; 3] },
+            totals: Totals {
+                whole: 0,
+                exposed: 0,
+                rigid_nodes: 0,
+                exclusive: 0,
+                by_empty_room: [[0; _]; 3],
+            },
             vacancies: BTreeSet::new(),
             rules,
             policy,
@@ -127,7 +150,7 @@ impl Fleet {
             );
             fleet.reindex(rack);
         }
-        fleet.catch_up(Lane::Borrow, View::Free);
+        fleet.catch_up(Lane::BORROW, View::Free);
         fleet
     }
 
@@ -196,17 +219,6 @@ impl Fleet {
         &self.racks[rack.0 as usize]
     }
 
-    #[inline]
-    pub fn lane_of(&self, job: &Job) -> Lane {
-        if job.borrows() {
-            Lane::Borrow
-        } else if self.rules.reserve.is_pooled() && !job.is_gang() {
-            Lane::Single
-        } else {
-            Lane::Gang
-        }
-    }
-
     /// Racks by room. See [`Fleet::catch_up`].
     #[inline]
     pub fn index(&self, lane: Lane, view: View) -> &ClassIndex {
@@ -217,7 +229,7 @@ impl Fleet {
     #[inline]
     pub fn part_used(&self, lane: Lane, view: View) -> &ClassIndex {
         let indexes = if view == View::Free { &self.part_used } else { &self.lagging.open_nodes };
-        &indexes[usize::from(lane == Lane::Borrow)]
+        &indexes[usize::from(lane.borrows())]
     }
 
     /// The slices that fit in each domain, with the fleet again for a caller that reads both.
@@ -235,7 +247,9 @@ impl Fleet {
     /// Adds a job that holds nothing yet, as the latest arrival.
     #[inline(always)]
     pub fn add_job(&mut self, job: &Job) -> Result<Slot> {
+        self.check_unclaimed(&job.name)?;
         let slot = self.jobs.insert(job)?;
+        self.join_lane(slot);
         if job.avoid().is_some() {
             self.read_avoid(slot);
         }
@@ -245,6 +259,8 @@ impl Fleet {
     /// Takes back the last `add_job`, leaving no trace.
     pub fn withdraw_job(&mut self, slot: Slot) {
         self.forget_avoided(slot);
+        self.leave_lane(slot);
+        self.leave_group(slot);
         self.jobs.withdraw(slot);
     }
 
@@ -252,12 +268,21 @@ impl Fleet {
     #[inline(always)]
     pub fn remove_job(&mut self, slot: Slot) -> Name {
         self.forget_avoided(slot);
+        self.leave_lane(slot);
+        self.leave_group(slot);
         self.jobs.remove(slot)
     }
 
     #[inline]
     pub fn life_mut(&mut self, slot: Slot) -> &mut Life {
         &mut self.jobs[slot].life
+    }
+
+    /// For a restore, before the job holds anything.
+    pub fn set_life(&mut self, slot: Slot, life: Life) {
+        self.leave_lane(slot);
+        self.jobs[slot].life = life;
+        self.join_lane(slot);
     }
 
     /// Notes the call that gave a job nodes.
@@ -275,7 +300,19 @@ impl Fleet {
     pub fn inherit_jobs(&mut self, old: &Self) -> Vec<(Slot, Vec<Slice>)> {
         self.jobs = old.jobs.clone();
         let slots = self.jobs.slots().into_iter();
-        slots.clone().for_each(|slot| self.inherit_avoided(old, slot));
+        self.groups = old.groups.clone();
+        // The same lanes keep their numbers, which an audit compares.
+        let is_same = |lane: &&Lane| old.policy == self.policy || lane.work == Work::Escorted;
+        for lane in Vec::from_iter(old.lanes.made.iter().filter(is_same)) {
+            self.make_lane(*lane);
+        }
+        for slot in slots.clone() {
+            self.inherit_avoided(old, slot);
+            let record = &mut self.jobs[slot];
+            record.life.hazard = record.life.hazard.filter(|_| self.policy.spares == Spares::Auto);
+            record.forgoes_standby = false;
+            self.join_lane(slot);
+        }
         slots.map(|slot| (slot, std::mem::take(&mut self.jobs[slot].slices).into_vec())).collect()
     }
 

@@ -1,76 +1,12 @@
 //! One rack's occupancy, as masks, and the classes that follow from it.
 
+use super::Rules;
+use super::askers::Askers;
 use crate::bits::{self, Mask};
 use crate::error::rarely;
-use crate::index::{Class, Lane, grade};
-use crate::policy::Policy;
-use crate::risk::{Load, Reserve};
-use crate::topology::{NodeId, Topology};
-
-/// The policy, compiled for one topology.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub reserve: Reserve,
-    pub lend: bool,
-    /// The size of a standby slice: the policy's, or less if no rack could hold that.
-    pub standby_size: u8,
-    /// Whether any rack could hold single nodes beside one.
-    pub shares_standby_racks: bool,
-    pub largest_rack: u8,
-    /// How many racks there are of each size when whole and number of nodes listed.
-    pub shapes: Vec<([u8; 2], u32)>,
-}
-
-impl Rules {
-    pub fn new(topology: &Topology, policy: &Policy) -> Self {
-        let mut shapes = std::collections::BTreeMap::new();
-        for rack in topology.racks() {
-            let shape = [topology.rack_size(rack), topology.nodes_in(rack).len() as u8];
-            *shapes.entry(shape).or_insert(0) += 1;
-        }
-        let largest_rack = shapes.last_key_value().map_or(0, |([size, _], _)| *size);
-        let (reserve, shapes) = (Reserve::new(policy), shapes.into_iter().collect());
-        let mut rules = Self {
-            reserve,
-            lend: policy.lend,
-            standby_size: 0,
-            shares_standby_racks: false,
-            largest_rack,
-            shapes,
-        };
-        let most = rules.empty_room(Lane::Gang, largest_rack, largest_rack);
-        rules.standby_size = most.clamp(1, policy.standby_slice_size as u8);
-        let empty = Load { available: largest_rack.into(), ..Load::default() };
-        rules.shares_standby_racks = rules.room_beside_standby(largest_rack, empty) > 0;
-        rules
-    }
-
-    /// The room for single nodes that a standby slice would leave in a rack.
-    pub fn room_beside_standby(&self, size: u8, load: Load) -> u8 {
-        self.reserve.room(size, load + Load::of(self.standby_size.into(), true), false)
-    }
-
-    /// On how many more nodes of a rack of `size` the lane's work may be placed. For borrowers the
-    /// load is that of [`Rack::load_for`].
-    #[inline]
-    pub fn room(&self, lane: Lane, size: u8, load: Load) -> u8 {
-        if lane == Lane::Borrow && self.lend {
-            return load.available.clamp(0, size.into()) as u8;
-        }
-        self.reserve.room(size, load, lane == Lane::Gang)
-    }
-
-    /// The room in a rack that holds nothing.
-    #[inline(always)]
-    pub fn empty_room(&self, lane: Lane, size: u8, healthy: u8) -> u8 {
-        self.room(lane, size, Load { available: healthy.into(), ..Load::default() })
-    }
-
-    /// The protected lane in which racks have the most room.
-    pub fn widest_lane(&self) -> Lane {
-        if self.reserve.is_pooled() { Lane::Single } else { Lane::Gang }
-    }
-}
+use crate::index::{Class, grade};
+use crate::load::{Asks, Lane, Load};
+use crate::topology::NodeId;
 
 /// Three cache lines. The fields that every decision reads come first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,9 +19,8 @@ pub struct Rack {
     pub gang_lost: i32,
     pub size: u8,
 
-    /// Whether it is counted as holding a standby slice, and as being out of spares.
-    pub has_standby_room: bool,
-    pub is_exposed: bool,
+    /// How it is counted in the totals: see [`Grades`].
+    pub standing: u8,
     /// Bit `i`: the `i`-th of the indexes that lag has yet to hear of a change.
     pub stale: u8,
     /// How many of the gangs' nodes also need standby.
@@ -93,6 +28,8 @@ pub struct Rack {
     /// The owner of the nodes that are held whole and not `in_owner_table`. Most racks have only this one,
     /// and so never touch the table by node.
     pub tenant: Owner,
+    /// `None` while all its jobs leave the rack's terms to the policy.
+    pub askers: Option<Box<Askers>>,
     /// Neither failed nor draining.
     pub usable: Mask,
     /// At least one GPU is held by a protected or unmanaged job; by a borrower.
@@ -117,11 +54,16 @@ pub type Owner = [u32; 2];
 pub struct Grades {
     pub gang: Class,
     pub single: Class,
-    pub has_standby_room: bool,
-    pub is_exposed: bool,
+    /// Bit 0: it has room for a standby slice. Bit 1: a rigid gang in it is out of spares.
+    pub standing: u8,
 }
 
 impl Rack {
+    #[inline]
+    pub fn has_standby_room(&self) -> bool {
+        self.standing & 1 == 1
+    }
+
     #[inline]
     pub fn bit(&self, node: NodeId) -> Mask {
         1 << (node.0 - self.first)
@@ -149,14 +91,26 @@ impl Rack {
     pub fn load_on(&self, nodes: Mask) -> Load {
         let gang = i32::from(bits::count(nodes & self.gang));
         let available = -i32::from(bits::count(nodes & self.usable));
-        Load { single: i32::from(bits::count(nodes)) - gang, gang, available }
+        let asks =
+            self.askers.as_ref().map_or_else(Asks::default, |it| it.on(nodes, self.protected));
+        Load { single: i32::from(bits::count(nodes)) - gang, gang, available, asks }
     }
 
     #[inline]
     pub fn load(&self) -> Load {
+        Load {
+            asks: self.askers.as_ref().map_or_else(Asks::default, |it| it.protected),
+            ..self.plain_load()
+        }
+    }
+
+    /// Its load, if it has no askers.
+    #[inline(always)]
+    pub fn plain_load(&self) -> Load {
         let gang = i32::from(bits::count(self.gang)) + self.gang_lost;
         let single = i32::from(bits::count(self.protected)) + self.lost - gang;
-        Load { single, gang, available: i32::from(bits::count(self.available())) - self.lost }
+        let available = i32::from(bits::count(self.available())) - self.lost;
+        Load { single, gang, available, asks: Asks::default() }
     }
 
     pub fn load_if_empty(&self) -> Load {
@@ -170,7 +124,12 @@ impl Rack {
             return load;
         }
         let single = load.single + i32::from(bits::count(self.borrowed & !self.protected));
-        Load { single, available: bits::count(self.idle()).into(), ..load }
+        let unshared = load.nodes() - i32::from(bits::count(self.borrowed & self.protected));
+        let mut asks = Asks { tolerated: unshared as i16 - load.asks.exclusive, ..load.asks };
+        if let Some(askers) = &self.askers {
+            asks = asks + askers.of_borrowers();
+        }
+        Load { single, available: bits::count(self.idle()).into(), asks, ..load }
     }
 
     /// The draining nodes that managed work may be on, which is never on a failed one.
@@ -182,7 +141,7 @@ impl Rack {
     /// How many more nodes borrowers may hold under `load` without lending; negative if too many.
     pub fn unlent_room(&self, rules: &Rules, load: Load) -> i32 {
         let borrowed = i32::from(bits::count(self.borrowed & !self.protected));
-        i32::from(self.size) - rules.reserve.spares(load) - load.nodes() - borrowed
+        rules.allowance(Lane::BORROW, self.size, &load) - borrowed
     }
 
     /// Chooses among `nodes`: the least trusted for a borrower, the most trusted for other work.
@@ -215,24 +174,39 @@ impl Rack {
     }
 
     #[inline(always)]
-    pub fn grades(&self, rules: &Rules) -> Grades {
-        let load = self.load();
-        let gang_room = rules.reserve.room(self.size, load, true);
+    pub fn grades(&self, rules: &Rules, load: Load) -> Grades {
+        let gang_room = rules.room(Lane::GANG, self.size, load);
         let has_standby_room = gang_room >= rules.standby_size;
         let (gang, single) = if rules.reserve.is_pooled() {
-            let single_room = rules.reserve.room(self.size, load, false);
+            let single_room = rules.room(Lane::SINGLE, self.size, load);
             let [gang, single] = [(gang_room, load.single), (single_room, load.gang)]
                 .map(|(room, others)| self.class(rules, load, room, has_standby_room, others > 0));
             (gang, single)
         } else {
             (self.class(rules, load, gang_room, has_standby_room, false), Class::NONE)
         };
-        Grades {
-            gang,
-            single,
-            has_standby_room,
-            is_exposed: self.rigid != 0 && load.available <= 0,
+        let is_exposed = self.rigid != 0 && load.available <= 0;
+        Grades { gang, single, standing: u8::from(has_standby_room) | u8::from(is_exposed) << 1 }
+    }
+
+    /// Its class in a lane that is not plain. Its standing must be up to date.
+    pub fn class_in(&self, rules: &Rules, lane: Lane) -> Class {
+        if lane.borrows() {
+            return self.class_for_borrowers(rules, lane);
         }
+        let load = self.load();
+        let is_mixed = rules.reserve.is_pooled() && load.gang > 0;
+        let class = self.class(
+            rules,
+            load,
+            rules.room(lane, self.size, load),
+            self.has_standby_room(),
+            is_mixed,
+        );
+        Class::new(
+            class.room(),
+            class.grade() | flag(lane.is_exclusive() && self.borrowed != 0, grade::CROWDED),
+        )
     }
 
     /// Its class for protected work that has this much room in it.
@@ -257,12 +231,14 @@ impl Rack {
         Class::new(room, grade)
     }
 
-    pub fn class_for_borrowers(&self, rules: &Rules) -> Class {
+    pub fn class_for_borrowers(&self, rules: &Rules, lane: Lane) -> Class {
+        if (self.askers.is_some() || lane.is_exclusive()) && self.load_for(true).excludes(lane) {
+            return Class::NONE;
+        }
         let load = self.load();
         let lendable = self.lendable(rules, load);
         // Idle nodes beyond the protected room are taken back only by a failure.
-        let exposure =
-            2 - lendable.saturating_sub(rules.reserve.room(self.size, load, true)).min(2);
+        let exposure = 2 - lendable.saturating_sub(rules.room(Lane::GANG, self.size, load)).min(2);
         let guarded = load.gang > 0 && lendable == bits::count(self.idle());
         let large = guarded && 2 * load.gang > i32::from(self.size);
         let guards = flag(guarded, grade::GUARDED) | flag(large, grade::GUARDED_LARGE);
@@ -274,7 +250,7 @@ impl Rack {
         if self.movable == 0 {
             return Class::NONE;
         }
-        let room = rules.reserve.room(self.size, self.load() - self.load_on(self.movable), false);
+        let room = rules.room(Lane::SINGLE, self.size, self.load() - self.load_on(self.movable));
         Class::new(room, bits::count(self.movable).min(127))
     }
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Fleet, Seat, Slice, Slot};
 use crate::bits::Mask;
 use crate::job::Size;
-use crate::risk::Load;
+use crate::load::Load;
 use crate::topology::{NodeId, RackId};
 
 /// What leaves a rack as one: a slice's nodes there, or the tasks of one kind on a shared node.
@@ -119,7 +119,7 @@ impl Fleet {
         let record = &self.jobs[resident.slots[0]];
         let is_lost = |seat: &&Seat| matches!(seat, Seat::Lost { rack, .. } if *rack == Some(id));
         let lost = record.slices[index as usize].listed().iter().filter(is_lost).count();
-        load + Load::of(lost as i32 * i32::from(record.job.is_protected()), record.job.is_gang())
+        load + Load::of(lost as i32 * i32::from(record.job.is_protected()), record.lane)
     }
 
     /// (slot, slice) for the protected slices that wait for a node in this rack.

@@ -6,7 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Class, ClassIndex, Lane, View, grade, index_number};
+use super::{Class, ClassIndex, View, grade, index_number};
+use crate::load::Lane;
 use crate::topology::{RackId, Topology};
 
 const MAX_TREES: usize = 32;

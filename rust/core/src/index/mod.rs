@@ -8,15 +8,7 @@ pub use classes::{Class, ClassIndex};
 pub use fits::{FitCache, FitTree, Measure, Tier};
 pub use victims::{Step, Steps, VictimIndex};
 
-/// A kind of work, each with its own idea of a rack's room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// Protected slices. Unless spares are pooled, all protected work uses this lane.
-    Gang,
-    /// Protected single-node work, for which a pooled rack reserves nothing.
-    Single,
-    Borrow,
-}
+use crate::load::Lane;
 
 /// Which of a rack's room counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +22,11 @@ pub enum View {
 }
 
 /// There is an index for each lane in each view.
-pub const INDEXES: usize = 9;
+pub const VIEWS: usize = 3;
 
 #[inline]
 pub fn index_number(lane: Lane, view: View) -> usize {
-    3 * view as usize + lane as usize
+    VIEWS * usize::from(lane.number) + view as usize
 }
 
 /// The bits of a rack's grade. For protected work the lowest three count its healthy spares.

@@ -11,7 +11,7 @@ use crate::topology::RackId;
 pub struct Step {
     /// `i64::MIN` for the room that it has now.
     pub priority: i64,
-    /// For gangs, and for single nodes, which never have less.
+    /// For gangs under the policy's reserve, and the most that any other work has.
     pub rooms: [u8; 2],
     /// The nodes of the jobs that would go, in all their racks.
     pub nodes: u32,

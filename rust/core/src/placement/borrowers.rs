@@ -7,7 +7,7 @@ use crate::action::{ActionKind, Cause, Why};
 use crate::bits::{self, Mask};
 use crate::call::Call;
 use crate::fleet::{Fleet, Resident, Slot};
-use crate::risk::Load;
+use crate::load::Load;
 use crate::topology::{NodeId, RackId};
 
 /// What an eviction costs, in the order that matters.
@@ -93,6 +93,9 @@ pub fn make_way(call: &mut Call, by: Slot, id: RackId, nodes: u8, placed: Option
     if rack.borrowed == 0 {
         return;
     }
+    if placed.is_some_and(|placed| placed.asks.exclusive > 0) {
+        return clear_borrowers(call, by, id, Mask::MAX);
+    }
     let idle = bits::count(rack.idle());
     let mut wanted = nodes.saturating_sub(idle);
     if let Some(placed) = placed.filter(|_| !call.fleet.rules().lend) {
@@ -104,12 +107,26 @@ pub fn make_way(call: &mut Call, by: Slot, id: RackId, nodes: u8, placed: Option
     }
 }
 
+/// Sends away the borrowers on these nodes of a rack.
+pub(super) fn clear_borrowers(call: &mut Call, by: Slot, id: RackId, nodes: Mask) {
+    let first = |fleet: &Fleet| fleet.residents(id, nodes, true).next();
+    while let Some(Resident { slots, index, .. }) = first(call.fleet) {
+        displace(call, slots[0], index.unwrap_or(0), Cause::Reclaim.by(by));
+    }
+}
+
 fn reclaim(call: &mut Call, by: Slot, id: RackId, wanted: u8, idle_after: u8) {
     let available = call.fleet.rack(id).available();
     let mut victims = SmallVec::<[(Resident, Loss); 4]>::new();
     for mut resident in call.fleet.residents(id, available, true) {
         resident.nodes &= available;
         let slot = resident.slots[0];
+        // A borrower that starts with a group displaces none of that.
+        if call.fleet.job(by).borrows()
+            && resident.slots.iter().any(|it| call.fleet.are_siblings(by, *it))
+        {
+            continue;
+        }
         let mut loss = loss_of_all(call.fleet, &resident.slots);
         if let Some(index) = resident.index.filter(|_| call.fleet.record(slot).slices.len() > 1) {
             if let Some(ranks) = ranks_without(call.fleet, slot, index) {

@@ -13,8 +13,9 @@ use super::search::{find, needs_list};
 use crate::bits;
 use crate::call::Terms;
 use crate::fleet::{Fleet, Slot};
-use crate::index::{Class, Lane, Tier, View, grade};
+use crate::index::{Class, Tier, View, grade};
 use crate::job::Size;
+use crate::load::Lane;
 
 use crate::topology::RackId;
 
@@ -94,23 +95,26 @@ fn allot(request: &Request, rooms: &[Rooms], budget: u32) -> Option<Vec<u8>> {
 fn rooms(fleet: &Fleet, request: &Request, (rack, class): Offer) -> Rooms {
     let keeping = match request.lane {
         _ if request.standby == 0 || !class.is(grade::WHOLE) => class.room(),
-        Lane::Gang => class.room().saturating_sub(fleet.rules().standby_size),
+        lane if lane.is_plain_gang() => class.room().saturating_sub(fleet.rules().standby_size),
         _ if needs_rack(fleet, request, class) => {
             let rack = fleet.rack(rack);
-            fleet.rules().room_beside_standby(rack.size, rack.load()).min(class.room())
+            fleet
+                .rules()
+                .room_beside_standby(request.lane, rack.size, rack.load())
+                .min(class.room())
         }
         _ => 0,
     };
     Rooms { breaking: class.room(), keeping }
 }
 
-/// A standby slice needs pooled spares, so the room that it leaves for single nodes depends on the
-/// rack's gangs. Only where racks are larger than such a slice and its spares is there any.
+/// The room that a standby slice leaves to work with another reserve depends on what the rack
+/// holds. Only where racks are larger than such a slice and its spares is there any.
 fn needs_rack(fleet: &Fleet, request: &Request, class: Class) -> bool {
-    request.lane == Lane::Single
+    !request.lane.is_plain_gang()
         && request.standby > 0
         && class.is(grade::WHOLE)
-        && fleet.rules().shares_standby_racks
+        && fleet.rules().shares_standby_racks(request.lane)
 }
 
 /// How many racks with room for a standby slice the request may break.
@@ -187,7 +191,7 @@ pub fn most_in_view(fleet: &Fleet, request: &Request, view: View) -> u32 {
 /// How many racks are healthy enough for a standby slice.
 pub fn whole_if_empty(fleet: &Fleet) -> u32 {
     let rooms = ..=usize::from(fleet.rules().largest_rack);
-    fleet.totals().by_empty_room[Lane::Gang as usize][rooms]
+    fleet.totals().by_empty_room[usize::from(Lane::GANG.number)][rooms]
         .iter()
         .skip(fleet.rules().standby_size.into())
         .sum()
@@ -239,8 +243,11 @@ pub fn fits(fleet: &mut Fleet, slot: Slot, request: &Request) -> bool {
 /// Whether the job, at its least size, would fit if the fleet were empty and its listed nodes
 /// healthy. Only `within`, `racks` and `avoid` make it read racks, and then until it knows.
 pub fn could_ever_fit(fleet: &Fleet, slot: Slot) -> bool {
+    fits_if_empty(fleet, slot, &request(fleet, slot, fleet.job(slot).least_ranks(), Terms::DIRECT))
+}
+
+pub(super) fn fits_if_empty(fleet: &Fleet, slot: Slot, request: &Request) -> bool {
     let job = fleet.job(slot);
-    let request = request(fleet, slot, job.least_ranks(), Terms::DIRECT);
     let room = |rack| {
         let avoided = bits::count(fleet.avoided_for_good(slot, rack));
         let listed = fleet.topology().nodes_in(rack).len() as u8 - avoided;
@@ -252,7 +259,7 @@ pub fn could_ever_fit(fleet: &Fleet, slot: Slot) -> bool {
     !matches!(job.size, Size::Gpus(gpus) if gpus > fleet.topology().gpus_per_node())
         && request.fits_counts(shapes)
         && (request.is_unconstrained() && job.avoid().is_none()
-            || domain_that_fits(fleet, &request, room).is_some())
+            || domain_that_fits(fleet, request, room).is_some())
 }
 
 /// The first range of racks that would hold the request if racks had this `room`.
@@ -267,16 +274,22 @@ fn domain_that_fits(
     if !request.fits_counts([at_best].into_iter()) {
         return None;
     }
+    let fits_in = |racks: &mut dyn Iterator<Item = RackId>| {
+        let mut racks = racks.filter(|rack| request.permits(topology, *rack)).peekable();
+        // Of the racks that are kept apart from one another, only the roomiest counts.
+        request.fits_rooms(std::iter::from_fn(|| {
+            let first = racks.next()?;
+            let end = request.kept_apart(topology, first).end;
+            let others = std::iter::from_fn(|| racks.next_if(|rack| rack.0 < end));
+            Some(others.map(&room).fold(room(first), u8::max))
+        }))
+    };
     let fits = |range: &std::ops::Range<u32>| match &request.racks {
         Some(racks) => {
             let inside = racks[racks.partition_point(|rack| rack.0 < range.start)..].iter();
-            let inside = inside.take_while(|rack| rack.0 < range.end).copied();
-            request.fits_rooms(inside.filter(|rack| request.permits(topology, *rack)).map(&room))
+            fits_in(&mut inside.take_while(|rack| rack.0 < range.end).copied())
         }
-        None => {
-            let inside = range.clone().map(RackId);
-            request.fits_rooms(inside.filter(|rack| request.permits(topology, *rack)).map(&room))
-        }
+        None => fits_in(&mut range.clone().map(RackId)),
     };
     match request.open_level() {
         Some(level) => (0..topology.domain_count(level) as u32)

@@ -9,8 +9,8 @@ use crate::action::{ActionKind, Cause};
 use crate::bits;
 use crate::call::Call;
 use crate::fleet::{Fleet, Seat, Slice, Slot};
-use crate::index::{Class, Lane};
-use crate::risk::Load;
+use crate::index::Class;
+use crate::load::{Lane, Load};
 use crate::topology::{NodeId, RackId};
 
 /// How many partly used nodes a task passes over for being repeat offenders.
@@ -24,7 +24,10 @@ pub fn part_used_node(
     gpus: u8,
     accept: impl Fn(NodeId) -> bool,
 ) -> Option<NodeId> {
-    let borrows = request.lane == Lane::Borrow;
+    if request.lane.is_exclusive() {
+        return None;
+    }
+    let borrows = request.lane.borrows();
     let index = fleet.part_used(request.lane, request.view);
     // A borrower keeps clear of protected tasks; a protected task prefers not to evict.
     let rank = |class: Class| {
@@ -36,11 +39,15 @@ pub fn part_used_node(
         u32::from(clashes) << 8 | u32::from(class.room())
     };
     let allowed = |node: NodeId| {
-        let rack = fleet.rack(fleet.topology().rack_of(node));
+        let id = fleet.topology().rack_of(node);
+        let rack = fleet.rack(id);
         let is_on_reserve = || {
             rack.protected & rack.bit(node) == 0 && rack.unlent_room(fleet.rules(), rack.load()) < 0
         };
-        (fleet.rules().lend || !borrows || !is_on_reserve()) && accept(node)
+        (fleet.rules().lend || !borrows || !is_on_reserve())
+            && fleet.admits_task(request.lane, id)
+            && !request.barred.iter().any(|range| range.contains(&id.0))
+            && accept(node)
     };
     let is_sound = |node: &NodeId| !is_shunned(fleet, request, *node);
     let best = index.best(gpus, rank)?;
@@ -65,7 +72,7 @@ pub fn part_used_node(
 /// ignores them joins it even if it is a repeat offender.
 #[inline]
 fn is_shunned(fleet: &Fleet, request: &Request, node: NodeId) -> bool {
-    request.lane != Lane::Borrow && request.spares_borrowers() && {
+    !request.lane.borrows() && request.spares_borrowers() && {
         let rack = fleet.rack(fleet.topology().rack_of(node));
         rack.offenders & rack.bit(node) != 0
     }
@@ -83,7 +90,7 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
     }
     match find(call.fleet, request) {
         Some(racks) if part_used.is_none() || has_sound_node(call.fleet, racks[0]) => {
-            Some(open_node(call, by, racks[0], request.lane, gpus, Some(Load::of(1, false))))
+            Some(open_node(call, by, racks[0], request.lane, gpus, Some(Load::of(1, request.lane))))
         }
         _ => part_used,
     }
@@ -103,7 +110,11 @@ pub fn open_node(
     placed: Option<Load>,
 ) -> NodeId {
     let rack = call.fleet.rack(id);
-    if rack.idle() == 0 && call.fleet.rules().lend {
+    if rack.idle() == 0
+        && call.fleet.rules().lend
+        && !lane.is_exclusive()
+        && !call.fleet.job(by).borrows()
+    {
         // Making room for a few GPUs may cost less than clearing a node.
         let price = |node: NodeId| {
             let victims = match rack.shared & rack.bit(node) {
@@ -122,11 +133,14 @@ pub fn open_node(
         }
         return node;
     }
-    if lane != Lane::Borrow {
+    if !lane.borrows() {
         make_way(call, by, id, 1, placed);
     }
-    let rack = call.fleet.rack(id);
-    rack.nodes(rack.pick(rack.idle(), 1, lane == Lane::Borrow)).next().expect("a node is idle")
+    call.fleet
+        .rack(id)
+        .nodes(call.fleet.pick_idle(id, 1, lane.borrows()))
+        .next()
+        .expect("a node is idle")
 }
 
 fn free_gpus(fleet: &Fleet, node: NodeId) -> u16 {

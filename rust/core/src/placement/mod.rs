@@ -8,6 +8,8 @@ mod borrowers;
 mod capacity;
 mod domains;
 mod gpus;
+mod groups;
+mod packing;
 mod racks;
 mod refuse;
 mod request;
@@ -17,12 +19,14 @@ mod seating;
 mod sizing;
 
 pub use borrowers::{displace, make_way};
-pub use capacity::{could_ever_fit, fits, most, most_in_view, standby_budget, whole_if_empty};
+pub use capacity::{fits, most, most_in_view, standby_budget, whole_if_empty};
 pub use gpus::{cheapest_tasks, open_node, part_used_node, take_gpus};
+pub use groups::{group_fits, in_order, member_request, members_fit, start_group, start_member};
 pub use racks::nearest_rack;
-pub use refuse::{refuse_growth, refuse_start};
+pub use refuse::{never_fits, refuse_growth, refuse_start};
 pub use request::{
-    Request, growth_request, move_request, new_request, request, standby_for, standby_with,
+    Request, group_levels, growth_request, move_request, new_request, request, standby_for,
+    standby_with,
 };
 pub use reserved::{open_nodes, open_room};
 pub use search::find;

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::Request;
 use crate::bits;
 use crate::fleet::Fleet;
-use crate::index::{Class, ClassIndex, Lane, grade};
+use crate::index::{Class, ClassIndex, grade};
+
 use crate::topology::{RackId, Topology};
 
 /// Ranges this short are quicker to read than to look up class by class.
@@ -90,7 +91,7 @@ pub(super) fn supply<'a>(
 #[inline]
 fn preference(fleet: &Fleet, request: &Request, size: u8, (id, class): Offer) -> u64 {
     let (mut offenders, mut lent) = (0, 0);
-    if request.lane != Lane::Borrow && class.is(grade::TAINTED | grade::CROWDED) {
+    if !request.lane.borrows() && class.is(grade::TAINTED | grade::CROWDED) {
         let rack = fleet.rack(id);
         if class.is(grade::TAINTED) {
             let sound = if request.spares_borrowers() {
@@ -132,7 +133,7 @@ pub(super) fn fill(
     let mut offers = supply.shortlist(request, ranges, size, request.slices);
     offers.sort_by_cached_key(|offer| preference(fleet, request, size, *offer));
     // A borrower takes a slice's last idle spare only after all else.
-    let guards = |class: Class| request.lane == Lane::Borrow && class.is(grade::GUARDED);
+    let guards = |class: Class| request.lane.borrows() && class.is(grade::GUARDED);
     let freely = |class: Class| request.fit(class.room() - u8::from(guards(class)));
     let first = offers.iter().map(|(rack, class)| (*rack, freely(*class)));
     let last =
@@ -177,7 +178,7 @@ pub fn nearest_rack(fleet: &Fleet, request: &Request, from: Option<RackId>) -> O
         return None;
     }
     request.index(fleet).classes(request.slice_size).next()?;
-    let listed = request.racks.is_some().then(|| list_offers(fleet, request));
+    let listed = request.racks.is_some().then(|| list_racks(fleet, request));
     let supply = supply(fleet, request, listed.as_deref());
     let whole = request.range(fleet.topology());
     let finest = fleet.topology().rack_level().checked_sub(1);
@@ -226,6 +227,20 @@ fn ranges_around(
 /// The racks that could take any slice of the request, in rack order. This is the slower path:
 /// O(the racks that it names), or O(the racks with room).
 pub(super) fn list_offers(fleet: &Fleet, request: &Request) -> Vec<Offer> {
+    let offers = list_racks(fleet, request);
+    let Some(level) = request.apart else { return offers };
+    // Only one rack of a domain is on offer: the best that takes a full slice, if any does.
+    let domain = |(rack, _): &Offer| fleet.topology().domain_of(level, *rack);
+    let order = |offer: &Offer| {
+        let size =
+            if offer.1.room() < request.slice_size { request.tail } else { request.slice_size };
+        (size < request.slice_size, preference(fleet, request, size, *offer))
+    };
+    let domains = offers.chunk_by(|one, next| domain(one) == domain(next));
+    domains.filter_map(|offers| offers.iter().copied().min_by_key(order)).collect()
+}
+
+fn list_racks(fleet: &Fleet, request: &Request) -> Vec<Offer> {
     let index = request.index(fleet);
     let permitted = |(rack, _): &Offer| request.permits(fleet.topology(), *rack);
     if let Some(racks) = &request.racks {
@@ -238,7 +253,9 @@ pub(super) fn list_offers(fleet: &Fleet, request: &Request) -> Vec<Offer> {
     let mut offers = Vec::new();
     for class in index.classes(request.least_size()) {
         // Racks that can take only the tail are all alike, unless its domain is still open.
-        let is_alike = class.room() < request.slice_size && request.open_level().is_none();
+        let is_alike = class.room() < request.slice_size
+            && request.open_level().is_none()
+            && request.apart.is_none();
         let members = index.members(class, request.range(fleet.topology()));
         let members = members.map(|rack| (RackId(rack), class)).filter(permitted);
         offers.extend(members.take(if is_alike { PROBES } else { usize::MAX }));

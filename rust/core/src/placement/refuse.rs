@@ -1,12 +1,19 @@
 //! Working out why a request does not fit.
 
+use std::ops::Range;
+
 use super::Request;
-use super::capacity::{could_ever_fit, fits, most};
-use super::request::{growth_request, new_request};
+use super::capacity::{could_ever_fit, fits, fits_if_empty, most};
+use super::groups::{group_fits, in_order, member_request, start_member};
+use super::packing::{Member, never_packs};
+use super::request::{group_levels, growth_request, new_request, request};
 use super::search::find;
 use super::sizing::grow;
+use crate::action::Cause;
 use crate::call::{Call, Terms};
-use crate::fleet::{Fleet, Slot};
+use crate::fleet::{Fleet, GroupId, Slot};
+use crate::index::grade;
+use crate::load::{Lane, Load};
 
 use crate::job::Size;
 use crate::refusal::{Detail, Reason, Refusal, Shortfall};
@@ -14,6 +21,92 @@ use crate::topology::RackId;
 
 /// Why a job that holds nothing cannot start.
 pub fn refuse_start(fleet: &mut Fleet, slot: Slot) -> Refusal {
+    match fleet.waiting_group(slot) {
+        Some(group) => refuse_group(fleet, group),
+        None => refuse_alone(fleet, slot),
+    }
+}
+
+/// Whether a job, or its waiting group, is sure not to fit even an empty, healthy fleet.
+pub fn never_fits(fleet: &mut Fleet, slot: Slot) -> bool {
+    let Some(group) = fleet.waiting_group(slot) else { return !could_ever_fit(fleet, slot) };
+    let (fleet, sizes) = (&*fleet, in_order(fleet, group));
+    let member = |&(slot, ranks): &(Slot, u32)| {
+        let request = request(fleet, slot, ranks, Terms::DIRECT);
+        Member { slot, request: Request { lane: fleet.waiting_lane(slot), ..request } }
+    };
+    let (members, topology) = (Vec::from_iter(sizes.iter().map(member)), fleet.topology());
+    let whole = sizes.iter().filter(|(slot, _)| matches!(fleet.job(*slot).size, Size::Nodes(_)));
+    let nodes: u64 = whole.map(|(_, ranks)| u64::from(*ranks)).sum();
+    let [within, spread] = group_levels(fleet, group);
+    let is_too_small = |racks: Range<u32>| {
+        let [first, last] = [racks.start, racks.end - 1].map(RackId);
+        let domains =
+            |level| topology.domain_of(level, last) - topology.domain_of(level, first) + 1;
+        nodes > u64::from(topology.nodes_in(last).end - topology.nodes_in(first).start)
+            || spread.is_some_and(|level| (domains(level) as usize) < members.len())
+            || never_packs(fleet, group, &members, racks)
+    };
+    sizes.iter().any(|(slot, _)| !could_ever_fit(fleet, *slot))
+        || match within {
+            Some(level) => (0..topology.domain_count(level) as u32)
+                .all(|it| is_too_small(topology.racks_in(level, it))),
+            None => is_too_small(0..topology.rack_count()),
+        }
+}
+
+/// Names the first member that finds no room, or else the level that the group cannot keep to.
+fn refuse_group(fleet: &mut Fleet, group: GroupId) -> Refusal {
+    let sizes = in_order(fleet, group);
+    let is_too_large = never_fits(fleet, sizes[0].0);
+    let slices = |fleet: &Fleet, sizes: &[(Slot, u32)]| -> u32 {
+        sizes.iter().map(|&(slot, ranks)| ranks.div_ceil(fleet.job(slot).slice_size)).sum()
+    };
+    let roster = fleet.roster_mut(group);
+    let levels = (roster.within.take(), roster.spread.take());
+    let mut call = Call::new(fleet, u64::MAX);
+    let fits_freely = levels != (None, None) && group_fits(&mut call, group);
+    let first_refusal = |call: &mut Call| {
+        let mut members = sizes.iter().enumerate();
+        members.find_map(|(at, &(slot, ranks))| {
+            let is_started =
+                start_member(call, slot, member_request(call, slot, ranks, None), Cause::Request);
+            (!is_started).then(|| (at, refuse_alone(call.fleet, slot)))
+        })
+    };
+    let refused = if fits_freely { None } else { call.dry_run(first_refusal) };
+    let rules = [
+        levels.0.as_ref().map(|level| format!("all in one {level}")),
+        levels.1.as_ref().map(|level| format!("with no two in one {level}")),
+    ];
+    let roster = fleet.roster_mut(group);
+    (roster.within, roster.spread) = levels;
+
+    let needed = slices(fleet, &sizes);
+    let (reason, fit, mut sentence) = match refused {
+        Some((at, refusal)) => {
+            let name = |at: usize| &fleet.job(sizes[at].0).name;
+            let beside = match at {
+                0 => String::new(),
+                1 => format!("beside {:?}, ", name(0)),
+                _ => format!("beside {:?} and {} more, ", name(0), at - 1),
+            };
+            let sentence = format!("starts all its jobs or none: {beside}{:?} {refusal}", name(at));
+            (refusal.reason, slices(fleet, &sizes[..at]) + refusal.fit, sentence)
+        }
+        None if fits_freely => {
+            let rules = Vec::from_iter(rules.into_iter().flatten()).join(" and ");
+            (Reason::NoDomain, 0, format!("has room for its jobs, but not {rules}"))
+        }
+        None => (Reason::NoCapacity, 0, "has borrowers that would displace one another".into()),
+    };
+    if is_too_large && reason != Reason::TooLarge {
+        sentence += "; the group would not fit an empty, healthy fleet";
+    }
+    Refusal::new(if is_too_large { Reason::TooLarge } else { reason }, needed, fit, sentence)
+}
+
+fn refuse_alone(fleet: &mut Fleet, slot: Slot) -> Refusal {
     let job = fleet.job(slot);
     let (size, least) = (job.size, job.least_ranks());
     let request = new_request(fleet, slot, least, Terms::DIRECT);
@@ -24,6 +117,9 @@ pub fn refuse_start(fleet: &mut Fleet, slot: Slot) -> Refusal {
         (most, _) if gpus > most => (Reason::TooLarge, format!("a node has {most}")),
         (_, Reason::TooLarge) => (Reason::TooLarge, "none of its racks could take it".into()),
         (_, Reason::Standby) => (Reason::Standby, "only standby racks have room".into()),
+        (_, Reason::NoCapacity) if fleet.job(slot).exclusive => {
+            (Reason::NoCapacity, "a rack to itself, and none is empty".into())
+        }
         (_, Reason::NoCapacity) if fleet.avoids_any(slot) => {
             (Reason::NoCapacity, "no node has room, apart from any that it avoids".into())
         }
@@ -46,15 +142,14 @@ pub fn refuse_growth(call: &mut Call, slot: Slot, target: u32) -> Refusal {
     let ranks = record.ranks();
     let filled = ranks.next_multiple_of(record.job.slice_size).min(target);
     let request = new_request(call.fleet, slot, target - ranks, Terms::DIRECT);
-    if filled > ranks && !call.dry_run(|call| grow(call, slot, filled, None, crate::Cause::Request))
-    {
+    if filled > ranks && !call.dry_run(|call| grow(call, slot, filled, None, Cause::Request)) {
         let sentence =
             format!("its last slice needs {} more nodes, and its rack has no room", filled - ranks);
         return Refusal::new(Reason::NoCapacity, 1, 0, sentence);
     }
     call.dry_run(|call| {
         if filled > ranks {
-            grow(call, slot, filled, None, crate::Cause::Request);
+            grow(call, slot, filled, None, Cause::Request);
         }
         // Under "auto" the standby grows with the job, so it may bar even a top-up that fits alone.
         let rest = if target > filled { target - filled } else { target - ranks };
@@ -70,7 +165,7 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
     let mut avoided: Vec<_> =
         avoided.filter(|rack| request.room(fleet, *rack) >= request.slice_size).collect();
     let viewpoint = fleet.look_as(Some(slot));
-    if fleet.avoids_any(slot) {
+    if fleet.avoids_any(slot) || fleet.has_windows_ahead() {
         fleet.catch_up(request.lane, request.view);
         nodes_free = census(fleet, request).2;
         avoided.retain(|rack| {
@@ -92,12 +187,19 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
     };
     let job = fleet.job(slot);
     let slice_size = job.slice_size.min(ranks);
+    let racks_windowed = racks_with_windows(fleet, slot, request);
+    let racks_exclusive = fleet.totals().exclusive.min(racks_in_use);
     let shortfall = Shortfall {
         slice_size,
         tail: ranks % slice_size,
         within: job.within().map(str::to_owned),
-        racks_unhealthy,
-        racks_in_use,
+        spread: job.spread_level().map(str::to_owned),
+        is_exclusive: job.exclusive,
+        reserve: reserve_in_the_way(fleet, slot, request, reason),
+        racks_unhealthy: racks_unhealthy.saturating_sub(racks_windowed),
+        racks_in_use: racks_in_use - racks_exclusive,
+        racks_exclusive,
+        racks_windowed,
         racks_avoided: avoided.len() as u32,
         standby: request.standby,
         nodes_free,
@@ -111,6 +213,57 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
         detail: Detail::Slices(shortfall),
         behind: None,
     }
+}
+
+/// How many racks would have room for a slice, if the job ended before their maintenance.
+fn racks_with_windows(fleet: &Fleet, slot: Slot, request: &Request) -> u32 {
+    if !fleet.has_windows_ahead() {
+        return 0;
+    }
+    let too_soon =
+        fleet.health().windows.ahead_from(0.0).take_while(|(time, _)| *time < fleet.gone_by(slot));
+    let racks = fleet.masks(too_soon.map(|(_, node)| node)).into_iter().filter(|&(id, nodes)| {
+        let rack = fleet.rack(id);
+        let (load, more) =
+            (rack.load(), (nodes & !rack.failed & !rack.protected).count_ones() as i32);
+        let room =
+            |available| fleet.rules().room(request.lane, rack.size, Load { available, ..load });
+        request.permits(fleet.topology(), id)
+            && (room(load.available) + 1..=room(load.available + more))
+                .contains(&request.slice_size)
+    });
+    racks.count() as u32
+}
+
+/// The spares that the job would have, if some rack has room for a slice only in its reserve.
+fn reserve_in_the_way(fleet: &Fleet, slot: Slot, request: &Request, reason: Reason) -> Option<u8> {
+    /// A rack with no room is in no index, so the first few stand for all.
+    const SAMPLED: usize = 256;
+    let (rules, size) = (fleet.rules(), request.slice_size);
+    if request.lane.borrows() && rules.lend
+        || request.lane.is_exclusive() && reason != Reason::TooLarge
+    {
+        return None;
+    }
+    let spares = request
+        .lane
+        .spares
+        .unwrap_or_else(|| rules.reserve.spares(&Load::of(size.into(), request.lane)) as u8);
+    let is_in_the_way = if reason == Reason::TooLarge {
+        size <= rules.largest_rack
+            && fits_if_empty(fleet, slot, &Request { lane: Lane::BARE, ..request.clone() })
+    } else if size > spares.max(rules.spares_for(Lane::GANG) as u8) {
+        let mut short = request.index(fleet).classes(1).filter(|class| class.room() < size);
+        short.any(|class| class.room() + (class.grade() & grade::SPARES) >= size)
+    } else {
+        fleet.topology().racks().take(SAMPLED).any(|id| {
+            let load = fleet.rack(id).load_for(request.lane.borrows());
+            load.available >= size.into()
+                && !load.excludes(request.lane)
+                && request.room(fleet, id) < size
+        })
+    };
+    is_in_the_way.then_some(spares)
 }
 
 fn nodes_beyond_standby(fleet: &Fleet, request: &Request, nodes_free: u32) -> u32 {
@@ -132,7 +285,13 @@ fn census(fleet: &Fleet, request: &Request) -> (u32, u32, u32) {
     if size > fleet.rules().empty_room(lane, largest, largest) {
         return (0, 0, request.index(fleet).total_room());
     }
-    let unhealthy = fleet.totals().by_empty_room[lane as usize].iter().take(size.into()).sum();
+    let unhealthy = match fleet.totals().by_empty_room.get(usize::from(lane.number)) {
+        Some(racks) => racks.iter().take(size.into()).sum(),
+        None => {
+            fleet.topology().racks().filter(|rack| fleet.empty_room(lane, *rack) < size).count()
+                as u32
+        }
+    };
     let index = request.index(fleet);
     let open: u32 = index.classes(size).map(|class| index.len_of(class)).sum();
     (

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use crate::call::{Terms, TieBreak};
-use crate::fleet::{Fleet, Slot};
-use crate::index::{Class, ClassIndex, Lane, Measure, Tier, View, grade};
+use crate::fleet::{Fleet, GroupId, Slot};
+use crate::index::{Class, ClassIndex, Measure, Tier, View, grade};
 use crate::job::Job;
+use crate::load::Lane;
 use crate::policy::Standby;
 use crate::topology::{RackId, Topology};
 
@@ -17,16 +18,20 @@ const ANCHORS: usize = 64;
 pub struct Request {
     pub lane: Lane,
     pub view: View,
-    pub is_gang: bool,
+
     /// `slices` of `slice_size` nodes, and then a shorter one if `tail` is not 0. A size that no
     /// rack could hold is cut to 255.
     pub slice_size: u8,
     pub slices: u32,
     pub tail: u8,
+    /// One slice to a rack or, with `apart`, to a domain of that level.
     pub spread: bool,
+    pub apart: Option<usize>,
     pub within: Option<usize>,
     /// Only these racks, ascending.
     pub racks: Option<Vec<RackId>>,
+    /// None of these: the domains of the other jobs in a spread group.
+    pub barred: Vec<Range<u32>>,
     /// The racks of the job's other slices, or of the nearest of very many, ascending.
     pub anchors: Vec<RackId>,
     /// How many standby slices must be left afterwards.
@@ -41,11 +46,13 @@ impl Request {
         Self {
             lane,
             view: View::Free,
-            is_gang: lane == Lane::Gang,
+
             slice_size,
             slices: 1,
             tail: 0,
             spread: false,
+            apart: None,
+            barred: Vec::new(),
             within: None,
             racks: None,
             anchors: Vec::new(),
@@ -123,7 +130,26 @@ impl Request {
 
     /// Whether every rack is open to it, so that the fleet's totals say whether it fits.
     pub fn is_unconstrained(&self) -> bool {
-        self.racks.is_none() && self.anchors.is_empty() && self.open_level().is_none()
+        self.takes_any_rack() && self.apart.is_none() && self.open_level().is_none()
+    }
+
+    /// Whether its first slice may go anywhere.
+    #[inline(always)]
+    pub fn takes_any_rack(&self) -> bool {
+        self.racks.is_none() && self.anchors.is_empty() && self.barred.is_empty()
+    }
+
+    /// For a spread request: the racks that may take no other slice once this one has any.
+    pub fn kept_apart(&self, topology: &Topology, rack: RackId) -> Range<u32> {
+        if self.apart.is_some() { topology.around(self.apart, rack) } else { rack.0..rack.0 + 1 }
+    }
+
+    /// Limits it to a range of racks.
+    pub fn confine(&mut self, range: Range<u32>) {
+        match &mut self.racks {
+            Some(racks) => racks.retain(|rack| range.contains(&rack.0)),
+            None => self.racks = Some(range.map(RackId).collect()),
+        }
     }
 
     /// The racks that `within` leaves to a job that already runs.
@@ -137,7 +163,13 @@ impl Request {
     pub fn permits(&self, topology: &Topology, rack: RackId) -> bool {
         self.racks.as_ref().is_none_or(|racks| racks.binary_search(&rack).is_ok())
             && (self.within.is_none() || self.range(topology).contains(&rack.0))
-            && !(self.spread && self.anchors.binary_search(&rack).is_ok())
+            && !self.barred.iter().any(|range| range.contains(&rack.0))
+            && !(self.spread && {
+                let near = self.kept_apart(topology, rack);
+                let next =
+                    self.anchors.get(self.anchors.partition_point(|other| other.0 < near.start));
+                next.is_some_and(|other| other.0 < near.end)
+            })
     }
 
     /// The `within` level, if the request has still to choose a domain of it.
@@ -148,13 +180,14 @@ impl Request {
     pub fn measure(&self, topology: &Topology, tier: Tier) -> Measure {
         let depth = topology.rack_level().max(self.within.map_or(0, |level| level + 1));
         let Self { lane, view, slice_size, spread, .. } = *self;
+        let lane = Lane { owner: 0, ..lane };
         Measure { lane, view, slice_size, spread, tier, depth }
     }
 
     /// Protected work takes the first of equal racks, so a borrower in its room takes the last.
     #[inline]
     pub fn takes_last(&self, class: Class) -> bool {
-        self.lane == Lane::Borrow && (self.slice_size > 1 || class.grade() & grade::EXPOSURE == 2)
+        self.lane.borrows() && (self.slice_size > 1 || class.grade() & grade::EXPOSURE == 2)
     }
 
     /// How good a rack of this class is for a slice of `size`. Less is better.
@@ -162,7 +195,7 @@ impl Request {
     pub fn rank(&self, class: Class, size: u8) -> u32 {
         let room = u32::from(class.room());
         let flag = |bit| u32::from(class.is(bit));
-        if self.lane == Lane::Borrow {
+        if self.lane.borrows() {
             let takes_last = u32::from(class.room() == size);
             let harm = takes_last * (flag(grade::GUARDED) + flag(grade::GUARDED_LARGE));
             let exposure = if size == 1 { class.grade() & grade::EXPOSURE } else { 0 };
@@ -186,28 +219,58 @@ impl Request {
 #[inline(always)]
 pub fn request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
     let job = fleet.job(slot);
-    let mut request = Request::anywhere(fleet.lane_of(job), 1);
+    let mut request = Request::anywhere(fleet.lane_of(slot), 1);
     request.cut(ranks, job.slice_size);
-    (request.is_gang, request.spread) = (job.is_gang(), job.spread);
+    request.spread = job.spread;
     (request.view, request.tie_break) = (terms.view, terms.tie_break);
     if job.scope.is_some() {
-        (request.within, request.racks) = resolve_scope(fleet, job);
+        resolve_scope(fleet, job, &mut request);
+    }
+    if fleet.record(slot).group.is_some() {
+        keep_to_group(fleet, slot, &mut request);
     }
     request
 }
 
 #[cold]
-fn resolve_scope(fleet: &Fleet, job: &Job) -> (Option<usize>, Option<Vec<RackId>>) {
+fn resolve_scope(fleet: &Fleet, job: &Job, request: &mut Request) {
     // A name that a change of topology took away no longer matches anything.
-    let within = job.within().and_then(|level| fleet.topology().find_level(level));
-    let racks = job.racks().map(|paths| {
+    let level = |name: Option<&str>| fleet.topology().find_level(name?);
+    request.within = level(job.within());
+    request.apart =
+        level(job.spread_level()).filter(|level| *level < fleet.topology().rack_level());
+    request.racks = job.racks().map(|paths| {
         let mut racks: Vec<_> =
             paths.iter().filter_map(|path| fleet.topology().find_rack(path)).collect();
         racks.sort_unstable();
         racks.dedup();
         racks
     });
-    (within, racks)
+}
+
+/// The levels of a group's `within` and `spread`.
+pub fn group_levels(fleet: &Fleet, group: GroupId) -> [Option<usize>; 2] {
+    let roster = fleet.roster(group);
+    [&roster.within, &roster.spread].map(|name| fleet.topology().find_level(name.as_ref()?))
+}
+
+/// Keeps a member in the domain of its group's other jobs, or out of theirs. O(their slices).
+#[cold]
+fn keep_to_group(fleet: &Fleet, slot: Slot, request: &mut Request) {
+    let Some(group) = fleet.record(slot).group else { return };
+    let (topology, [within, spread]) = (fleet.topology(), group_levels(fleet, group));
+    let racks = || {
+        let slices = fleet.siblings(slot).flat_map(|other| &fleet.record(other).slices);
+        slices.flat_map(|slice| slice.racks(topology))
+    };
+    request.within = request.within.max(within);
+    if let Some(rack) = within.and_then(|_| racks().next()) {
+        request.confine(topology.around(within, rack));
+    }
+    if let Some(level) = spread {
+        let domains = topology.domains_of(level, racks()).into_iter();
+        request.barred = domains.map(|domain| topology.racks_in(level, domain)).collect();
+    }
 }
 
 /// The request for `ranks` new ranks of a job, which must leave the standby alone.
@@ -245,7 +308,7 @@ pub fn standby_for(fleet: &Fleet, slot: Slot, ranks: u32) -> u32 {
     if job.borrows() {
         return 0;
     }
-    standby_with(fleet, if job.is_rigid_gang() { ranks } else { 0 })
+    standby_with(fleet, if fleet.record(slot).needs_standby() { ranks } else { 0 })
 }
 
 #[inline]

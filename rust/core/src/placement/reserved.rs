@@ -10,8 +10,9 @@ use super::Request;
 use super::capacity::most_in_view;
 use crate::call::Call;
 use crate::fleet::{Fleet, Slot, Turn, Viewer};
-use crate::index::{Lane, View};
+use crate::index::View;
 use crate::job::Size;
+use crate::load::Lane;
 use crate::topology::RackId;
 
 /// How many racks are revealed beyond one for each slice, so that there is a choice.
@@ -22,7 +23,7 @@ const BOUND_RACKS: usize = 256;
 /// Whether the holds that bind the viewer leave it this much of the rack's free room.
 fn leaves_room(fleet: &Fleet, viewer: Viewer, lane: Lane, id: RackId, size: u8) -> bool {
     let (rack, mut holds) = (fleet.rack(id), fleet.holds().binding(viewer, id));
-    let load = rack.load_for(lane == Lane::Borrow);
+    let load = rack.load_for(lane.borrows());
     let has_room = |load| fleet.rules().room(lane, rack.size, load) >= size;
     has_room(load) && holds.all(|hold| has_room(load + hold.kept))
 }
@@ -52,7 +53,8 @@ fn unbound(fleet: &Fleet, viewer: Viewer, least: u8) -> impl Iterator<Item = (u8
 /// Reveals room for the request. Returns false if not even `least` of its slices can fit.
 #[inline]
 pub fn open_room(call: &mut Call, slot: Slot, request: &Request, least: u32) -> bool {
-    call.viewer().is_none_or(|viewer| reveal_slices(call.fleet, viewer, slot, request, least))
+    let viewer = call.viewer().filter(|_| request.view != View::Free);
+    viewer.is_none_or(|viewer| reveal_slices(call.fleet, viewer, slot, request, least))
 }
 
 fn reveal_slices(
@@ -72,7 +74,7 @@ fn reveal_slices(
     }
     fleet.catch_up(request.lane, View::Unreserved);
     // Where racks do not simply add up, any of them may be the one that is needed.
-    let adds_up = request.open_level().is_none() && request.standby == 0;
+    let adds_up = request.open_level().is_none() && request.standby == 0 && request.apart.is_none();
     let wanted = if adds_up { request.count() as usize + EXTRA_RACKS } else { usize::MAX };
     // Many claims may hold the same rack, and one that is listed for its tasks may have no room.
     let has_room = |rack: RackId| fleet.index(request.lane, View::Free).class_of(rack.0).room() > 0;

@@ -7,7 +7,8 @@ use super::capacity::{keeps_standby, most_in_fleet, spare_standby};
 use super::domains::{Choice, Chooser};
 use super::racks::{Offer, Placement, fill, list_offers, supply, tail_rack};
 use crate::fleet::Fleet;
-use crate::index::{Class, FitTree, Lane, Tier, grade};
+use crate::index::{Class, FitTree, Tier, grade};
+
 use crate::topology::RackId;
 
 /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
@@ -24,7 +25,7 @@ pub fn find(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
 #[inline(always)]
 pub(super) fn plain_rack(fleet: &Fleet, request: &Request) -> Option<RackId> {
     let (index, size) = (request.index(fleet), request.slice_size);
-    let is_lone = request.count() == 1 && request.racks.is_none() && request.anchors.is_empty();
+    let is_lone = request.count() == 1 && request.takes_any_rack();
     if !is_lone || size > fleet.rules().largest_rack {
         return None;
     }
@@ -32,7 +33,7 @@ pub(super) fn plain_rack(fleet: &Fleet, request: &Request) -> Option<RackId> {
     let breaks_standby = request.standby == fleet.totals().whole && request.standby > 0;
     let doubtful = grade::TAINTED | grade::CROWDED | if breaks_standby { grade::WHOLE } else { 0 };
     let is_tied = !request.spares_borrowers() && index.has_flag(grade::CROWDED);
-    if request.lane != Lane::Borrow && (class.is(doubtful) || is_tied) {
+    if !request.lane.borrows() && (class.is(doubtful) || is_tied) {
         return None;
     }
     Some(RackId(if request.takes_last(class) { index.last(class) } else { index.first(class) }))
@@ -43,6 +44,14 @@ fn search(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
     // The fleet's totals refuse most requests that cannot fit, whatever else they ask.
     if most_in_fleet(fleet, request) < request.slices {
         return None;
+    }
+    // Few racks are barred, so the best domains mostly do without the list.
+    let is_only_barred = !request.barred.is_empty() && request.racks.is_none() && !request.spread;
+    if is_only_barred
+        && let Some(placement) = arrange(fleet, request, None)
+        && keeps_standby(fleet, request, &placement)
+    {
+        return Some(placement);
     }
     let listed = needs_list(fleet, request).then(|| list_offers(fleet, request));
     let placement = arrange(fleet, request, listed.as_deref())?;
@@ -62,7 +71,10 @@ fn search(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
 /// Whether the indexes count racks that the request may not use.
 pub(super) fn needs_list(fleet: &Fleet, request: &Request) -> bool {
     let has_room = |rack: &RackId| request.room(fleet, *rack) >= request.least_size();
-    request.racks.is_some() || request.spread && request.anchors.iter().any(has_room)
+    request.racks.is_some()
+        || request.apart.is_some()
+        || !request.barred.is_empty()
+        || request.spread && request.anchors.iter().any(has_room)
 }
 
 fn arrange(fleet: &mut Fleet, request: &Request, listed: Option<&[Offer]>) -> Option<Placement> {
@@ -121,7 +133,7 @@ fn tiers(fleet: &Fleet, request: &Request) -> SmallVec<[Tier; 8]> {
         let both = [barred | grade::CROWDED, barred].map(|barred| Tier { barred, spares });
         tiers.extend_from_slice(&both[usize::from(!request.spares_borrowers())..]);
     };
-    if request.lane == Lane::Borrow {
+    if request.lane.borrows() {
         tiers.push(Tier { barred: grade::GUARDED, spares: 0 });
     } else {
         if request.slice_size < fleet.rules().standby_size {

@@ -11,9 +11,8 @@ use crate::action::{ActionKind, Cause, Why};
 use crate::bits::Mask;
 use crate::call::{Call, Terms};
 use crate::fleet::{Fleet, Slice, Slot};
-use crate::index::Lane;
 use crate::job::Size;
-use crate::risk::Load;
+use crate::load::{Lane, Load};
 use crate::topology::RackId;
 
 /// Starts a job that holds nothing, on room that is free or lent. All or nothing. The fleet must be
@@ -30,12 +29,13 @@ pub fn start(call: &mut Call, slot: Slot, cause: Cause) -> bool {
 pub fn plain_seat(fleet: &Fleet, slot: Slot) -> Option<(RackId, Mask)> {
     let job = fleet.job(slot);
     let Size::Nodes(ranks) = job.size else { return None };
-    if ranks > job.slice_size || job.scope.is_some() || job.borrows() {
+    let may_take_more = fleet.has_windows_ahead() && job.duration_s.is_some();
+    if ranks > job.slice_size || job.scope.is_some() || job.borrows() || may_take_more {
         return None;
     }
     let request = Request {
         standby: standby_for(fleet, slot, ranks).min(fleet.totals().whole),
-        ..Request::anywhere(fleet.lane_of(job), u8::try_from(ranks).ok()?)
+        ..Request::anywhere(fleet.lane_of(slot), u8::try_from(ranks).ok()?)
     };
     let rack = plain_rack(fleet, &request).filter(|rack| fleet.rack(*rack).borrowed == 0)?;
     Some((rack, take_idle(fleet, request.lane, rack, request.slice_size)))
@@ -63,6 +63,9 @@ pub fn start_as(call: &mut Call, slot: Slot, mut request: Request, cause: Cause)
 
 /// Whether the job fits the free room, whoever has reserved it.
 pub fn could_start(fleet: &mut Fleet, slot: Slot) -> bool {
+    if let Some(group) = fleet.waiting_group(slot) {
+        return super::groups::group_fits(&mut Call::new(fleet, u64::MAX), group);
+    }
     let request = new_request(fleet, slot, fleet.job(slot).least_ranks(), Terms::DIRECT);
     fits(fleet, slot, &request)
 }
@@ -88,7 +91,7 @@ pub(super) fn seat(call: &mut Call, slot: Slot, request: &Request, placement: &[
         call.fleet.warm_racks(placement.iter().copied());
     }
     for (at, &rack) in placement.iter().enumerate() {
-        if request.lane != Lane::Borrow && call.fleet.rack(rack).borrowed != 0 {
+        if !request.lane.borrows() && call.fleet.rack(rack).borrowed != 0 {
             // For all of the rack's slices at once, so that no eviction turns out needless.
             let here = placement[at..].iter().take_while(|other| **other == rack).count();
             clear_for(
@@ -105,12 +108,12 @@ pub(super) fn seat(call: &mut Call, slot: Slot, request: &Request, placement: &[
 }
 
 fn clear_for(call: &mut Call, slot: Slot, request: &Request, rack: RackId, nodes: u8) {
-    make_way(call, slot, rack, nodes, Some(Load::of(nodes.into(), request.is_gang)));
+    make_way(call, slot, rack, nodes, Some(Load::of(nodes.into(), request.lane)));
 }
 
 /// Chooses nodes in a rack that has the room, evicting the borrowers that are in the way.
 pub fn take_nodes(call: &mut Call, slot: Slot, request: &Request, rack: RackId, nodes: u8) -> Mask {
-    if request.lane != Lane::Borrow {
+    if !request.lane.borrows() {
         clear_for(call, slot, request, rack, nodes);
     }
     take_idle(call.fleet, request.lane, rack, nodes)
@@ -118,8 +121,7 @@ pub fn take_nodes(call: &mut Call, slot: Slot, request: &Request, rack: RackId, 
 
 #[inline(always)]
 pub fn take_idle(fleet: &Fleet, lane: Lane, id: RackId, nodes: u8) -> Mask {
-    let rack = fleet.rack(id);
-    let chosen = rack.pick(rack.idle(), nodes, lane == Lane::Borrow);
+    let chosen = fleet.pick_idle(id, nodes, lane.borrows());
     assert!(chosen.count_ones() == nodes.into(), "the rack has less room than its index says");
     chosen
 }
@@ -138,7 +140,8 @@ pub fn move_slice(
             Slice::packed(rack, take_nodes(call, slot, request, rack, request.slice_size))
         }
         Size::Gpus(gpus) => {
-            let node = open_node(call, slot, rack, request.lane, gpus, Some(Load::of(1, false)));
+            let node =
+                open_node(call, slot, rack, request.lane, gpus, Some(Load::of(1, request.lane)));
             take_gpus(call, slot, node, gpus)
         }
     };

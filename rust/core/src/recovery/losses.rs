@@ -75,7 +75,8 @@ pub fn spare_for(fleet: &Fleet, node: NodeId) -> Option<NodeId> {
     let id = fleet.topology().rack_of(node);
     let rack = fleet.rack(id);
     let is_whole_loss = rack.failed & rack.protected & !rack.shared & rack.bit(node) != 0;
-    let is_plain = |slot| fleet.job(slot).managed && !fleet.avoids_any(slot);
+    let is_plain =
+        |slot| fleet.job(slot).managed && !fleet.avoids_any(slot) && !fleet.has_windows_ahead();
     let is_repaired = is_whole_loss && is_plain(fleet.owner_in(id, node).0);
     rack.nodes(rack.pick(rack.idle(), 1, false)).next().filter(|_| is_repaired)
 }

@@ -6,8 +6,9 @@ use crate::bits;
 use crate::call::{Call, Terms};
 use crate::clearing::{Goal, Means, Plan, plan_clearing, relocate_all};
 use crate::fleet::{Seat, Slice};
-use crate::index::{Lane, View};
+use crate::index::View;
 use crate::job::Size;
+use crate::load::{Lane, Load};
 use crate::placement::{
     self, Request, make_way, most_in_view, move_request, move_slice, nearest_rack, open_node,
     open_nodes, open_room, part_used_node, take_gpus, take_idle,
@@ -26,7 +27,11 @@ pub fn swap(call: &mut Call, vacancy: &Vacancy) -> bool {
             Request { racks: Some(vec![rack]), ..placement::request(call.fleet, slot, 1, terms) };
         let node = match part_used_node(call.fleet, &request, gpus, |_| true) {
             Some(node) => node,
-            None if has_nodes => open_node(call, slot, rack, Lane::Gang, gpus, None),
+            None if has_nodes => {
+                // An exclusive task keeps no rack while it waits, so borrowers may have come.
+                let placed = request.lane.is_exclusive().then(|| Load::of(1, request.lane));
+                open_node(call, slot, rack, request.lane, gpus, placed)
+            }
             None => return false,
         };
         take_gpus(call, slot, node, gpus)
@@ -45,7 +50,7 @@ fn take_spares(call: &mut Call, vacancy: &Vacancy, racks: &[(RackId, u8)]) -> Sl
     for &(rack, count) in racks {
         make_way(call, vacancy.slot, rack, count, None);
         let (fleet, topology) = (&*call.fleet, call.fleet.topology());
-        let spares = fleet.rack(rack).nodes(take_idle(fleet, Lane::Gang, rack, count));
+        let spares = fleet.rack(rack).nodes(take_idle(fleet, Lane::GANG, rack, count));
         let here = vacancy.seats.iter().filter(|at| before[**at].rack(topology) == Some(rack));
         here.zip(spares).for_each(|(at, node)| seats[*at] = Seat::Held(node));
     }
@@ -69,7 +74,7 @@ pub fn swap_for_neighbours(call: &mut Call, vacancy: &Vacancy) -> bool {
 
 pub(super) fn plan_swap(call: &mut Call, vacancy: &Vacancy, means: Means) -> Option<Plan> {
     let (id, count) = vacancy.home()?;
-    let request = Request::anywhere(call.fleet.lane_of(call.fleet.job(vacancy.slot)), count);
+    let request = Request::anywhere(call.fleet.lane_of(vacancy.slot), count);
     let goal = Goal::new(call, vacancy.slot, &request, means).swapping_in(id);
     plan_clearing(call.fleet, goal)
 }
@@ -78,7 +83,7 @@ pub(super) fn plan_swap(call: &mut Call, vacancy: &Vacancy, means: Means) -> Opt
 pub fn move_away(call: &mut Call, vacancy: &Vacancy) -> bool {
     let (slot, index, why) = (vacancy.slot, vacancy.index, vacancy.cause.into());
     let (fleet, size) = (&*call.fleet, call.fleet.job(slot).size);
-    let anywhere = Request::anywhere(fleet.lane_of(fleet.job(slot)), vacancy.length.min(255) as u8);
+    let anywhere = Request::anywhere(fleet.lane_of(slot), vacancy.length.min(255) as u8);
     let has_room = matches!(size, Size::Gpus(_)) || most_in_view(fleet, &anywhere, View::Free) > 0;
     if !has_room || !vacancy.may_leave(fleet) {
         return false;

@@ -36,7 +36,7 @@ impl Vacancy {
                 let rack = fleet.rack(topology.rack_of(node));
                 cause == Cause::Drain
                     && rack.draining_in_use() & rack.bit(node) != 0
-                    && fleet.health().drained_at.contains_key(&node)
+                    && fleet.notice(slot, node).is_some()
             })
         };
         let all = slice.seats(topology);
@@ -54,6 +54,14 @@ impl Vacancy {
         let all = self.slice(fleet).seats(fleet.topology());
         self.racks = self.seats.iter().try_fold(SmallVec::new(), |mut racks, at| {
             let rack = all[*at].rack(fleet.topology())?;
+            // A task that waits keeps no room, so an exclusive job may have come between it and its rack.
+            if fleet.rack(rack).askers.is_some() || fleet.lane_of(self.slot).is_exclusive() {
+                let is_task =
+                    matches!(self.slice(fleet), Slice::Gpus { .. }) && self.cause == Cause::Failure;
+                if is_task && fleet.rack(rack).load().excludes(fleet.lane_of(self.slot)) {
+                    return None;
+                }
+            }
             match racks.iter_mut().find(|(known, _): &&mut (RackId, u8)| *known == rack) {
                 Some((_, count)) => *count = count.saturating_add(1),
                 None => racks.push((rack, 1)),
@@ -75,11 +83,13 @@ impl Vacancy {
         fleet.policy().move_slices || self.racks.is_none()
     }
 
-    /// When the first of its nodes began to drain.
-    pub fn drained_at(&self, fleet: &Fleet) -> f64 {
+    /// Since when the first of its ranks has had to leave, and the first of their deadlines.
+    pub fn notice(&self, fleet: &Fleet) -> (f64, f64) {
         let seats = self.slice(fleet).seats(fleet.topology());
-        let times = seats.iter().filter_map(|seat| fleet.health().drained_at.get(&seat.held()?));
-        times.copied().fold(f64::INFINITY, f64::min)
+        let notices = seats.iter().filter_map(|seat| fleet.notice(self.slot, seat.held()?));
+        notices.fold((f64::INFINITY, f64::INFINITY), |first, next| {
+            (first.0.min(next.0), first.1.min(next.1))
+        })
     }
 
     /// If moving neighbours could free enough nodes: the least room that one of them needs in

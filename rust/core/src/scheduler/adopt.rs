@@ -29,6 +29,13 @@ impl Scheduler {
         let slices = self.slices_for(job, nodes, gpus, known)?;
         slices.iter().try_for_each(|slice| self.fleet.check_vacant(slice, known))?;
 
+        let is_member = known.is_some_and(|slot| self.fleet.record(slot).group.is_some());
+        ensure!(
+            job.managed || !is_member,
+            Invalid,
+            "job {:?} is in a group, so it cannot be unmanaged",
+            job.name
+        );
         let slot = known.map_or_else(|| self.fleet.add_job(job), Ok)?;
         Ok(self.decide(|call, claims| {
             let (record, before) = (call.fleet.record(slot), call.fleet.nodes_of(slot));
@@ -48,6 +55,13 @@ impl Scheduler {
                 return;
             }
             let waits = known.map(|slot| detach(call, claims, slot)).unwrap_or_default();
+            // A group has started once any of its jobs runs, and the others then wait on their own.
+            if let Some(group) = call.fleet.waiting_group(slot) {
+                call.fleet.roster_mut(group).is_started = true;
+                for other in Vec::from_iter(call.fleet.siblings(slot)) {
+                    claims.attach(call.fleet, other, Default::default());
+                }
+            }
             if before.is_empty() {
                 call.fleet.life_mut(slot).started_at = call.fleet.now();
             }

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{JobState, Scheduler, start_now};
+use super::{JobState, Scheduler, start_now, withdraw};
 use crate::action::{ActionKind, Cause};
 use crate::call::{Call, Terms};
 use crate::claims::{awaited, damped_until, due_at, in_turn, keeper, regrow, start_by_any_means};
 use crate::error::Result;
-use crate::fleet::{ClaimKind, Fleet, Record, Slot, Turn};
+use crate::fleet::{ClaimKind, Fleet, GroupId, Record, Slice, Slot, Turn};
 use crate::job::Job;
 use crate::names::Name;
-use crate::placement::{could_start, grow, refuse_growth, refuse_start, request, start};
+use crate::placement::{could_start, grow, move_request, refuse_growth, refuse_start, request};
 use crate::recovery::{Rescue, climb};
 use crate::refusal::{Reason, Refusal};
 use crate::topology::{NodeId, RackId};
@@ -36,21 +36,38 @@ impl Scheduler {
             return self.explain_known(&job.name);
         }
         let slot = self.enroll(job)?;
+        Ok(self.explain_new(slot))
+    }
+
+    /// For a job or a group that has just been enrolled, and is then forgotten.
+    pub(super) fn explain_new(&mut self, slot: Slot) -> Explanation {
         let outcome = self
             .begin()
             .0
             .dry_run(|call| start_now(call, slot).then(|| Explanation::of(call, slot)));
         let explanation =
             outcome.unwrap_or_else(|| Explanation::refused(refuse_start(&mut self.fleet, slot)));
-        self.fleet.withdraw_job(slot);
-        Ok(explanation)
+        withdraw(&mut self.fleet, slot);
+        explanation
     }
 
     /// Where a job runs, or why it waits.
     pub fn explain_known(&mut self, name: &str) -> Result<Explanation> {
+        if let Some(group) = self.fleet.find_group(name) {
+            return self.explain_members(group);
+        }
         let slot = self.fleet.jobs().slot_of(name)?;
         let refusal = match self.state_of(slot) {
-            JobState::Queued => return Ok(self.explain_queued(slot)),
+            JobState::Queued => {
+                let mut explanation = self.explain_queued(self.fleet.delegate(slot));
+                if let Some(group) = self.fleet.waiting_group(slot) {
+                    explanation.remarks.push(format!(
+                        "it starts with its group {:?}",
+                        self.fleet.roster(group).name
+                    ));
+                }
+                return Ok(explanation);
+            }
             JobState::Running => None,
             JobState::Stalled => Some(self.why_stalled(slot)),
         };
@@ -75,6 +92,37 @@ impl Scheduler {
             remarks,
             ..Explanation::of(&self.begin().0, slot)
         })
+    }
+
+    /// Where a group's jobs run, in their order, and what any of them waits for.
+    fn explain_members(&mut self, group: GroupId) -> Result<Explanation> {
+        if !self.fleet.roster(group).is_started {
+            return Ok(self.explain_queued(self.fleet.leader(group)));
+        }
+        let members = self.fleet.roster(group).members.clone();
+        let racks =
+            BTreeSet::from_iter(members.iter().flat_map(|slot| self.fleet.all_racks_of(*slot)))
+                .len();
+        let mut all = Explanation { is_running: true, racks, ..Explanation::default() };
+        for slot in members {
+            let name = self.fleet.job(slot).name.clone();
+            let own = self.explain_known(&name)?;
+            all.nodes.extend(self.fleet.nodes_of(slot));
+            match own.refusal.as_ref().filter(|_| own.is_running && all.refusal.is_none()) {
+                Some(it) => {
+                    all.refusal =
+                        Some(Refusal::new(it.reason, it.needed, it.fit, format!("{name:?} {own}")))
+                }
+                None if !own.is_running => {
+                    all.remarks.push(format!("{name:?} is queued, and {own}"))
+                }
+                None if own.refusal.is_some() || !own.remarks.is_empty() => {
+                    all.remarks.push(format!("{name:?} {own}"))
+                }
+                None => {}
+            }
+        }
+        Ok(all)
     }
 
     /// What a claim has reserved, if it waits for a job to leave that room.
@@ -119,7 +167,9 @@ impl Scheduler {
             let mut refusal = if could_start(call.fleet, slot) {
                 let ranks = call.fleet.job(slot).least_ranks();
                 let slices = request(call.fleet, slot, ranks, Terms::DIRECT).count();
-                let kept = reserved(&mut call, turn, |call| start(call, slot, Cause::Request));
+                let kept = reserved(&mut call, turn, |call| {
+                    start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, false))
+                });
                 Refusal::new(Reason::QueuedBehind, slices, slices, format!("fits, but {kept}"))
             } else {
                 refuse_start(call.fleet, slot)
@@ -158,21 +208,37 @@ impl Scheduler {
         Some(if call.seen_by(turn.slot, |call| call.dry_run(can_climb)) {
             format!("no spare is free, and {}", reserved(&mut call, turn, can_climb))
         } else {
-            no_room(call.fleet, turn.slot) + &apart_from_avoided(call.fleet, turn.slot)
+            no_room(call.fleet, turn.slot)
+                + &apart_from_avoided(call.fleet, turn.slot)
+                + &other_obstacles(call.fleet, turn.slot)
         })
     }
 
     fn why_draining(&mut self, slot: Slot) -> Option<String> {
         let turn = self.fleet.jobs().turn(slot, ClaimKind::Draining);
         let (fleet, drains) = (&self.fleet, &self.fleet.health().drained_at);
-        let ranks =
-            fleet.nodes_of(slot).iter().flatten().filter(|node| drains.contains_key(node)).count();
+        let nodes: Vec<_> = fleet
+            .nodes_of(slot)
+            .into_iter()
+            .flatten()
+            .filter(|node| drains.contains_key(node))
+            .collect();
+        let ranks = nodes.len();
         let state = match ranks {
             0 => return None,
             1 => "1 rank is on a draining node".to_owned(),
             _ => format!("{ranks} ranks are on draining nodes"),
         };
         let Some(claim) = self.claims.open.get(&turn) else {
+            let windows = nodes.iter().filter(|node| fleet.notice(slot, **node).is_none());
+            if let Some(time) =
+                windows.filter_map(|node| fleet.health().windows.of(*node)).reduce(f64::min)
+            {
+                return Some(format!(
+                    "{state}, with a maintenance window in {} s",
+                    (time - fleet.now()).ceil()
+                ));
+            }
             return Some(match fleet.job(slot).managed {
                 true => format!("{state}, in a slice that must be mended first"),
                 false => format!("{state}: an unmanaged job is never moved"),
@@ -269,15 +335,62 @@ fn apart_from_avoided(fleet: &Fleet, slot: Slot) -> String {
     }
 }
 
+/// What else keeps a job's slices from nodes that are free. O(racks).
+fn other_obstacles(fleet: &Fleet, slot: Slot) -> String {
+    let (record, lane) = (fleet.record(slot), fleet.lane_of(slot));
+    let needy = record.slices.iter().position(Slice::is_damaged).unwrap_or(0);
+    let request = move_request(fleet, slot, needy as u32, Terms::DIRECT);
+    let (mut has_reserve, mut has_exclusive) = (false, false);
+    for id in fleet
+        .topology()
+        .racks()
+        .filter(|id| fleet.policy().move_slices && request.permits(fleet.topology(), *id))
+    {
+        let (size, load) = (fleet.rack(id).size, fleet.rack(id).load());
+        if load.available >= request.slice_size.into()
+            && fleet.rules().room(lane, size, load) < request.slice_size
+        {
+            *(if load.excludes(lane) { &mut has_exclusive } else { &mut has_reserve }) = true;
+        }
+    }
+    let mut windows = fleet.health().windows.ahead_from(0.0);
+    let has_window = windows.any(|(time, node)| {
+        time < fleet.gone_by(slot) && !fleet.is_failed(node) && fleet.holders(node).is_empty()
+    });
+    let causes = [
+        (has_reserve, "; a rack has the nodes, but only with its reserve of spares"),
+        (
+            has_exclusive && lane.is_exclusive(),
+            "; it is exclusive, and the racks with room have other jobs",
+        ),
+        (
+            has_exclusive && !lane.is_exclusive(),
+            "; a rack has the nodes, but an exclusive job holds it",
+        ),
+        (has_window, "; some free nodes have a maintenance window before it would end"),
+    ];
+    causes.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
+}
+
 fn no_room(fleet: &Fleet, slot: Slot) -> String {
-    let Record { job, slices, .. } = fleet.record(slot);
+    let Record { job, slices, group, .. } = fleet.record(slot);
+    let roster = group.map(|group| fleet.roster(group));
+    let [within, spread] =
+        [roster.and_then(|it| it.within.as_deref()), roster.and_then(|it| it.spread.as_deref())]
+            .map(Option::unwrap_or_default);
     let others: String = match (job.racks(), job.within().filter(|_| slices.len() > 1)) {
         _ if !fleet.policy().move_slices => {
             return "no spare is free, and the policy moves no slice".into();
         }
+        _ if !within.is_empty() => format!("no other rack in its group's {within}"),
+        _ if !spread.is_empty() => {
+            format!("no other rack outside the {spread}s of its group's other jobs")
+        }
         (Some(_), _) => "no other rack that it is limited to".into(),
         (_, Some(level)) => format!("no other rack of its {level}"),
-        _ if job.spread => "no rack without one of its slices".into(),
+        _ if job.spread => {
+            format!("no {} without one of its slices", job.spread_level().unwrap_or("rack"))
+        }
         _ => "no other rack".into(),
     };
     format!("no spare is free and {others} has room")
@@ -295,7 +408,13 @@ impl Explanation {
             actions.filter(|action| matches!(action.kind, ActionKind::Evict | ActionKind::Shrink));
         let evicted =
             victims.filter(|action| seen.insert(action.slot)).map(|action| action.job.clone());
-        let (nodes, racks) = (call.fleet.nodes_of(slot), call.fleet.all_racks_of(slot).len());
+        let fleet = &*call.fleet;
+        let slots = fleet
+            .waiting_group(slot)
+            .map_or(vec![slot], |group| fleet.roster(group).members.clone());
+        let nodes = slots.iter().flat_map(|slot| fleet.nodes_of(*slot)).collect();
+        let racks =
+            BTreeSet::from_iter(slots.iter().flat_map(|slot| fleet.all_racks_of(*slot))).len();
         Self { nodes, racks, evicted: evicted.collect(), ..Self::default() }
     }
 

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod explain;
+mod groups;
 mod nodes;
 mod plans;
 mod reject;
@@ -11,6 +12,8 @@ mod update;
 mod views;
 
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 pub use explain::Explanation;
 pub use plans::DefragPlan;
@@ -22,7 +25,7 @@ use crate::claims::{Claims, Occasion, Pass, Waits, start_by_any_means};
 use crate::error::{Result, check_seconds, ensure};
 use crate::fleet::{Fleet, Slice, Slot};
 use crate::job::Job;
-use crate::placement::{could_ever_fit, plain_seat, refuse_start};
+use crate::placement::{never_fits, plain_seat, refuse_start};
 use crate::policy::Policy;
 use crate::topology::Topology;
 
@@ -72,20 +75,30 @@ impl Scheduler {
     /// Queues a job for `cycle`. One that could never fit is refused, or it would wait for ever.
     pub fn submit(&mut self, job: &Job) -> Result<Decision> {
         let slot = self.enroll(job)?;
-        if !could_ever_fit(&self.fleet, slot) {
-            return Ok(self.refuse(slot));
-        }
-        let now = self.fleet.now();
-        let life = self.fleet.life_mut(slot);
-        (life.submitted, life.queued_at) = (true, now);
-        self.claims.attach(&mut self.fleet, slot, Waits::default());
-        self.revision += 1;
-        Ok(Decision::default())
+        Ok(self.queue(slot))
     }
 
+    /// Queues a job that has just been enrolled, with the other members of its group.
+    #[inline]
+    fn queue(&mut self, slot: Slot) -> Decision {
+        if never_fits(&mut self.fleet, slot) {
+            return self.refuse(slot);
+        }
+        let now = self.fleet.now();
+        let members: SmallVec<[_; 2]> = self.fleet.siblings(slot).chain([slot]).collect();
+        for member in members {
+            let life = self.fleet.life_mut(member);
+            (life.submitted, life.queued_at) = (true, now);
+        }
+        self.claims.attach(&mut self.fleet, slot, Waits::default());
+        self.revision += 1;
+        Decision::default()
+    }
+
+    /// Stops a job or all the jobs of a group, or takes them out of the queue.
     #[inline]
     pub fn release(&mut self, name: &str) -> Result<Decision> {
-        let slot = self.fleet.jobs().slot_of(name)?;
+        let Some(slot) = self.fleet.jobs().find(name) else { return self.release_group(name) };
         if self.claims.nothing_sleeps()
             && let [Slice::Packed { rack, nodes }] = self.fleet.record(slot).slices[..]
         {
@@ -96,14 +109,7 @@ impl Scheduler {
 
     #[inline(never)]
     fn release_any(&mut self, slot: Slot) -> Decision {
-        self.decide(|call, claims| {
-            if call.fleet.record(slot).is_running() {
-                call.vacate(slot, ActionKind::Stop, Cause::Request.into());
-            } else {
-                claims.detach(call.fleet, slot);
-                call.fleet.remove_job(slot);
-            }
-        })
+        self.decide(|call, claims| stop(call, claims, slot))
     }
 
     /// Tells the time, in seconds.
@@ -115,6 +121,9 @@ impl Scheduler {
         // Times are sorted by their bits, where -0.0 would come last.
         self.fleet.advance(now.abs());
         self.end_old_rejections();
+        if self.fleet.has_windows_ahead() {
+            self.reach_windows();
+        }
         Ok(())
     }
 
@@ -131,7 +140,12 @@ impl Scheduler {
     pub fn next_due(&self) -> Option<f64> {
         // A rejection that runs out may give a claim its node.
         let end = self.fleet.oldest_rejection().filter(|_| !self.claims.nothing_sleeps());
-        let due = self.claims.next_due().min(end.map_or(f64::INFINITY, |(end, ..)| end));
+        let mut windows = self.fleet.health().windows.ahead_from(0.0);
+        let window = windows.find(|(_, node)| {
+            self.fleet.holders(*node).iter().any(|it| self.fleet.job(it.0).managed)
+        });
+        let times = end.map(|(end, ..)| end).into_iter().chain(window.map(|(time, _)| time));
+        let due = times.fold(self.claims.next_due(), f64::min);
         Some(due.max(self.fleet.now())).filter(|time| time.is_finite())
     }
 
@@ -164,7 +178,7 @@ impl Scheduler {
     /// Refuses a job that has just been enrolled, and forgets it.
     fn refuse(&mut self, slot: Slot) -> Decision {
         let refusal = refuse_start(&mut self.fleet, slot);
-        self.fleet.withdraw_job(slot);
+        withdraw(&mut self.fleet, slot);
         Decision::refused(refusal)
     }
 
@@ -207,6 +221,20 @@ impl Scheduler {
     }
 }
 
+/// Stops a job, or takes it out of the queue. The rest of a waiting group waits on.
+#[inline(always)]
+fn stop(call: &mut Call, claims: &mut Claims, slot: Slot) {
+    if call.fleet.record(slot).is_running() {
+        return call.vacate(slot, ActionKind::Stop, Cause::Request.into());
+    }
+    let other = call.fleet.waiting_group(slot).and_then(|_| call.fleet.siblings(slot).next());
+    claims.detach(call.fleet, slot);
+    call.fleet.remove_job(slot);
+    if let Some(other) = other {
+        claims.attach(call.fleet, other, Waits::default());
+    }
+}
+
 /// Books what a call has done so far. While only queued jobs wait, the rest is left to `cycle`.
 #[inline(always)]
 fn settle(call: &mut Call, claims: &mut Claims, occasion: Occasion) {
@@ -223,4 +251,13 @@ fn start_now(call: &mut Call, slot: Slot) -> bool {
     call.seen_by(slot, |call| {
         start_by_any_means(call, slot, Cause::Request, |_, _| false, (None, may_preempt))
     })
+}
+
+/// Forgets a job that has just been enrolled, with the other members of its group.
+#[inline]
+fn withdraw(fleet: &mut Fleet, slot: Slot) {
+    match fleet.record(slot).group {
+        Some(group) => fleet.withdraw_group(group),
+        None => fleet.withdraw_job(slot),
+    }
 }

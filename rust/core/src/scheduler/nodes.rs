@@ -4,7 +4,7 @@ use super::Scheduler;
 use crate::action::Decision;
 use crate::call::Call;
 use crate::claims::{Change, Claims, loss_of_room};
-use crate::error::{Result, ensure};
+use crate::error::{Result, check_seconds, ensure};
 use crate::fleet::{Fleet, Slot};
 use crate::recovery::{displace_damaged, lose, spare_for};
 use crate::topology::NodeId;
@@ -41,38 +41,63 @@ impl Scheduler {
     }
 
     pub fn drain(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.set_draining(nodes, true)
+        self.set_draining(nodes, Change::Touched, |fleet, node| {
+            // A drain from now puts off no window that is nearer than its deadline.
+            let by_window =
+                fleet.health().windows.of(node).map(|time| time - fleet.policy().drain_deadline_s);
+            let since = by_window.map(|since| since.clamp(0.0, fleet.now()).abs());
+            (since.or(fleet.health().drained_at.get(&node).copied()).or(Some(fleet.now())), None)
+        })
+    }
+
+    /// The nodes must be empty by this time. Until then they take borrowers, and work that ends in time.
+    pub fn drain_at(&mut self, nodes: &[NodeId], time: f64) -> Result<Decision> {
+        check_seconds("at", time)?;
+        self.set_draining(nodes, Change::Enlarged, |fleet, node| {
+            (fleet.health().drained_at.get(&node).copied().or(Some(fleet.now())), Some(time.abs()))
+        })
     }
 
     pub fn undrain(&mut self, nodes: &[NodeId]) -> Result<Decision> {
-        self.set_draining(nodes, false)
+        self.set_draining(nodes, Change::Enlarged, |_, _| (None, None))
     }
 
-    fn set_draining(&mut self, nodes: &[NodeId], is_draining: bool) -> Result<Decision> {
-        let change = if is_draining { Change::Touched } else { Change::Enlarged };
+    /// `state` gives the time from which a node is draining, and its window.
+    fn set_draining(
+        &mut self,
+        nodes: &[NodeId],
+        change: Change,
+        state: impl Fn(&Fleet, NodeId) -> (Option<f64>, Option<f64>),
+    ) -> Result<Decision> {
+        let had_windows = self.fleet.has_windows_ahead();
         let is_news = self.mark(nodes, change, |fleet, node| {
-            let is_news = fleet.health().drained_at.contains_key(&node) != is_draining;
+            let (since, window) = state(fleet, node);
+            let is_news = (since, window)
+                != (fleet.health().drained_at.get(&node).copied(), fleet.health().windows.of(node));
             if is_news {
-                fleet.set_drained_at(node, is_draining.then_some(fleet.now()));
+                fleet.set_drained_at(node, since);
+                fleet.set_window(node, window);
             }
             is_news
         })?;
         if !is_news {
             return Ok(Decision::default());
         }
-        Ok(self.decide(|call, claims| {
-            let mut slices: Vec<_> =
-                nodes.iter().flat_map(|node| call.fleet.holders(*node)).collect();
-            slices.dedup();
-            for (slot, index) in slices {
-                claims.review_slice(call.fleet, slot, index);
-                // A slice that was adopted split may have reserved a spare in another of its racks.
-                let slice = &call.fleet.record(slot).slices[index as usize];
-                for rack in slice.racks(call.fleet.topology()) {
-                    claims.note(call.fleet, rack, Change::Touched);
-                }
-            }
-        }))
+        if had_windows != self.fleet.has_windows_ahead() {
+            self.claims.wake_running();
+        }
+        Ok(self.decide(|call, claims| review_holders(call.fleet, claims, nodes)))
+    }
+
+    /// Opens the claims of the ranks that the clock has told to leave before a window.
+    #[cold]
+    pub(super) fn reach_windows(&mut self) {
+        let nodes = Vec::from_iter(std::iter::from_fn(|| self.fleet.pop_window()));
+        review_holders(&self.fleet, &mut self.claims, &nodes);
+        self.revision += nodes.len() as u64;
+        if !self.fleet.has_windows_ahead() {
+            self.claims.wake_running();
+        }
     }
 
     #[inline]
@@ -116,4 +141,17 @@ pub(super) fn enter_losses(call: &mut Call, claims: &mut Claims, slices: &[(Slot
         claims.review_slice(call.fleet, slot, index);
     }
     displace_damaged(call, slices);
+}
+
+/// Enters what the slices on these nodes need, now that their drains have changed.
+fn review_holders(fleet: &Fleet, claims: &mut Claims, nodes: &[NodeId]) {
+    let mut slices: Vec<_> = nodes.iter().flat_map(|node| fleet.holders(*node)).collect();
+    slices.dedup();
+    for (slot, index) in slices {
+        claims.review_slice(fleet, slot, index);
+        // A slice that was adopted split may have reserved a spare in another of its racks.
+        for rack in fleet.record(slot).slices[index as usize].racks(fleet.topology()) {
+            claims.note(fleet, rack, Change::Touched);
+        }
+    }
 }

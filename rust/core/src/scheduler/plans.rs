@@ -2,20 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::Scheduler;
+use super::{Scheduler, withdraw};
 use crate::action::{Action, Cause, Decision};
 use crate::call::Call;
 use crate::claims::{Occasion, start_by_any_means};
 use crate::clearing::compact;
 use crate::error::{Result, ensure};
 use crate::fleet::Slot;
+use crate::group::Group;
 use crate::job::{Job, Size};
 use crate::placement::refuse_start;
 use crate::refusal::{Reason, Refusal};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DefragPlan {
+    /// What it admits: a job, a group, or neither.
     pub job: Option<Job>,
+    pub group: Option<Group>,
     pub actions: Vec<Action>,
     pub restarted_nodes: u32,
     pub refusal: Option<Refusal>,
@@ -30,13 +33,13 @@ impl Scheduler {
     /// The least disruptive moves found that admit a new or queued job or, with no job, that free
     /// the most racks. It changes nothing.
     pub fn plan_defrag(&mut self, job: Option<&Job>, max_nodes: Option<u32>) -> Result<DefragPlan> {
-        let (slot, is_new) = self.slot_to_admit(job)?;
-        let mut plan = DefragPlan {
-            job: job.cloned(),
-            max_nodes,
-            revision: self.revision,
-            ..DefragPlan::default()
-        };
+        self.complete_plan(DefragPlan { job: job.cloned(), max_nodes, ..DefragPlan::default() })
+    }
+
+    /// Finds the moves for a plan that says only what it is for.
+    pub(super) fn complete_plan(&mut self, mut plan: DefragPlan) -> Result<DefragPlan> {
+        let ((slot, is_new), max_nodes) = (self.slot_to_admit(&plan)?, plan.max_nodes);
+        plan.revision = self.revision;
         let is_found = self.begin().0.dry_run(|call| {
             let is_found = defragment(call, slot, max_nodes);
             (plan.restarted_nodes, plan.checksum) =
@@ -53,7 +56,7 @@ impl Scheduler {
             });
         }
         if let Some(slot) = slot.filter(|_| is_new) {
-            self.fleet.withdraw_job(slot);
+            withdraw(&mut self.fleet, slot);
         }
         Ok(plan)
     }
@@ -69,7 +72,7 @@ impl Scheduler {
         if plan.revision != self.revision {
             return stale();
         }
-        let Ok((slot, is_new)) = self.slot_to_admit(plan.job.as_ref()) else { return stale() };
+        let Ok((slot, is_new)) = self.slot_to_admit(plan) else { return stale() };
         let replay = |call: &mut Call| {
             (defragment(call, slot, plan.max_nodes) && checksum(call.actions()) == plan.checksum)
                 .then_some(())
@@ -78,7 +81,7 @@ impl Scheduler {
             let is_applied = call.attempt(replay).is_some();
             match slot {
                 Some(slot) if is_applied && !is_new => claims.leave_queue(call.fleet, slot),
-                Some(slot) if !is_applied && is_new => call.fleet.withdraw_job(slot),
+                Some(slot) if !is_applied && is_new => withdraw(call.fleet, slot),
                 _ => {}
             }
             is_applied
@@ -87,15 +90,18 @@ impl Scheduler {
     }
 
     /// The slot of a queued job, or a new one, and whether it is new.
-    fn slot_to_admit(&mut self, job: Option<&Job>) -> Result<(Option<Slot>, bool)> {
-        let Some(job) = job else { return Ok((None, false)) };
+    fn slot_to_admit(&mut self, plan: &DefragPlan) -> Result<(Option<Slot>, bool)> {
+        if let Some(group) = &plan.group {
+            return self.group_to_admit(group).map(|(leader, is_new)| (Some(leader), is_new));
+        }
+        let Some(job) = &plan.job else { return Ok((None, false)) };
         let Some(slot) = self.fleet.jobs().find(&job.name) else {
             return Ok((Some(self.enroll(job)?), true));
         };
         let known = self.fleet.record(slot);
         ensure!(!known.is_running(), Conflict, "job {:?} is running already", job.name);
         ensure!(known.job == *job, Conflict, "a different job named {:?} is queued", job.name);
-        Ok((Some(slot), false))
+        Ok((Some(self.fleet.delegate(slot)), false))
     }
 }
 

@@ -113,6 +113,16 @@ impl Scheduler {
             }
             slices.into_iter().for_each(|slice| fleet.push(slot, translate(slice, managed)));
         }
+        for group in fleet.group_ids() {
+            let roster = fleet.roster_mut(group);
+            let scope = Scope {
+                within: roster.within.take(),
+                spread: roster.spread.take(),
+                ..Scope::default()
+            };
+            let Scope { within, spread, .. } = rename(&scope);
+            (roster.within, roster.spread) = (within, spread);
+        }
         let mut claims = Claims::of(&mut fleet, |slot| self.claims.waits(&self.fleet, slot));
         claims.moved_at = self.claims.moved_at;
         (self.fleet, self.claims) = (fleet, claims);
@@ -169,5 +179,6 @@ fn renamed(scope: &Scope, old: &Topology, new: &Topology, racks: &[Option<RackId
         within: scope.within.as_ref().map(level),
         racks: scope.racks.as_ref().map(|paths| paths.iter().map(rack).collect()),
         avoid: scope.avoid.clone(),
+        spread: scope.spread.as_ref().map(level),
     }
 }

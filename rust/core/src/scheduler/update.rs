@@ -8,7 +8,7 @@ use crate::claims::{Change, Claims, Occasion, Waits};
 use crate::error::{Result, ensure};
 use crate::fleet::Slot;
 use crate::job::{Job, Size};
-use crate::placement::{could_ever_fit, grow, refuse_growth, refuse_start, shrink};
+use crate::placement::{grow, never_fits, refuse_growth, refuse_start, shrink};
 
 impl Scheduler {
     /// Changes a job's priority, duration and avoided nodes, and whether it is preemptible or movable.
@@ -23,7 +23,9 @@ impl Scheduler {
             ("slice_size", job.slice_size == old.slice_size),
             ("min_nodes", job.min_nodes == old.min_nodes),
             ("within", job.within() == old.within()),
-            ("spread", job.spread == old.spread),
+            ("spread", (job.spread, job.spread_level()) == (old.spread, old.spread_level())),
+            ("spares", job.spares == old.spares),
+            ("exclusive", job.exclusive == old.exclusive),
             ("racks", job.racks() == old.racks()),
             ("managed", job.managed == old.managed),
         ];
@@ -76,7 +78,7 @@ impl Scheduler {
             self.fleet.set_job(slot, job.clone());
             let is_new_shape =
                 (job.size, job.borrows(), job.avoid()) != (old.size, old.borrows(), old.avoid());
-            let can_stay = !is_new_shape && *job != old || could_ever_fit(&self.fleet, slot);
+            let can_stay = !is_new_shape && *job != old || !never_fits(&mut self.fleet, slot);
             let refusal = (!can_stay).then(|| refuse_start(&mut self.fleet, slot));
             self.fleet.set_job(slot, old);
             if let Some(refusal) = refusal {
@@ -108,7 +110,11 @@ pub(super) fn attach(call: &mut Call, claims: &mut Claims, slot: Slot, waits: Wa
 
 fn note_racks(call: &Call, claims: &mut Claims, slot: Slot) {
     if !claims.nothing_sleeps() {
-        for rack in call.fleet.all_racks_of(slot) {
+        claims.wake_siblings(call.fleet, slot);
+        // Its priority is that of all its group, to those who would preempt them.
+        for rack in
+            call.fleet.siblings(slot).chain([slot]).flat_map(|slot| call.fleet.all_racks_of(slot))
+        {
             claims.note(call.fleet, rack, Change::Enlarged);
         }
     }

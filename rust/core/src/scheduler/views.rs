@@ -6,8 +6,9 @@ use super::Scheduler;
 use crate::bits::{self, Mask};
 use crate::error::{Result, ensure};
 use crate::fleet::{ClaimKind, Slice, Slot, Turn};
-use crate::index::{Lane, View};
+use crate::index::View;
 use crate::job::{Job, Size};
+use crate::load::Lane;
 use crate::names::Name;
 use crate::placement::{Request, most_in_view, standby_with};
 use crate::policy::Policy;
@@ -28,6 +29,7 @@ pub struct JobStatus {
     /// Bit `i` is GPU `i`. Zero for a job of whole nodes.
     pub gpus: u16,
     pub evictions: u32,
+    pub group: Option<Name>,
 }
 
 /// Something that waits.
@@ -125,6 +127,7 @@ impl Scheduler {
             nodes: self.fleet.nodes_of(slot),
             gpus: record.slices.first().map_or(0, Slice::gpus),
             evictions: record.life.evictions,
+            group: record.group.map(|group| self.fleet.roster(group).name.clone()),
         })
     }
 
@@ -167,14 +170,14 @@ impl Scheduler {
     }
 
     pub fn rack(&self, id: RackId) -> RackStatus {
-        let (rack, reserve) = (self.fleet.rack(id), &self.fleet.rules().reserve);
+        let (rack, rules) = (self.fleet.rack(id), self.fleet.rules());
         RackStatus {
             protected: rack.protected,
             borrowed: rack.borrowed,
             failed: rack.failed,
             draining: self.fleet.draining(id),
-            reserve: reserve.spares(rack.load()).min(rack.size.into()) as u8,
-            room: reserve.room(rack.size, rack.load(), false),
+            reserve: rules.spares(&rack.load()).min(rack.size.into()) as u8,
+            room: rules.room(Lane::SINGLE, rack.size, rack.load()),
         }
     }
 
@@ -188,7 +191,7 @@ impl Scheduler {
         ensure!(slice_size > 0, Invalid, "slice_size must be at least 1, not 0");
         let (fleet, size) = (&self.fleet, slice_size.min(255));
         let job = Job { slice_size: size, ..Job::new("", Size::Nodes(size)) };
-        let lane: Lane = fleet.lane_of(&job);
+        let lane = fleet.plain_lane(&job);
         let fit_with = |slices: u32| {
             let standby = standby_with(fleet, if job.is_rigid_gang() { slices * size } else { 0 });
             let request = Request {

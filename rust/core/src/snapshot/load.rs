@@ -7,7 +7,9 @@ use super::v1::{self, copy, copy_policy};
 use super::{v2, waiting};
 use crate::claims::Claims;
 use crate::error::{Result, check_seconds, ensure};
-use crate::fleet::{Absentee, Fleet, History, Life, NEVER, Seat, Slice, Slot};
+use crate::fleet::{Absentee, Fleet, History, Life, NEVER, Roster, Seat, Slice, Slot};
+use crate::group::Group;
+use crate::hazard::{Failures, Hazard};
 use crate::job::{Job, Scope, Size};
 use crate::policy::{Policy, Spares, Standby, Victims};
 use crate::scheduler::Scheduler;
@@ -28,7 +30,10 @@ pub fn topology(saved: v1::Topology) -> Result<Topology> {
 pub fn state(whole: v2::State) -> Result<Scheduler> {
     let saved = whole.fleet;
     let victims = if whole.wants_lowest_victims { Victims::Lowest } else { Victims::Fewest };
-    let spares = saved.policy.spares.map_or(Spares::Pooled, Spares::Count);
+    let spares = match saved.policy.spares {
+        _ if whole.has_automatic_spares => Spares::Auto,
+        spares => spares.map_or(Spares::Pooled, Spares::Count),
+    };
     let standby = saved.policy.standby.map_or(Standby::Auto, Standby::Count);
     let policy = copy_policy!(saved.policy => Policy { spares, standby, victims });
     policy.check()?;
@@ -48,6 +53,21 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
     for (id, time) in saved.drained_at {
         fleet.set_drained_at(node(&fleet, id)?, Some(past(&fleet, time)?));
     }
+    for (id, time) in whole.windows {
+        let node = node(&fleet, id)?;
+        check_seconds("a window", time)?;
+        ensure!(fleet.health().drained_at.contains_key(&node), Invalid, "a window has no drain");
+        fleet.set_window(node, Some(time));
+    }
+    let seen = whole.failures;
+    ensure!(
+        [seen.watched_s, seen.node_s, seen.down_s, seen.count]
+            .iter()
+            .all(|sum| (0.0..1e30).contains(sum)),
+        Invalid,
+        "the record of failures is out of range"
+    );
+    fleet.set_failures(copy!(seen => Failures { watched_s, node_s, down_s, count, is_counted; }));
     for history in saved.histories {
         let repaired_at = past_or_never(&fleet, history.repaired_at)?;
         fleet.set_history(
@@ -66,12 +86,15 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
             Ok(History { failures, streak, repaired_at: past_or_never(&fleet, repaired_at)? })
         });
         let history = history.transpose()?;
+        let window = saved.window.filter(|_| drained_at.is_some());
+        check_seconds("a window", window.unwrap_or(0.0))?;
         fleet.restore_health(
             saved.name,
-            copy!(saved => Absentee { failed, is_excused; drained_at, history }),
+            copy!(saved => Absentee { failed, is_excused; drained_at, window, history }),
         );
     }
     let (mut stalled_at, mut avoiders) = (BTreeMap::new(), whole.avoiders.iter().peekable());
+    let (mut extras, mut slots) = (whole.extras.iter().peekable(), BTreeMap::new());
     for (job, queued_at) in saved.jobs.iter().zip(whole.queued_at) {
         ensure!(
             (fleet.jobs().next_arrival..saved.next_arrival).contains(&job.arrival),
@@ -79,12 +102,16 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
             "the jobs are out of order"
         );
         let avoider = avoiders.next_if(|avoider| avoider.arrival == job.arrival);
-        let slot = add_job(&mut fleet, job, queued_at, avoider)?;
+        let extra = extras.next_if(|extra| extra.arrival == job.arrival);
+        let slot =
+            add_job(&mut fleet, job, queued_at, avoider, extra.unwrap_or(&v2::Extra::default()))?;
+        slots.insert(job.arrival, slot);
         if let Some(time) = job.stalled_at {
             stalled_at.insert(slot, past(&fleet, time)?);
         }
     }
-    ensure!(avoiders.next().is_none(), Invalid, "nodes are avoided by no job");
+    ensure!(avoiders.next().is_none() && extras.next().is_none(), Invalid, "a field is of no job");
+    whole.groups.iter().try_for_each(|group| add_group(&mut fleet, group, &mut slots))?;
     fleet.set_next_arrival(saved.next_arrival);
     // Claims can be worked out only for a sound fleet.
     fleet.audit_jobs()?;
@@ -99,11 +126,40 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
     Ok(scheduler)
 }
 
+/// `slots` has the jobs that are in no group yet, by arrival.
+fn add_group(fleet: &mut Fleet, saved: &v2::Group, slots: &mut BTreeMap<u64, Slot>) -> Result<()> {
+    let name = saved.name;
+    let members: Vec<_> =
+        saved.members.iter().filter_map(|arrival| slots.remove(arrival)).collect();
+    let records = || members.iter().map(|slot| fleet.record(*slot));
+    Group::new(name, records().map(|record| record.job.clone()).collect()).check()?;
+    let is_submitted = fleet.record(members[0]).life.submitted;
+    ensure!(
+        members.len() == saved.members.len()
+            && fleet.find_group(name).is_none()
+            && records()
+                .all(|it| it.life.submitted == is_submitted
+                    && (saved.is_started || !it.is_running())),
+        Invalid,
+        "group {name:?} disagrees with its jobs"
+    );
+    let [within, spread] = [saved.within, saved.spread].map(|level| level.map(str::to_owned));
+    fleet.add_roster(Roster {
+        name: name.into(),
+        members,
+        within,
+        spread,
+        is_started: saved.is_started,
+    });
+    Ok(())
+}
+
 fn add_job(
     fleet: &mut Fleet,
     saved: &v1::Job,
     queued_at: f64,
     avoider: Option<&v2::Avoider>,
+    extra: &v2::Extra,
 ) -> Result<Slot> {
     let size = match saved.size {
         v1::Size::Nodes(nodes) => Size::Nodes(nodes),
@@ -113,10 +169,11 @@ fn add_job(
         within: saved.within.map(str::to_owned),
         racks: saved.racks.as_deref().map(owned),
         avoid: avoider.and_then(|it| it.avoid.as_deref()).map(owned),
+        spread: extra.spread_level.map(str::to_owned),
     };
     let job = copy!(saved => Job {
         slice_size, min_nodes, priority, preemptible, movable, spread, managed, duration_s;
-        name: saved.name.into(), size, scope: (scope != Scope::default()).then(|| Arc::new(scope))
+        name: saved.name.into(), size, spares: extra.spares, exclusive: extra.exclusive, scope: (scope != Scope::default()).then(|| Arc::new(scope))
     });
     job.check()?;
     let name = &job.name;
@@ -141,8 +198,16 @@ fn add_job(
     for &(id, time) in rejections.into_iter().flatten() {
         fleet.set_rejected(slot, &[node(fleet, id)?], Some(past(fleet, time)?));
     }
-    *fleet.life_mut(slot) = copy!(saved => Life {
-        submitted, grew, evictions;
+    let hazard = extra.hazard.map(|(rate, down)| Hazard { rate, down });
+    ensure!(
+        hazard.is_some() == (fleet.policy().spares == Spares::Auto)
+            && hazard
+                .is_none_or(|it| (0.0..=1.0).contains(&it.rate) && (0.0..=0.5).contains(&it.down)),
+        Invalid,
+        "job {name:?} has no sound failure rate"
+    );
+    let life = copy!(saved => Life { submitted, grew, evictions;
+        hazard,
         has_rejected: rejections.is_some(),
         flaps: saved.flaps.min(127),
         queued_at: if ranks == 0 { past(fleet, queued_at)? } else { past_or_never(fleet, queued_at)? },
@@ -151,6 +216,7 @@ fn add_job(
         resized_at: past_or_never(fleet, saved.resized_at)?,
         moved_at: past_or_never(fleet, saved.moved_at)?,
     });
+    fleet.set_life(slot, life);
     for seats in saved.seats.chunks(job.slice_size as usize) {
         let seats = seats
             .iter()

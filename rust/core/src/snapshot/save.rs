@@ -14,7 +14,7 @@ pub fn state(scheduler: &Scheduler) -> v2::State<'_> {
     let (fleet, slots) = (&scheduler.fleet, scheduler.fleet.jobs().slots());
     let absent = fleet.health().absent.iter().map(|(name, known)| {
         let history = known.history.map(|it| (it.failures, it.streak, it.repaired_at));
-        copy!(known => v2::Absentee { failed, is_excused, drained_at; name, history })
+        copy!(known => v2::Absentee { failed, is_excused, drained_at, window; name, history })
     });
     v2::State {
         wants_lowest_victims: fleet.policy().victims == Victims::Lowest,
@@ -22,9 +22,32 @@ pub fn state(scheduler: &Scheduler) -> v2::State<'_> {
         avoiders: slots.iter().filter_map(|slot| avoider(fleet, *slot)).collect(),
         excused: fleet.health().excused.iter().map(|node| node.0).collect(),
         absent: absent.collect(),
+        has_automatic_spares: fleet.policy().spares == Spares::Auto,
+        extras: slots.iter().filter_map(|slot| extra(fleet.record(*slot))).collect(),
+        groups: groups(fleet),
+        windows: fleet.health().windows.all().map(|(node, time)| (node.0, time)).collect(),
+        failures: copy!(fleet.health().failures => v2::Failures { watched_s, node_s, down_s, count, is_counted; }),
         waiting: Some(waiting::save(fleet, &scheduler.claims)),
         fleet: fleet_state(scheduler, &slots),
     }
+}
+
+fn extra(Record { job, life, arrival, .. }: &Record) -> Option<v2::Extra<'_>> {
+    let extra = copy!(job => v2::Extra { spares, exclusive; arrival: 0, spread_level: job.spread_level(), hazard: life.hazard.map(|it| (it.rate, it.down)) });
+    (extra != v2::Extra::default()).then_some(v2::Extra { arrival: *arrival, ..extra })
+}
+
+fn groups(fleet: &Fleet) -> Vec<v2::Group<'_>> {
+    let rosters = fleet.group_ids().into_iter().map(|id| fleet.roster(id));
+    let mut groups = Vec::from_iter(rosters.map(|roster| v2::Group {
+        name: &roster.name,
+        members: roster.members.iter().map(|slot| fleet.record(*slot).arrival).collect(),
+        within: roster.within.as_deref(),
+        spread: roster.spread.as_deref(),
+        is_started: roster.is_started,
+    }));
+    groups.sort_by_key(|group| group.members[0]);
+    groups
 }
 
 fn avoider(fleet: &Fleet, slot: Slot) -> Option<v2::Avoider<'_>> {
@@ -41,6 +64,7 @@ fn fleet_state<'a>(scheduler: &'a Scheduler, slots: &[Slot]) -> v1::State<'a> {
     let Scheduler { fleet, claims, revision, .. } = scheduler;
     let spares = match fleet.policy().spares {
         Spares::Count(count) => Some(count),
+        Spares::Auto => Some(crate::risk::FULL_RESERVE),
         Spares::Pooled => None,
     };
     let standby = match fleet.policy().standby {

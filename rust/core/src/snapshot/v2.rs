@@ -17,6 +17,15 @@ pub struct State<'a> {
     /// The nodes whose failure leaves no mark.
     pub excused: Vec<u32>,
     pub absent: Vec<Absentee<'a>>,
+    /// The policy's `spares` are then 2, and stand for "auto".
+    pub has_automatic_spares: bool,
+    /// For the jobs that have any of these, in order.
+    pub extras: Vec<Extra<'a>>,
+    /// By their first members.
+    pub groups: Vec<Group<'a>>,
+    /// The draining nodes that have a time by which they must be empty.
+    pub windows: Vec<(u32, f64)>,
+    pub failures: Failures,
     /// `None` wakes every claim, to reserve anew.
     pub waiting: Option<Waiting>,
 }
@@ -31,6 +40,45 @@ pub struct Avoider<'a> {
     pub rejected_at: Option<Vec<(u32, f64)>>,
 }
 
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Extra<'a> {
+    /// The job's.
+    pub arrival: u64,
+    pub spares: Option<u8>,
+    pub exclusive: bool,
+    pub spread_level: Option<&'a str>,
+    /// What "auto" knew when it came: a node's failures in a second, and its share of time down.
+    pub hazard: Option<(f32, f32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Group<'a> {
+    pub name: &'a str,
+    /// Their arrivals.
+    pub members: Vec<u64>,
+    pub within: Option<&'a str>,
+    pub spread: Option<&'a str>,
+    pub is_started: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Failures {
+    pub watched_s: f64,
+    pub node_s: f64,
+    pub down_s: f64,
+    pub count: f64,
+    pub is_counted: bool,
+}
+
+/// What a load asks for beyond the policy: see `load::Asks`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Asks {
+    pub spares: [i8; 16],
+    pub own: i16,
+    pub exclusive: i16,
+    pub owners: u32,
+}
+
 /// A node that has left the topology.
 #[derive(Serialize, Deserialize)]
 pub struct Absentee<'a> {
@@ -38,6 +86,7 @@ pub struct Absentee<'a> {
     pub failed: bool,
     pub is_excused: bool,
     pub drained_at: Option<f64>,
+    pub window: Option<f64>,
     /// Its failures, its streak, and when it was last repaired.
     pub history: Option<(u32, u32, f64)>,
 }
@@ -89,6 +138,9 @@ pub struct Hold {
     pub load: [i16; 3],
     pub kept: [i16; 3],
     pub closed: u128,
+    /// The arrival of the job that it is for, and what `load` and `kept` ask for, if anything.
+    pub member: u64,
+    pub asks: Option<[Asks; 2]>,
 }
 
 /// A queued job's wait counts from the snapshot's time, which is the first that is known of it.
@@ -102,6 +154,11 @@ impl<'a> From<v1::State<'a>> for State<'a> {
             avoiders: Vec::new(),
             excused: Vec::new(),
             absent: Vec::new(),
+            has_automatic_spares: false,
+            extras: Vec::new(),
+            groups: Vec::new(),
+            windows: Vec::new(),
+            failures: Failures::default(),
             waiting: None,
             fleet,
         }

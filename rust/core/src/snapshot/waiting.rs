@@ -8,7 +8,7 @@ use super::v2;
 use crate::claims::{Change, Changes, Claims, Retry};
 use crate::error::{Error, Result, ensure};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Turn, Wait};
-use crate::risk::Load;
+use crate::load::{Asks, Load};
 use crate::topology::MAX_RACK_SIZE;
 
 const KINDS: [ClaimKind; 4] =
@@ -57,6 +57,10 @@ pub fn save(fleet: &Fleet, claims: &Claims) -> v2::Waiting {
                 gpus: hold.wait.gpus,
                 load: load(hold.load),
                 kept: load(hold.kept),
+                member: fleet.record(hold.slot).arrival,
+                asks: Some([hold.load.asks, hold.kept.asks])
+                    .filter(|asks| *asks != [Asks::default(); 2])
+                    .map(|asks| asks.map(|it| copy!(it => v2::Asks { spares, own, exclusive, owners; }))),
             })
         })
     });
@@ -96,7 +100,7 @@ pub fn load(fleet: &mut Fleet, claims: &mut Claims, saved: v2::Waiting) -> Resul
     for together in saved.holds.chunk_by(|one, next| one.rack == next.rack) {
         let holds = together
             .iter()
-            .map(|saved| hold(saved, turn(&saved.turn)?))
+            .map(|saved| hold(fleet, saved, turn(&saved.turn)?))
             .collect::<Result<Vec<_>>>()?;
         ensure!(
             holds.is_sorted_by_key(|hold| hold.turn),
@@ -125,11 +129,20 @@ pub fn load(fleet: &mut Fleet, claims: &mut Claims, saved: v2::Waiting) -> Resul
     Ok(())
 }
 
-fn hold(saved: &v2::Hold, turn: Turn) -> Result<Hold> {
+fn hold(fleet: &Fleet, saved: &v2::Hold, turn: Turn) -> Result<Hold> {
     let load = |nodes: [i16; 3]| {
         let [single, gang, available] = nodes.map(i32::from);
-        Load { single, gang, available }
+        Load { single, gang, available, asks: Asks::default() }
     };
+    let asks = saved
+        .asks
+        .iter()
+        .flatten()
+        .map(|it| copy!(it => Asks { spares, own, exclusive, owners; tolerated: 0 }));
+    let asks = |at: usize| asks.clone().nth(at).unwrap_or_default();
+    let others = fleet.siblings(turn.slot).take_while(|_| fleet.waiting_group(turn.slot).is_some());
+    let slot = others.chain([turn.slot]).find(|slot| fleet.record(*slot).arrival == saved.member);
+    let slot = slot.ok_or_else(|| Error::Invalid("a hold is for no job of its claim".into()))?;
     let is_sound = (1..=MAX_RACK_SIZE).contains(&saved.nodes)
         && (0.0..=saved.until).contains(&saved.first_end)
         && load(saved.load).nodes() >= 0
@@ -142,7 +155,8 @@ fn hold(saved: &v2::Hold, turn: Turn) -> Result<Hold> {
         part: member(&PARTS, saved.part)?,
         wait: Wait { prospect, until: saved.until.abs().to_bits(), gpus: saved.gpus },
         first_end: saved.first_end.abs().to_bits(),
-        load: load(saved.load),
-        kept: load(saved.kept),
+        slot,
+        load: Load { asks: asks(0), ..load(saved.load) },
+        kept: Load { asks: asks(1), ..load(saved.kept) },
     }))
 }

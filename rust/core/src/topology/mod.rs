@@ -103,8 +103,10 @@ impl Topology {
         self.paths.find(path).map(RackId)
     }
 
+    /// The last level answers to "rack" as well as to its own name.
     pub(crate) fn find_level(&self, name: &str) -> Option<usize> {
-        self.level_names.iter().position(|level| level == name)
+        let named = self.level_names.iter().position(|level| level == name);
+        named.or_else(|| (name == "rack").then(|| self.rack_level()))
     }
 
     pub(crate) fn rack_level(&self) -> usize {

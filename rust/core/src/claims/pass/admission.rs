@@ -21,6 +21,7 @@ impl Pass<'_, '_> {
             let first = self.call.actions().len();
             // While nothing sleeps nothing is reserved, and most jobs simply fit.
             let is_started = self.claims.nothing_sleeps()
+                && self.call.fleet.record(turn.slot).group.is_none()
                 && self.call.for_claim(turn.slot, None, self.tie_break, |call| {
                     start(call, turn.slot, Cause::Admission)
                 });
@@ -93,13 +94,13 @@ impl Pass<'_, '_> {
     /// Wakes the first job of a line that would be gone from reserved room before it is needed.
     pub(super) fn find_backfill(&mut self, like: Slot) {
         let (call, queue, tie_break) = (&mut *self.call, &self.claims.queue, self.tie_break);
-        if call.fleet.holds().starting_from(call.fleet.now()).next().is_none() {
+        if !has_gap(call.fleet, call.fleet.now()) {
             return;
         }
         let Some(shortest) = queue.shortest_like(call.fleet.record(like)) else { return };
         let passes = |call: &mut Call, turn: Turn| {
             let viewer = queued_viewer(call.fleet, turn);
-            call.fleet.holds().starting_from(viewer.ends_at).next().is_some()
+            has_gap(call.fleet, viewer.ends_at)
                 && call.for_claim(turn.slot, viewer, tie_break, |call| {
                     let least = call.fleet.job(turn.slot).least_ranks();
                     let request = new_request(call.fleet, turn.slot, least, call.terms());
@@ -124,6 +125,12 @@ impl Pass<'_, '_> {
     }
 }
 
+/// Whether any room is needed no sooner than this time: by a claim, or for maintenance.
+fn has_gap(fleet: &Fleet, time: f64) -> bool {
+    fleet.holds().starting_from(time).next().is_some()
+        || fleet.health().windows.ahead_from(time).next().is_some()
+}
+
 /// Whether a large job is still short of racks, and none is to be had but from earlier claims.
 /// Trying to start it would take time in proportion to its slices.
 fn is_gathering(fleet: &mut Fleet, viewer: Viewer) -> bool {
@@ -133,13 +140,15 @@ fn is_gathering(fleet: &mut Fleet, viewer: Viewer) -> bool {
             && held.worst(Part::Full).is_some_and(|it| it.0.prospect > Prospect::Ready)
     });
     if !is_short
+        || fleet.has_windows_ahead()
+        || fleet.record(turn.slot).group.is_some()
         || holds.between(Turn::first(turn.borrows())..turn).next().is_none()
         || holds.starting_from(viewer.ends_at).any(|other| other < turn)
     {
         return false;
     }
     let job = fleet.job(turn.slot);
-    let (lane, size) = (fleet.lane_of(job), job.slice_size as u8);
+    let (lane, size) = (fleet.lane_of(turn.slot), job.slice_size as u8);
     fleet.catch_up(lane, View::Unreserved);
     fleet.index(lane, View::Unreserved).classes(size).next().is_none()
 }

@@ -18,8 +18,9 @@ use crate::action::{Action, ActionKind, Cause};
 use crate::call::{Call, Terms, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
-use crate::index::{Lane, View};
+use crate::index::View;
 use crate::job::Job;
+use crate::load::Lane;
 use crate::placement::{Request, request};
 use crate::policy::Standby;
 use crate::recovery::{Damage, climb, swap_some};
@@ -169,7 +170,7 @@ impl<'a, 'f> Pass<'a, 'f> {
                 let known = self.offered[side].entry(id).or_insert(Change::Freed);
                 *known = change.max(*known);
                 let (rack, borrows) = (fleet.rack(id), side == 1);
-                let lane = if borrows { Lane::Borrow } else { fleet.rules().widest_lane() };
+                let lane = fleet.rules().widest_lane_of(borrows);
                 let room = fleet.empty_room(lane, id);
                 if rack.shared != 0
                     || change == Change::Enlarged
@@ -392,6 +393,8 @@ impl<'a, 'f> Pass<'a, 'f> {
         // The rest are few, or need no more than a part of a node or of a rack.
         if turn.kind != ClaimKind::Queued
             || job.least_ranks() <= job.slice_size
+            || fleet.record(turn.slot).group.is_some()
+            || fleet.has_windows_ahead()
             || fleet.policy().standby != Standby::Count(0)
         {
             return !self.offered[0].is_empty();
@@ -425,6 +428,7 @@ impl<'a, 'f> Pass<'a, 'f> {
         if turn.kind != ClaimKind::Queued
             || self.occasion != Occasion::Cycle
             || has_waited
+            || fleet.record(turn.slot).group.is_some()
             || self.searches.was_put_off
         {
             return true;
@@ -533,9 +537,13 @@ impl<'a, 'f> Pass<'a, 'f> {
 
 /// No claim counts on the end of unmanaged work, so that never backfills.
 pub(super) fn queued_viewer(fleet: &Fleet, turn: Turn) -> Viewer {
-    let job = fleet.job(turn.slot);
-    let duration_s = job.duration_s.filter(|_| fleet.policy().backfill && job.managed);
-    Viewer::new(turn, fleet.now() + duration_s.unwrap_or(f64::INFINITY))
+    let duration_s = |slot: Slot| {
+        let job = fleet.job(slot);
+        job.duration_s.filter(|_| fleet.policy().backfill && job.managed).unwrap_or(f64::INFINITY)
+    };
+    let others = fleet.siblings(turn.slot).take_while(|_| fleet.waiting_group(turn.slot).is_some());
+    let others = others.filter(|other| fleet.job(*other).borrows() == turn.borrows());
+    Viewer::new(turn, fleet.now() + others.map(duration_s).fold(duration_s(turn.slot), f64::max))
 }
 
 /// The least request of a queued job that has a domain to choose, and the level of that.
@@ -548,7 +556,7 @@ fn least_in_domain(fleet: &Fleet, turn: Turn) -> Option<(Request, usize)> {
 
 /// The sizes of the first and the last slice with which a job would start.
 fn slice_sizes(job: &Job) -> [u8; 2] {
-    let mut request = Request::anywhere(Lane::Gang, 1);
+    let mut request = Request::anywhere(Lane::GANG, 1);
     request.cut(job.least_ranks(), job.slice_size);
     [request.slice_size, request.least_size()]
 }

@@ -3,6 +3,7 @@
 //! A reservation is made once and then compared only with the racks in which something has ended.
 //! An earlier claim may take over a later one's hold, and the later one then looks for another.
 
+mod groups;
 mod trades;
 
 use std::ops::Range;
@@ -15,8 +16,8 @@ use super::picker::{Picker, Picks, longest_wait};
 use super::timers::{damped_until, reserves_from};
 use super::{Change, Claims};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Turn, Wait};
-use crate::index::{Lane, View};
-use crate::risk::Load;
+use crate::index::View;
+use crate::load::Load;
 use crate::topology::RackId;
 
 /// How often in one pass a claim may give up early racks for later ones.
@@ -42,8 +43,9 @@ impl Claims {
             }
             let (turn, claim) = (hold.turn, &self.open[&hold.turn]);
             let outlook = match known.take() {
-                Some((known, outlook)) if known == turn => outlook,
-                _ => Waiter::new(fleet, turn, claim.since, claim.period).outlook(fleet, rack),
+                Some((known, outlook)) if known == (turn, hold.slot) => outlook,
+                _ => Waiter::for_member(fleet, turn, hold.slot, claim.since, claim.period)
+                    .outlook(fleet, rack),
             };
             let nodes = match hold.home {
                 None => Some(hold.nodes),
@@ -58,7 +60,7 @@ impl Claims {
             };
             let want = nodes.map(|nodes| Want { part: hold.part, nodes, home: hold.home });
             let new = want.and_then(|want| outlook.hold(fleet, ahead, want));
-            known = Some((turn, outlook));
+            known = Some(((turn, hold.slot), outlook));
             if new.map(|new| (new.wait, new.first_end)) != Some((hold.wait, hold.first_end)) {
                 self.woken.insert(turn);
             }
@@ -132,7 +134,12 @@ impl Claims {
         let now = period(fleet.now() - claim.since);
         let is_new_period = std::mem::replace(&mut claim.period, now) != now;
         let start = fleet.holds().of(turn).map(|held| held.starts_at());
+        let group = fleet.waiting_group(turn.slot);
         let has_gained = match Needs::of(fleet, self, turn, &self.open[&turn]) {
+            Some(_) if group.is_some() => {
+                self.revise_dated(fleet, turn, is_new_period);
+                self.reserve_for_group(fleet, turn, offers, is_unplanned || is_new_period)
+            }
             Some(needs) => {
                 fleet.catch_up(needs.waiter.lane, View::Eventual);
                 self.review(fleet, &needs, is_new_period, is_unplanned);
@@ -168,7 +175,7 @@ impl Claims {
     pub(super) fn offer_if_later(&mut self, fleet: &mut Fleet, turn: Turn, before: Option<f64>) {
         let start = fleet.holds().of(turn).map(|held| held.starts_at());
         if before.is_some() && start > before && start > Some(fleet.now()) {
-            fleet.catch_up(fleet.lane_of(fleet.job(turn.slot)), View::Unreserved);
+            fleet.catch_up(fleet.lane_of(turn.slot), View::Unreserved);
             for (_, rack) in fleet.idle_holds(turn..turn.next(), 1).take(FEW_RACKS) {
                 self.note_for(fleet, turn.side(), rack, Change::Freed);
             }
@@ -197,10 +204,23 @@ impl Claims {
         let mut samples =
             PARTS.into_iter().filter_map(|part| held.worst(part)).map(|(_, rack)| rack);
         if is_unplanned
-            && (samples.any(misfits) || needs.request.spread && held.racks().any(misfits))
+            && (samples.any(misfits)
+                || (needs.request.spread || !needs.request.barred.is_empty())
+                    && held.racks().any(misfits))
         {
             return self.release_all(fleet, turn);
         }
+        self.revise_dated(fleet, turn, is_new_period);
+        for part in PARTS {
+            while fleet.holds().of(turn).is_some_and(|held| held.count(part) > needs.count(part)) {
+                self.release_worst(fleet, turn, part);
+            }
+        }
+    }
+
+    /// Works out again the holds that time has changed.
+    fn revise_dated(&mut self, fleet: &mut Fleet, turn: Turn, is_new_period: bool) {
+        let Some(held) = fleet.holds().of(turn) else { return };
         let mut racks: Vec<_> = match is_new_period {
             true => held.racks().collect(),
             false => held.racks_dated_before(fleet.now()).collect(),
@@ -208,11 +228,6 @@ impl Claims {
         racks.sort_unstable();
         racks.dedup();
         racks.iter().for_each(|rack| self.revise(fleet, *rack, turn.side(), |_| {}));
-        for part in PARTS {
-            while fleet.holds().of(turn).is_some_and(|held| held.count(part) > needs.count(part)) {
-                self.release_worst(fleet, turn, part);
-            }
-        }
     }
 
     /// Takes the holds that the claim lacks. If it cannot have all that it needs, it holds nothing.
@@ -235,8 +250,9 @@ impl Claims {
         let wanted = if needs.is_divisible { missing[0].min(1) } else { missing[0] };
         let elsewhere = wanted.saturating_sub(claim.damage.stayers.len() as u32);
         let has_failed = held.is_none() && !is_unplanned && claim.changed.is_empty();
-        if has_failed && !offers.enlarged.any(least, |rack| needs.waiter.eventual_room(fleet, rack))
-        {
+        let widest = needs.waiter.at_widest(fleet);
+        let room_in = |rack| widest.eventual_room(fleet, rack);
+        if has_failed && !needs.waiter.lane.is_exclusive() && !offers.enlarged.any(least, room_in) {
             return false;
         }
         let has_hope = could_reserve(fleet, needs, claim.damage.all.len(), elsewhere);
@@ -245,10 +261,6 @@ impl Claims {
             _ if !has_hope => None,
             // Only a domain with an enlarged rack can be better than when all failed.
             (None, Some(level)) if has_failed && needs.standby == 0 && !needs.is_divisible => {
-                let widest =
-                    if turn.borrows() { Lane::Borrow } else { fleet.rules().widest_lane() };
-                let waiter = needs.waiter.in_lane(widest);
-                let room_in = |rack| waiter.eventual_room(fleet, rack);
                 let domains =
                     offers.enlarged.domains_for(fleet.topology(), (&needs.request, level), room_in);
                 domains
@@ -310,6 +322,6 @@ impl Claims {
 /// The most room that a hold leaves to later claims.
 fn room_left(fleet: &Fleet, id: RackId, hold: &Hold) -> u8 {
     let (rack, borrows) = (fleet.rack(id), hold.turn.borrows());
-    let lane = if borrows { Lane::Borrow } else { fleet.rules().widest_lane() };
+    let lane = fleet.rules().widest_lane_of(borrows);
     fleet.rules().room(lane, rack.size, rack.load_for(borrows) + hold.kept)
 }

@@ -9,10 +9,10 @@ use crate::claims::candidates::{FEW_RACKS, sample};
 use crate::claims::needs::{Needs, PARTS};
 use crate::claims::offers::Offers;
 use crate::claims::outlook::Want;
-use crate::claims::picker::{Picker, Picks, is_taken, longest_wait};
+use crate::claims::picker::{Picker, Picks, hold_nearby, is_taken, longest_wait};
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Wait};
 use crate::index::View;
-use crate::risk::Load;
+use crate::load::Load;
 use crate::topology::RackId;
 
 /// How many other domains a job that must stay in one compares with its own, at one visit.
@@ -66,7 +66,11 @@ impl Claims {
                 }
             }
             has_gained |= trades > Some(0);
-            offers.freed.pass_on(rack, needs.waiter.eventual_room(fleet, rack), trades == Some(0));
+            offers.freed.pass_on(
+                rack,
+                needs.waiter.at_widest(fleet).eventual_room(fleet, rack),
+                trades == Some(0),
+            );
             if !domain.contains(&rack.0) && room >= needs.request.slice_size {
                 elsewhere.push(rack);
             }
@@ -136,8 +140,10 @@ impl Claims {
                 break;
             };
             let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
-            let is_open =
-                permits(fleet, rack) && !is_taken(fleet, needs, rack, want) && rack != first.1;
+            let is_open = permits(fleet, rack)
+                && !is_taken(fleet, needs, rack, want)
+                && rack != first.1
+                && hold_nearby(fleet, needs, rack).is_none();
             if let Some(hold) = hold.filter(|hold| is_open && hold.wait.until == last.until) {
                 self.release(fleet, waiter.turn, Part::Full, first);
                 self.take(fleet, vec![(rack, hold)]);
@@ -190,8 +196,14 @@ impl Claims {
     /// Takes a hold in this rack in place of the worst of its part, if it is better.
     fn trade(&mut self, fleet: &mut Fleet, needs: &Needs, rack: RackId, want: Want) -> bool {
         let waiter = &needs.waiter;
-        let worst = fleet.holds().of(waiter.turn).and_then(|held| held.worst(want.part));
-        let Some((worst, _)) = worst.filter(|(wait, _)| wait.prospect > Prospect::Ready) else {
+        let worst = match hold_nearby(fleet, needs, rack)
+            .filter(|_| want.part != Part::Standby && want.home.is_none())
+        {
+            // A domain takes one slice, so only its own hold can be traded.
+            Some((other, hold)) => (hold.part == want.part).then_some((hold.wait, other)),
+            None => fleet.holds().of(waiter.turn).and_then(|held| held.worst(want.part)),
+        };
+        let Some((worst, old)) = worst.filter(|(wait, _)| wait.prospect > Prospect::Ready) else {
             return false;
         };
         let hold = waiter.outlook(fleet, rack).hold(fleet, waiter.ahead(fleet, rack), want);
@@ -200,7 +212,7 @@ impl Claims {
         else {
             return false;
         };
-        self.release_worst(fleet, waiter.turn, want.part);
+        self.release(fleet, waiter.turn, want.part, (worst, old));
         self.take(fleet, vec![(rack, hold)]);
         true
     }
@@ -249,6 +261,7 @@ fn has_fixed_start(fleet: &Fleet, needs: &Needs, domain: &Range<u32>) -> bool {
     if waiter.turn.kind != ClaimKind::Queued
         || last.prospect != Prospect::Soon
         || needs.count(Part::Full) == 1
+        || needs.request.apart.is_some()
         || domain.len() > FEW_RACKS
     {
         return false;

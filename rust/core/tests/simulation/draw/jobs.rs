@@ -76,7 +76,7 @@ impl Drawer {
             let racks = (0..count).map(|_| RackId(self.rng.u32(..topology.rack_count())));
             racks.map(|rack| topology.rack_path(rack).to_owned()).collect()
         });
-        let scope = Scope { within, racks, avoid: self.avoid(mirror) };
+        let scope = Scope { spread: None, within, racks, avoid: self.avoid(mirror) };
         job.scope = (scope != Scope::default()).then(|| scope.into());
         job
     }

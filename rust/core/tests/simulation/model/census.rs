@@ -129,6 +129,7 @@ impl Mirror {
         };
         let spares = |gang| match self.policy.spares {
             Spares::Count(spares) => spares.into(),
+            Spares::Auto => unreachable!(),
             Spares::Pooled => (0..128).find(|spares| suffices(gang, *spares)).unwrap_or(128),
         };
         self.spares = (0..=largest).map(spares).collect();

@@ -50,7 +50,7 @@ impl Mirror {
     fn has_plenty(&self, held: &[Reservation], want: &Want) -> bool {
         let spoiled_by = |held: &Reservation| match self.policy.spares {
             _ if want.spread => 1,
-            Spares::Count(_) => held.size.div_ceil(want.size),
+            Spares::Count(_) | Spares::Auto => held.size.div_ceil(want.size),
             // A rack's reserve grows with its gangs.
             Spares::Pooled => held
                 .racks

@@ -1,0 +1,168 @@
+//! Which lane a job is in, and the indexes of the lanes that only some jobs need.
+//!
+//! A lane's indexes are built when its first job comes, in one pass over the racks, and then stay.
+
+use super::{Fleet, Slot};
+use crate::hazard::Hazard;
+use crate::index::{ClassIndex, VIEWS, View, index_number};
+use crate::job::Job;
+use crate::load::{Lane, Load, Work};
+use crate::policy::Spares;
+use crate::risk::{FULL_RESERVE, Reserve};
+use crate::topology::RackId;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lanes {
+    /// Those that are not plain. An exclusive one is owned by nobody.
+    pub made: Vec<Lane>,
+    /// How many jobs ask for less than the policy's count of spares.
+    lenient_jobs: u32,
+}
+
+impl Fleet {
+    #[inline(always)]
+    pub fn lane_of(&self, slot: Slot) -> Lane {
+        self.jobs[slot].lane
+    }
+
+    /// The lane of a job that leaves its racks' terms to the policy.
+    #[inline(always)]
+    pub fn plain_lane(&self, job: &Job) -> Lane {
+        if job.borrows() {
+            Lane::BORROW
+        } else if self.rules.reserve.is_pooled() && !job.is_gang() {
+            Lane::SINGLE
+        } else {
+            Lane::GANG
+        }
+    }
+
+    /// The lane of a borrower that starts with protected jobs. Such a group must have been added.
+    pub fn escorted_lane(&self) -> Lane {
+        let lane = self.lanes.made.iter().find(|lane| lane.work == Work::Escorted);
+        *lane.expect("the lane is made with its first group")
+    }
+
+    /// Gives a job that holds nothing its lane.
+    #[inline(always)]
+    pub(super) fn join_lane(&mut self, slot: Slot) {
+        let job = self.job(slot);
+        if job.exclusive || job.spares.is_some() || self.policy.spares == Spares::Auto {
+            return self.join_own_lane(slot);
+        }
+        self.jobs[slot].lane = self.plain_lane(job);
+    }
+
+    #[inline(never)]
+    fn join_own_lane(&mut self, slot: Slot) {
+        if self.policy.spares == Spares::Auto && self.jobs[slot].life.hazard.is_none() {
+            self.jobs[slot].life.hazard = Some(self.health.failures.hazard(&self.policy));
+        }
+        let (lane, is_needy) = self.lane_for(slot, self.job(slot));
+        let lane = self.make_lane(lane);
+        (self.jobs[slot].lane, self.jobs[slot].forgoes_standby) = (lane, !is_needy);
+        self.count_lenient(lane, 1);
+    }
+
+    /// The lane that a known job would have with this request, but for its number, and whether it
+    /// would count toward the standby.
+    pub(super) fn lane_for(&self, slot: Slot, job: &Job) -> (Lane, bool) {
+        let (plain, record) = (self.plain_lane(job), &self.jobs[slot]);
+        let hazard = record.life.hazard.filter(|_| job.is_protected() && job.spares.is_none());
+        let automatic = hazard.map(|hazard| self.automatic_spares(job, hazard));
+        let spares = job.spares.or(automatic.map(|(given, _)| given)).filter(|spares| {
+            !job.borrows() && !matches!(self.rules.reserve, Reserve::Count(count) if count == i32::from(*spares))
+        });
+        let work = if spares.is_some() && self.rules.reserve.is_pooled() {
+            Work::Single
+        } else {
+            plain.work
+        };
+        let owner = if job.exclusive { Lane::owner_for(record.arrival) } else { 0 };
+        let is_needy = automatic.is_none_or(|(_, wanted)| wanted >= FULL_RESERVE);
+        (Lane { work, spares, owner, ..plain }, is_needy)
+    }
+
+    /// The spares that a job is given under "auto", and those that it could do with. It is given no
+    /// more than its slices leave over in a rack, nor so many that it could never run.
+    fn automatic_spares(&self, job: &Job, hazard: Hazard) -> (u8, u8) {
+        let (wanted, size) = (hazard.spares_for(job), job.slice_size.min(job.ranks()));
+        let slices_in = |spares: u8| {
+            let lane = Lane { spares: Some(spares), ..Lane::BARE };
+            let shapes = self.rules.shapes.iter();
+            let fit = |&([whole, listed], racks): &([u8; 2], u32)| {
+                let slices = u32::from(self.rules.empty_room(lane, whole, listed)) / size;
+                slices.min(if job.spread { 1 } else { job.ranks().div_ceil(size) }) * racks
+            };
+            shapes.map(fit).sum::<u32>()
+        };
+        let given = (1..=wanted).rev().find(|spares| {
+            let (with, without) = (slices_in(*spares), slices_in(0));
+            with >= job.ranks().div_ceil(size).min(without) && 4 * with > 3 * without
+        });
+        (given.unwrap_or(0), wanted)
+    }
+
+    #[inline(always)]
+    pub(super) fn leave_lane(&mut self, slot: Slot) {
+        if !self.jobs[slot].lane.is_plain() {
+            self.count_lenient(self.jobs[slot].lane, -1);
+        }
+    }
+
+    #[inline(never)]
+    fn count_lenient(&mut self, lane: Lane, change: i32) {
+        if self.rules.spares_for(lane) < self.rules.spares_for(Lane::GANG)
+            && !self.rules.reserve.is_pooled()
+        {
+            self.lanes.lenient_jobs = self.lanes.lenient_jobs.wrapping_add_signed(change);
+            let spares = (self.lanes.lenient_jobs > 0).then_some(0);
+            self.rules.widest_lane = self.make_lane(Lane { spares, ..Lane::GANG });
+        }
+    }
+
+    /// Gives a lane its number, and builds its indexes if it is new.
+    pub(super) fn make_lane(&mut self, lane: Lane) -> Lane {
+        if lane.spares.is_none() && !lane.is_exclusive() && lane.work != Work::Escorted {
+            return lane;
+        }
+        let kind = |lane: &Lane| (lane.work, lane.spares, lane.is_exclusive());
+        if let Some(known) = self.lanes.made.iter().find(|known| kind(known) == kind(&lane)) {
+            return Lane { number: known.number, ..lane };
+        }
+        let lane = Lane { number: Lane::PLAIN + self.lanes.made.len() as u8, ..lane };
+        self.lanes
+            .made
+            .push(Lane { owner: if lane.is_exclusive() { Lane::NOBODY } else { 0 }, ..lane });
+        let index = ClassIndex::new(self.topology.rack_count(), self.rules.largest_rack);
+        self.indexes.extend(std::iter::repeat_n(index, VIEWS));
+        self.topology.racks().for_each(|id| self.reindex(id));
+        self.review_lens();
+        lane
+    }
+
+    #[inline(never)]
+    pub(super) fn reindex_lanes(&mut self, id: RackId) {
+        for &lane in &self.lanes.made {
+            let owner = if lane.is_exclusive() { self.lens.owner() } else { 0 };
+            let class = self.racks[id.0 as usize].class_in(&self.rules, Lane { owner, ..lane });
+            if self.indexes[index_number(lane, View::Free)].set(id.0, class) {
+                self.fits.note(id);
+            }
+        }
+    }
+
+    /// Whether a task may join a node that is in use. That takes no room, but it may neither raise
+    /// the reserve beyond what the rack has left, nor share an exclusive job's rack.
+    #[inline]
+    pub fn admits_task(&self, lane: Lane, id: RackId) -> bool {
+        let rack = self.rack(id);
+        lane.is_plain() && rack.askers.is_none() || {
+            let load: Load = rack.load_for(lane.borrows());
+            !load.excludes(lane)
+                && (matches!(lane.work, Work::Borrow | Work::Escorted)
+                    || self.rules.spares_for(lane) <= self.rules.spares(&load)
+                    || self.rules.allowance(lane, rack.size, &load) >= 0)
+        }
+    }
+}

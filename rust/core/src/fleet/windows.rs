@@ -1,0 +1,100 @@
+//! Maintenance windows: the drains that have a time by which their nodes must be empty.
+//!
+//! Such a node is unusable, as any draining one is. The lens shows it to the jobs that may have it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Fleet, Slot};
+use crate::topology::NodeId;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Windows {
+    by_node: BTreeMap<NodeId, f64>,
+    /// By the bits of their times: those still to come, and those for which no rank leaves yet.
+    ahead: BTreeSet<(u64, NodeId)>,
+    distant: BTreeSet<(u64, NodeId)>,
+}
+
+impl Windows {
+    /// When a draining node must be empty, if that was given.
+    pub fn of(&self, node: NodeId) -> Option<f64> {
+        self.by_node.get(&node).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (NodeId, f64)> + '_ {
+        self.by_node.iter().map(|(node, time)| (*node, *time))
+    }
+
+    /// Those that are still to come, and no earlier than `time`, the soonest first.
+    pub fn ahead_from(&self, time: f64) -> impl Iterator<Item = (f64, NodeId)> + '_ {
+        let later = self.ahead.range((time.max(0.0).abs().to_bits(), NodeId(0))..);
+        later.map(|(time, node)| (f64::from_bits(*time), *node))
+    }
+}
+
+impl Fleet {
+    #[inline]
+    pub fn has_windows_ahead(&self) -> bool {
+        !self.health.windows.ahead.is_empty()
+    }
+
+    /// Gives a draining node its time, or takes that away.
+    pub fn set_window(&mut self, node: NodeId, time: Option<f64>) {
+        let Windows { by_node, ahead, distant } = &mut self.health.windows;
+        if let Some(old) = by_node.remove(&node) {
+            ahead.remove(&(old.to_bits(), node));
+            distant.remove(&(old.to_bits(), node));
+        }
+        if let Some(time) = time.map(f64::abs) {
+            by_node.insert(node, time);
+            ahead.extend((self.now < time).then_some((time.to_bits(), node)));
+            let is_distant = self.now < time - self.policy.drain_deadline_s;
+            distant.extend(is_distant.then_some((time.to_bits(), node)));
+        }
+        self.review_lens();
+    }
+
+    /// The next node whose ranks the clock has told to leave: those that would not end in time, or all.
+    pub fn pop_window(&mut self) -> Option<NodeId> {
+        let Windows { ahead, distant, .. } = &mut self.health.windows;
+        let (windows, _) = [(distant, self.policy.drain_deadline_s), (ahead, 0.0)]
+            .into_iter()
+            .find(|(windows, notice_s)| {
+                windows
+                    .first()
+                    .is_some_and(|(time, _)| f64::from_bits(*time) - notice_s <= self.now)
+            })?;
+        let (_, node) = windows.pop_first()?;
+        self.review_lens();
+        Some(node)
+    }
+
+    /// When a job can be off its nodes with no harm done: a borrower at once.
+    pub fn gone_by(&self, slot: Slot) -> f64 {
+        let record = &self.jobs[slot];
+        let start = if record.is_running() { record.life.started_at } else { self.now };
+        if record.job.borrows() {
+            self.now
+        } else {
+            start + record.job.duration_s.unwrap_or(f64::INFINITY)
+        }
+    }
+
+    /// The draining nodes that a job may still be given.
+    pub(super) fn nodes_free_in_time(&self, slot: Slot) -> impl Iterator<Item = NodeId> + '_ {
+        let nodes = self.health.windows.ahead_from(self.gone_by(slot)).map(|(_, node)| node);
+        nodes.filter(|node| !self.is_failed(*node))
+    }
+
+    /// For a rank that must leave a draining node: since when it has had to, and its deadline.
+    pub fn notice(&self, slot: Slot, node: NodeId) -> Option<(f64, f64)> {
+        let (since, deadline_s) =
+            (*self.health.drained_at.get(&node)?, self.policy.drain_deadline_s);
+        let Some(time) = self.health.windows.of(node) else {
+            return Some((since, since + deadline_s));
+        };
+        let is_in_time = self.job(slot).borrows() || self.gone_by(slot) <= time;
+        let from = if is_in_time { time } else { time - deadline_s };
+        (from <= self.now).then_some((since.max(from), time))
+    }
+}
