@@ -1,6 +1,16 @@
 """A scheduling core for rack-scale GPU fleets: events in, actions out."""
 
-from rackslice._core import Action, Decision, Group, Job, Policy, Refusal, Scheduler, Topology, __version__
+from rackslice._core import (
+    Action,
+    Decision,
+    Group,
+    Job,
+    Policy,
+    Refusal,
+    Scheduler,
+    Topology,
+    __version__,
+)
 from rackslice._enums import ActionKind, Cause, ClaimKind, JobState, Reason
 from rackslice._errors import (
     AuditError,

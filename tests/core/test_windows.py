@@ -1,0 +1,136 @@
+"""Maintenance windows: drains with a time by which the nodes must be empty."""
+
+import pytest
+
+from rackslice import InvalidValueError, Job, Scheduler, Topology
+from tests.core.stories import fleet, nodes, racks_of, told
+
+AT = 10_000
+
+
+def with_window(racks, **policy):
+    scheduler = fleet(racks, **policy)
+    scheduler.drain(*nodes(scheduler, 0), at=AT)
+    return scheduler
+
+
+@pytest.mark.parametrize(
+    ("fields", "fits"),
+    [
+        ({}, False),
+        ({"duration_s": AT + 1}, False),
+        ({"duration_s": AT}, True),
+        ({"preemptible": True}, True),
+    ],
+)
+@pytest.mark.parametrize("size", [{"nodes": 16}, {"gpus": 1}])
+def test_until_then_the_nodes_take_borrowers_and_work_that_ends_in_time(size, fields, fits):
+    scheduler = with_window(1)
+    assert bool(scheduler.place(Job("job", **size, **fields))) is fits
+    scheduler.audit()
+
+
+def test_a_refusal_names_the_window():
+    refusal = with_window(1).place(Job("long", 16)).refusal
+    assert str(refusal).endswith("1 rack has a maintenance window before it would end")
+
+
+def test_from_then_on_they_take_nothing():
+    scheduler = with_window(1)
+    scheduler.advance(AT)
+    assert not scheduler.place(Job("guest", 1, preemptible=True))
+    scheduler.undrain(*nodes(scheduler, 0))
+    assert scheduler.place(Job("long", 16))
+
+
+def test_a_rank_leaves_at_a_checkpoint_within_the_deadline_before_the_window():
+    scheduler = fleet(1)
+    scheduler.place(Job("train", 16))
+    scheduler.drain("r0-n00", at=AT)
+    assert "maintenance window in 10000 s" in str(scheduler.explain("train"))
+    scheduler.advance(AT - 3601)
+    assert told(scheduler.checkpointed("train")) == []
+    scheduler.advance(AT - 3600)
+    assert [(claim.kind, claim.since) for claim in scheduler.waiting()] == [("draining", 6400)]
+    assert told(scheduler.checkpointed("train")) == ["swap train"]
+
+
+@pytest.mark.parametrize("at", [100, AT])
+def test_a_rank_with_no_checkpoint_leaves_at_the_window(at):
+    scheduler = fleet(2)
+    scheduler.place(Job("train", 16))
+    scheduler.drain(*nodes(scheduler, 0), at=at)
+    scheduler = Scheduler.restore(scheduler.snapshot())
+    assert scheduler.next_due() == at
+    assert told(scheduler.cycle(at - 1)) == []
+    assert told(scheduler.cycle(at)) == ["move train"]
+    assert scheduler.next_due() is None
+
+
+def test_work_that_may_have_the_nodes_stays_until_the_window():
+    scheduler = with_window(1)
+    scheduler.place(Job("short", 8, duration_s=AT))
+    scheduler.place(Job("guest", 8, preemptible=True))
+    scheduler.advance(AT - 1)
+    assert told(scheduler.checkpointed("guest")) == told(scheduler.cycle(AT - 1)) == []
+    assert scheduler.waiting() == ()
+    assert told(scheduler.cycle(AT)) == ["evict guest"]
+    assert [claim.job for claim in scheduler.waiting()] == ["short"]
+
+
+def test_a_short_job_passes_the_longer_ones_of_its_shape_onto_the_nodes():
+    scheduler = with_window(1)
+    scheduler.submit(Job("long", 16, duration_s=2 * AT))
+    scheduler.submit(Job("short", 16, duration_s=AT / 2))
+    assert told(scheduler.cycle(0)) == ["start short"]
+
+
+def test_a_short_job_takes_the_nodes_that_others_may_not_have():
+    scheduler = fleet(1)
+    scheduler.drain("r0-n16", "r0-n17", at=AT)
+    scheduler.place(Job("short", 2, duration_s=60))
+    assert scheduler.nodes_of("short") == ("r0-n16", "r0-n17")
+
+
+def test_a_slice_does_not_move_to_a_rack_that_it_would_have_to_leave():
+    scheduler = with_window(2)
+    scheduler.place(Job("train", 16))
+    assert told(scheduler.fail(*nodes(scheduler, 1)[:3])) == ["stall train"]
+    assert "maintenance window before it would end" in str(scheduler.explain("train"))
+    assert told(scheduler.update(Job("train", 16, duration_s=AT))) == ["move train"]
+    assert racks_of(scheduler, "train") == [0]
+
+
+def test_a_later_drain_moves_the_window_and_a_plain_one_closes_the_nodes():
+    scheduler = with_window(1)
+    scheduler.drain(*nodes(scheduler, 0), at=2 * AT)
+    assert scheduler.explain(Job("job", 4, duration_s=1.5 * AT))
+    scheduler.drain(*nodes(scheduler, 0))
+    assert not scheduler.explain(Job("job", 4, duration_s=1))
+
+
+def test_only_a_failure_from_the_window_on_is_maintenance():
+    scheduler = with_window(1)
+    scheduler.fail("r0-n00")
+    scheduler.advance(AT)
+    scheduler.fail("r0-n01")
+    assert [scheduler.node(node).failures for node in ("r0-n00", "r0-n01")] == [1, 0]
+
+
+def test_a_node_that_leaves_and_returns_has_its_window():
+    scheduler = Scheduler(Topology({"a": ["n1"], "b": ["n2"]}, rack_size=3))
+    scheduler.drain("n1", at=AT)
+    whole = scheduler.topology
+    scheduler.set_topology(Topology({"b": ["n2"]}, rack_size=3))
+    scheduler = Scheduler.restore(scheduler.snapshot())
+    scheduler.set_topology(whole)
+    assert not scheduler.explain(Job("long", 2, slice_size=1))
+    assert scheduler.explain(Job("short", 2, slice_size=1, duration_s=AT))
+
+
+@pytest.mark.parametrize("at", [-1, float("nan"), float("inf")])
+def test_a_time_that_is_none_is_an_error(at):
+    scheduler = fleet(1)
+    with pytest.raises(InvalidValueError, match="at must be from 0"):
+        scheduler.drain("r0-n00", at=at)
+    assert not scheduler.node("r0-n00").draining
