@@ -38,7 +38,8 @@ pub(super) struct Shape {
     sizes: [u8; 3],
     /// The full slices that it must have at once.
     slices: u32,
-    first_rack: u32,
+    /// The level of its `within`, and the domain to which its other slices bind it.
+    domain: Option<(u8, Option<u32>)>,
     /// The turn that it takes from a claim which waits for its job.
     promotion: Option<Turn>,
     /// The arrival of a job that is like no other.
@@ -98,7 +99,7 @@ const FIRST_LINE: Line = Line::Alike(Shape {
     lane: Lane::Gang,
     sizes: [0; 3],
     slices: 0,
-    first_rack: 0,
+    domain: None,
     promotion: None,
     own: None,
 });
@@ -207,9 +208,10 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
             gpus,
         ],
         slices: if needs.is_divisible { request.slices.min(1) } else { request.slices },
-        first_rack: request
-            .within
-            .map_or(u32::MAX, |level| request.range(fleet.topology()).start << 4 | level as u32),
+        domain: request.within.map(|level| {
+            let anchor = request.anchors.first();
+            (level as u8, anchor.map(|rack| fleet.topology().domain_of(level, *rack)))
+        }),
         promotion: promoted(fleet, Viewer::new(turn, f64::INFINITY)).map(|it| it.first_unbound),
         own: is_unlike.then_some(turn.arrival),
     }
