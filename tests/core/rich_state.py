@@ -1,6 +1,6 @@
 """A scheduler that has some of everything in it, and its visible state as plain data.
 
-python -m tests.core.rich_state tests/core/snapshot-v2     writes a new format's fixture
+python -m tests.core.rich_state tests/core/snapshot-v3     writes a new format's fixture
 """
 
 import json

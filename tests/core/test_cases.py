@@ -226,3 +226,19 @@ def test_a_node_that_fails_again_and_again_is_kept_from_protected_work():
     assert not scheduler.node(lemon).jobs
     # It is still better than a stall.
     assert scheduler.fail(scheduler.nodes_of("second")[0]).actions[0].new == (lemon,)
+
+
+def test_after_a_burst_new_tasks_gather_on_few_racks_so_that_the_rest_empty():
+    scheduler, rng = fleet(64), random.Random(0)
+    tasks = [f"burst-{number}" for number in range(64 * 64)]
+    for name in tasks:
+        scheduler.place(Job(name, gpus=1))
+    while len(tasks) > 195:
+        scheduler.release(tasks.pop(rng.randrange(len(tasks))))
+    assert scheduler.capacity() < 8
+    for number in range(2000):
+        scheduler.release(tasks.pop(rng.randrange(len(tasks))))
+        tasks.append(f"later-{number}")
+        assert scheduler.place(Job(tasks[-1], gpus=1))
+    # They need 49 nodes, which is four racks.
+    assert scheduler.capacity() >= 64 - 5

@@ -20,6 +20,7 @@ from tests.core.stories import told
 VERSION_1 = Path(__file__).with_name("snapshot-v1.bin")
 VERSION_1_STATE = VERSION_1.with_suffix(".json")
 VERSION_2 = Path(__file__).with_name("snapshot-v2.bin")
+VERSION_2_GROUPS = Path(__file__).with_name("snapshot-v2-groups.bin")
 
 
 def known_part(found, expected):
@@ -72,6 +73,25 @@ def test_version_2_keeps_its_claims_and_reservations():
     assert told(scheduler.cycle(50)) == ["start gang"]
     # It avoids the first node of the second rack, and has rejected the next.
     assert scheduler.nodes_of("gang")[16] == "r1-n02"
+
+
+def test_version_2_keeps_groups_windows_and_what_jobs_ask_of_their_racks():
+    scheduler = read_snapshot(VERSION_2_GROUPS)
+    assert scheduler.policy.spares == "auto"
+    assert scheduler.job("alone").job == Job("alone", 2, exclusive=True, spread="block", spares=3)
+    assert [scheduler.job(name).group for name in scheduler.jobs] == [
+        None,
+        "serve",
+        "serve",
+        "g",
+        "g",
+    ]
+    assert scheduler.occupancy().reserve.tolist() == [3, 0, 2]
+    assert [claim.job for claim in scheduler.waiting()] == ["a", "b"]
+    assert scheduler.explain(Job("short", 16, duration_s=4990))
+    assert not scheduler.explain(Job("long", 16, duration_s=4991))
+    scheduler.release("alone")
+    assert told(scheduler.cycle(20)) == ["start a", "start b"]
 
 
 def test_a_restored_scheduler_is_equal_and_apart():

@@ -14,7 +14,7 @@ from tests.core.stories import fleet, put, rows, told
 
 PUBLIC = """
     Action ActionKind AuditError Cause Claim ClaimKind ConflictError Decision DefragPlan
-    Explanation InputFileError
+    Explanation Group InputFileError
     InvalidTypeError InvalidValueError Job JobState JobStatus NodeStatus Occupancy Plan Policy
     RacksliceError Reason Refusal Scheduler SnapshotError Topology UnknownNameError __version__
     plan read_policy read_snapshot read_topology simulate write_snapshot

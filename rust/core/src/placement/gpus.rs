@@ -15,6 +15,8 @@ use crate::topology::{NodeId, RackId};
 
 /// How many partly used nodes a task passes over for being repeat offenders.
 const OFFENDERS_SKIPPED: usize = 8;
+/// How many of each class it passes over for being in racks that could be left to empty.
+const THIN_NODES_SKIPPED: usize = 16;
 
 /// The partly used node with the fewest GPUs to spare, among those that `accept` allows.
 #[inline]
@@ -85,8 +87,12 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
         return None;
     }
     let part_used = part_used_node(call.fleet, request, gpus, |_| true);
-    if part_used.is_some_and(|node| !is_shunned(call.fleet, request, node)) {
-        return part_used;
+    if let Some(node) = part_used.filter(|node| !is_shunned(call.fleet, request, *node)) {
+        let may_empty = !request.lane.borrows() && is_thinly_used(call.fleet, node);
+        return may_empty
+            .then(|| node_in_fuller_rack(call, by, request, gpus, node))
+            .flatten()
+            .or(part_used);
     }
     match find(call.fleet, request) {
         Some(racks) if part_used.is_none() || has_sound_node(call.fleet, racks[0]) => {
@@ -94,6 +100,49 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
         }
         _ => part_used,
     }
+}
+
+/// Whether the node's rack has only tasks, on no more than half its nodes. Such a rack is whole
+/// again as soon as they end, unless new ones keep taking their GPUs.
+#[inline]
+fn is_thinly_used(fleet: &Fleet, node: NodeId) -> bool {
+    let rack = fleet.rack(fleet.topology().rack_of(node));
+    rack.protected & !rack.shared == 0
+        && 2 * u16::from(bits::count(rack.protected)) <= rack.size.into()
+}
+
+/// A node for a task that would otherwise join `thin`, in a thinly used rack.
+#[inline(never)]
+fn node_in_fuller_rack(
+    call: &mut Call,
+    by: Slot,
+    request: &Request,
+    gpus: u8,
+    thin: NodeId,
+) -> Option<NodeId> {
+    let (fleet, index) = (&*call.fleet, call.fleet.part_used(request.lane, request.view));
+    let suits = |node: &NodeId| {
+        let rack = fleet.topology().rack_of(*node);
+        !is_thinly_used(fleet, *node)
+            && request.permits(fleet.topology(), rack)
+            && fleet.admits_task(request.lane, rack)
+            && !is_shunned(fleet, request, *node)
+    };
+    let nodes = index.classes(gpus).flat_map(|class| index.all(class).take(THIN_NODES_SKIPPED));
+    if let Some(node) = nodes.map(NodeId).find(suits) {
+        return Some(node);
+    }
+    let id = find(call.fleet, request)?[0];
+    let used = |id| bits::count(call.fleet.rack(id).protected);
+    if used(id) <= used(call.fleet.topology().rack_of(thin))
+        || call.fleet.rack(id).offender_count() > 0
+    {
+        return None;
+    }
+    let there = Request { racks: Some(vec![id]), ..request.clone() };
+    part_used_node(call.fleet, &there, gpus, |_| true).or_else(|| {
+        Some(open_node(call, by, id, request.lane, gpus, Some(Load::of(1, request.lane))))
+    })
 }
 
 fn has_sound_node(fleet: &Fleet, rack: RackId) -> bool {
