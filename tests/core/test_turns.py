@@ -184,9 +184,10 @@ def test_a_gang_keeps_room_from_a_stalled_job_that_it_does_not_wait_for():
 
 
 def test_a_slice_that_may_go_to_any_block_is_not_passed_over_for_one_bound_to_the_first():
-    scheduler = fleet(3, racks_per_block=2, defrag=True)
+    scheduler = fleet(4, racks_per_block=3, defrag=True)
     scheduler.place(Job("bound", 32, within="block"))
-    put(scheduler, 2, "old", 16)
+    put(scheduler, 2, "endless", 16)
+    put(scheduler, 3, "old", 16, managed=False)
     scheduler.fail(*nodes(scheduler, 1))
     scheduler.adopt(Job("free", 16, within="block"), [None] * 16)
     assert told(scheduler.release("old")) == ["stop old", "move free"]
