@@ -183,11 +183,11 @@ def test_a_gang_keeps_room_from_a_stalled_job_that_it_does_not_wait_for():
     assert told(scheduler.release("first")) == ["stop first"]
 
 
-def test_a_slice_that_may_go_to_any_block_is_not_passed_over_for_one_bound_to_the_first():
-    scheduler = fleet(4, racks_per_block=3, defrag=True)
-    scheduler.place(Job("bound", 32, within="block"))
-    put(scheduler, 2, "endless", 16)
-    put(scheduler, 3, "old", 16, managed=False)
-    scheduler.fail(*nodes(scheduler, 1))
-    scheduler.adopt(Job("free", 16, within="block"), [None] * 16)
-    assert told(scheduler.release("old")) == ["stop old", "move free"]
+def test_a_slice_that_may_go_to_any_rack_does_not_sleep_behind_one_that_is_bound_to_the_first():
+    scheduler = fleet(2, defrag=True)
+    put(scheduler, 0, "bound", 2, slice_size=1, within="rack")
+    for rack in range(2):
+        put(scheduler, rack, f"foreign-{rack}", 16, managed=False)
+    scheduler.fail("r0-n01")
+    scheduler.adopt(Job("free", 1, slice_size=1, within="rack"), [None])
+    assert told(scheduler.release("foreign-1")) == ["stop foreign-1", "move free"]
