@@ -278,11 +278,13 @@ impl Fleet {
         }
         let after = flags(*protected, *borrowed, *pinned);
         if before != after {
+            self.totals.thin -= u32::from(rack.has_few_tasks());
             let masks =
                 [&mut rack.protected, &mut rack.borrowed, &mut rack.movable, &mut rack.shared];
             for (mask, is_set) in masks.into_iter().zip(after) {
                 *mask = if is_set { *mask | bit } else { *mask & !bit };
             }
+            self.totals.thin += u32::from(rack.has_few_tasks());
             self.reindex(id);
         }
         if role.asks || self.rack(id).askers.is_some() {

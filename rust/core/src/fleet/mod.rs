@@ -60,6 +60,8 @@ pub struct Totals {
     pub rigid_nodes: u32,
     /// Racks that a protected or unmanaged job has to itself.
     pub exclusive: u32,
+    /// Racks with protected tasks, on no more than half their nodes.
+    pub thin: u32,
     /// By plain lane and room: the racks that would have that room if they were empty.
     pub by_empty_room: [[u32; MAX_RACK_SIZE as usize + 1]; 3],
 }
@@ -135,6 +137,7 @@ impl Fleet {
                 exposed: 0,
                 rigid_nodes: 0,
                 exclusive: 0,
+                thin: 0,
                 by_empty_room: [[0; _]; 3],
             },
             vacancies: BTreeSet::new(),

@@ -81,6 +81,12 @@ impl Rack {
         self.usable & !self.protected
     }
 
+    /// Whether it has protected tasks, on no more than half its nodes.
+    #[inline]
+    pub fn has_few_tasks(&self) -> bool {
+        (1..=self.size / 2).contains(&bits::count(self.protected & self.shared))
+    }
+
     #[inline]
     pub fn idle(&self) -> Mask {
         self.available() & !self.borrowed

@@ -88,7 +88,10 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
     }
     let part_used = part_used_node(call.fleet, request, gpus, |_| true);
     if let Some(node) = part_used.filter(|node| !is_shunned(call.fleet, request, *node)) {
-        let may_empty = !request.lane.borrows() && is_thinly_used(call.fleet, node);
+        // One such rack is no more than the last to be filled.
+        let may_empty = call.fleet.totals().thin > 1
+            && !request.lane.borrows()
+            && is_thinly_used(call.fleet, node);
         return may_empty
             .then(|| node_in_fuller_rack(call, by, request, gpus, node))
             .flatten()
@@ -107,8 +110,7 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
 #[inline]
 fn is_thinly_used(fleet: &Fleet, node: NodeId) -> bool {
     let rack = fleet.rack(fleet.topology().rack_of(node));
-    rack.protected & !rack.shared == 0
-        && 2 * u16::from(bits::count(rack.protected)) <= rack.size.into()
+    rack.protected & !rack.shared == 0 && rack.has_few_tasks()
 }
 
 /// A node for a task that would otherwise join `thin`, in a thinly used rack.

@@ -110,7 +110,8 @@ fn refuse_alone(fleet: &mut Fleet, slot: Slot) -> Refusal {
     let job = fleet.job(slot);
     let (size, least) = (job.size, job.least_ranks());
     let request = new_request(fleet, slot, least, Terms::DIRECT);
-    let refusal = refuse(fleet, slot, &request, least);
+    let is_too_large = !fits_if_empty(fleet, slot, &request);
+    let refusal = refuse(fleet, slot, &request, least, is_too_large);
     let Size::Gpus(gpus) = size else { return refusal };
     let needs = format!("needs {gpus} GPU{} on one node", if gpus == 1 { "" } else { "s" });
     let (reason, cause) = match (fleet.topology().gpus_per_node(), refusal.reason) {
@@ -154,16 +155,24 @@ pub fn refuse_growth(call: &mut Call, slot: Slot, target: u32) -> Refusal {
         // Under "auto" the standby grows with the job, so it may bar even a top-up that fits alone.
         let rest = if target > filled { target - filled } else { target - ranks };
         let request = growth_request(call.fleet, slot, request, rest);
-        refuse(call.fleet, slot, &request, rest)
+        refuse(call.fleet, slot, &request, rest, !could_ever_fit(call.fleet, slot))
     })
 }
 
-fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refusal {
+fn refuse(
+    fleet: &mut Fleet,
+    slot: Slot,
+    request: &Request,
+    ranks: u32,
+    is_too_large: bool,
+) -> Refusal {
     fleet.catch_up(request.lane, request.view);
     let (racks_unhealthy, racks_in_use, mut nodes_free) = census(fleet, request);
-    let avoided = fleet.avoided_racks(slot).map(|(rack, _)| rack);
-    let mut avoided: Vec<_> =
-        avoided.filter(|rack| request.room(fleet, *rack) >= request.slice_size).collect();
+    let mut avoided = Vec::new();
+    if fleet.avoids_any(slot) {
+        let racks = fleet.avoided_racks(slot).map(|(rack, _)| rack);
+        avoided.extend(racks.filter(|rack| request.room(fleet, *rack) >= request.slice_size));
+    }
     let viewpoint = fleet.look_as(Some(slot));
     if fleet.avoids_any(slot) || fleet.has_windows_ahead() {
         fleet.catch_up(request.lane, request.view);
@@ -173,12 +182,13 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
                 && request.room(fleet, *rack) < request.slice_size
         });
     }
-    let relaxed = Request { standby: 0, ..request.clone() };
-    let reason = if !could_ever_fit(fleet, slot) {
+    let relaxed = || Request { standby: 0, ..request.clone() };
+    let reason = if is_too_large {
         Reason::TooLarge
-    } else if request.standby > 0 && find(fleet, &relaxed).is_some() {
+    } else if request.standby > 0 && find(fleet, &relaxed()).is_some() {
         Reason::Standby
-    } else if request.within.is_some() && fits(fleet, slot, &Request { within: None, ..relaxed }) {
+    } else if request.within.is_some() && fits(fleet, slot, &Request { within: None, ..relaxed() })
+    {
         Reason::NoDomain
     } else if nodes_beyond_standby(fleet, request, nodes_free) >= ranks && request.slice_size > 1 {
         Reason::Fragmented
@@ -204,7 +214,7 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
         standby: request.standby,
         nodes_free,
     };
-    let fit = most(fleet, request).min(request.count() - 1);
+    let fit = if request.count() > 1 { most(fleet, request).min(request.count() - 1) } else { 0 };
     fleet.look_as(viewpoint);
     Refusal {
         reason,

@@ -51,17 +51,18 @@ impl Vacancy {
     }
 
     pub(super) fn count_racks(&mut self, fleet: &Fleet) {
-        let all = self.slice(fleet).seats(fleet.topology());
+        let slice = self.slice(fleet);
+        // A task that waits keeps no room, so an exclusive job may have come between it and its rack.
+        if let Slice::Gpus { seat: Seat::Lost { rack: Some(id), .. }, .. } = *slice
+            && fleet.rack(id).load().excludes(fleet.lane_of(self.slot))
+        {
+            self.racks = None;
+            return;
+        }
+        let all = slice.seats(fleet.topology());
         self.racks = self.seats.iter().try_fold(SmallVec::new(), |mut racks, at| {
             let rack = all[*at].rack(fleet.topology())?;
-            // A task that waits keeps no room, so an exclusive job may have come between it and its rack.
-            if fleet.rack(rack).askers.is_some() || fleet.lane_of(self.slot).is_exclusive() {
-                let is_task =
-                    matches!(self.slice(fleet), Slice::Gpus { .. }) && self.cause == Cause::Failure;
-                if is_task && fleet.rack(rack).load().excludes(fleet.lane_of(self.slot)) {
-                    return None;
-                }
-            }
+
             match racks.iter_mut().find(|(known, _): &&mut (RackId, u8)| *known == rack) {
                 Some((_, count)) => *count = count.saturating_add(1),
                 None => racks.push((rack, 1)),
@@ -86,7 +87,8 @@ impl Vacancy {
     /// Since when the first of its ranks has had to leave, and the first of their deadlines.
     pub fn notice(&self, fleet: &Fleet) -> (f64, f64) {
         let seats = self.slice(fleet).seats(fleet.topology());
-        let notices = seats.iter().filter_map(|seat| fleet.notice(self.slot, seat.held()?));
+        let notices =
+            self.seats.iter().filter_map(|at| fleet.notice(self.slot, seats[*at].held()?));
         notices.fold((f64::INFINITY, f64::INFINITY), |first, next| {
             (first.0.min(next.0), first.1.min(next.1))
         })
