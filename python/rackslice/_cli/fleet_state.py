@@ -1,6 +1,7 @@
 """The options of `place` and `show` that say what a fleet is doing, and its `Scheduler`."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +24,18 @@ from rackslice._readers.spelling import respellings
 if TYPE_CHECKING:
     from rackslice._readers.fleet import Fleet
 
+
+def seconds(text: str) -> float:
+    """The type of an option that is a length of time."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise click.BadParameter(f"expected a number of seconds from 0, not {quote(text)}")
+    return value
+
+
 _HOSTLISTS = {
     "down": "Nodes that have failed.",
     "drained": "Nodes that take no new work.",
@@ -44,6 +57,13 @@ _OPTIONS = [
     *(
         click.option(f"--{name}", metavar="HOSTLIST", multiple=True, help=text)
         for name, text in _HOSTLISTS.items()
+    ),
+    click.option(
+        "--maintenance",
+        type=(str, seconds),
+        metavar="HOSTLIST SECONDS",
+        multiple=True,
+        help="Nodes that must be empty this long from now.",
     ),
 ]
 
@@ -70,7 +90,7 @@ def _read(arguments: dict[str, Any]) -> None:
         raise click.UsageError("give either --topology FILE or --racks N")
     topology = fleet.topology if fleet else Topology.nvl72(racks)
     known = frozenset(topology.nodes)
-    given = {name: _named(name, arguments.pop(name), known) for name in _HOSTLISTS}
+    given = {name: named_nodes(name, arguments.pop(name), known) for name in _HOSTLISTS}
     if both := given["busy"] & given["borrowed"]:
         raise click.UsageError(f"node {quote(min(both))} is both --busy and --borrowed")
     reports = [fleet.health] if fleet else []
@@ -80,10 +100,15 @@ def _read(arguments: dict[str, Any]) -> None:
         given["down"] |= report.failed & known
         given["drained"] |= report.draining & known
         given["busy"] |= (report.busy & known) - given["borrowed"]
-    arguments["scheduler"] = _scheduler(topology, arguments.pop("policy"), **given)
+    windows: dict[str, float] = {}
+    for hostlist, at in arguments.pop("maintenance"):
+        for node in named_nodes("maintenance", [hostlist], known) - given["drained"]:
+            windows[node] = min(at, windows.get(node, at))
+    arguments["scheduler"] = _scheduler(topology, arguments.pop("policy"), windows, **given)
 
 
-def _named(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> set[str]:
+def named_nodes(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> set[str]:
+    """The nodes of an option's hostlists, which must all be `known`."""
     try:
         hostlist = Hostlist(",".join(hostlists))
     except InvalidValueError as error:
@@ -130,6 +155,7 @@ def _about(verb: str, nodes: frozenset[str], which: str) -> str:
 def _scheduler(
     topology: Topology,
     policy: Policy,
+    windows: Mapping[str, float],
     *,
     down: set[str],
     drained: set[str],
@@ -149,4 +175,6 @@ def _scheduler(
     for node in in_order(topology.nodes, borrowed):
         scheduler.adopt(Job(node, 1, preemptible=True), [node])
     scheduler.drain(*in_order(topology.nodes, drained))
+    for at in sorted(set(windows.values())):
+        scheduler.drain(*sorted(node for node in windows if windows[node] == at), at=at)
     return scheduler

@@ -12,6 +12,8 @@ from rackslice._readers.source import quote
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.presets import POLICIES
 from rackslice._simulation.settings import Settings
+from rackslice._simulation.slurm_limits import beyond_slurm
+from rackslice._simulation.streams import Stream
 from rackslice._simulation.training import Training
 from rackslice._toml import suggestion
 
@@ -38,7 +40,12 @@ class Contender:
 
 
 def build_contenders(
-    scenario: Settings, default: Sequence[str], geometry: Geometry, training: Training | None
+    scenario: Settings,
+    default: Sequence[str],
+    geometry: Geometry,
+    training: Training | None,
+    streams: Sequence[Stream],
+    notes: list[str],
 ) -> tuple[Contender, ...]:
     """Each name is that of a `[policy.NAME]`, of a preset, or of a policy file."""
     defined = scenario.part("policy")
@@ -57,7 +64,18 @@ def build_contenders(
         else:
             hint = suggestion(str(name), list({**POLICIES, **built}))
             raise scenario.error("policies", f"names no preset or file {quote(name)}; {hint}")
-    return tuple(built[name] for name in dict.fromkeys(names))
+    chosen = []
+    for contender in (built[name] for name in dict.fromkeys(names)):
+        is_slurm = contender.model == "slurm"
+        limit = is_slurm and beyond_slurm(contender.policy, geometry, training, streams)
+        cause = f"{quote(contender.name)}: the Slurm model cannot run this scenario, where {limit}"
+        if not limit:
+            chosen.append(contender)
+        elif "policies" in scenario:
+            raise scenario.error("policies", f"has {cause}")
+        else:
+            notes.append(f"left out {cause}")
+    return tuple(chosen)
 
 
 def _contender(
@@ -69,8 +87,10 @@ def _contender(
     policy = _policy(table)
     model = table.word("model", "rackslice", _MODELS)
     elastic = table.switch("elastic", False)
-    if model == "slurm" and (elastic or policy.spares == "pooled"):
-        raise table.error("model", "is 'slurm', which cannot be elastic or pool its spares")
+    if model == "slurm" and (elastic or isinstance(policy.spares, str)):
+        raise table.error(
+            "model", "is 'slurm', which cannot be elastic or pool its spares: they must be a count"
+        )
     if model == "requeue" and policy.preempt:
         raise table.error("model", "is 'requeue', which cannot preempt")
 
@@ -81,12 +101,15 @@ def _contender(
         slice_size = table.whole("slice_size", 0, 1, max(geometry.rack_nodes))
 
     size = slice_size or (training.slice_size if training else geometry.slice_size)
-    if "spares" not in own and not _holds_slice(policy, geometry.rack_size, size):
-        policy = policy.replace(spares=max(geometry.rack_size - size, 0))
+    # Training jobs that bring their own spares leave the policy's to the other jobs.
+    has_own_spares = training is not None and training.constraints["spares"] is not None
+    usual = slice_size or (geometry.slice_size if has_own_spares else size)
+    if "spares" not in own and not _holds_slice(policy, geometry.rack_size, usual):
+        policy = policy.replace(spares=max(geometry.rack_size - usual, 0))
 
     title = own.word("title", name)
     if "title" not in own and name in POLICIES:
-        title = preset["title"].format(rack=size, slice=size, spares=policy.spares)
+        title = preset["title"].format(rack=size, slice=usual, spares=policy.spares)
     if model in ("slurm", "blind"):
         title += " (model)"
     return Contender(name, title, policy, model, elastic, slice_size)

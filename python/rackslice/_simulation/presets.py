@@ -32,13 +32,14 @@ POLICIES: Mapping[str, Mapping[str, Any]] = {
     "spares": {**PRESETS["spares"], "title": "{slice}+{spares}, swaps and moves"},
     "lending": {**PRESETS["lending"], "title": "{slice}+{spares} with lending"},
     "full": {**PRESETS["full"], "title": "full policy", "elastic": True},
+    "auto": {**PRESETS["auto"], "title": "automatic spares", "elastic": True},
     "slurm": {"title": "Slurm's rule", "model": "slurm", "spares": 0},
     "blind": {"title": "topology-blind ceiling", "model": "blind", "spares": 0},
 }
 """Each holds fields of `Policy`, and what a policy cannot say: how the host behaves."""
 
-FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full")
-FOR_JOBS = ("slurm", "best-fit", "spares", "lending", "full", "blind")
+FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full", "auto")
+FOR_JOBS = ("slurm", "best-fit", "spares", "lending", "full", "auto", "blind")
 
 
 def _mix(weights: Mapping[int, int]) -> list[dict[str, int]]:

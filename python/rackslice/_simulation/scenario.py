@@ -10,6 +10,7 @@ from rackslice._readers.source import StrPath, quote
 from rackslice._simulation.contenders import Contender, build_contenders
 from rackslice._simulation.faults import Faults, build_faults
 from rackslice._simulation.geometry import Geometry, build_geometry
+from rackslice._simulation.maintenance import Window, build_maintenance, describe_maintenance
 from rackslice._simulation.presets import COSTS, FOR_JOBS, FOR_TRAINING, SCENARIOS
 from rackslice._simulation.settings import Settings, layer
 from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
@@ -19,7 +20,7 @@ from rackslice._toml import load_toml, suggestion
 _VERSION = 1
 _KEYS = (
     *("version", "preset", "days", "seed", "runs", "policies", "policy"),
-    *("fleet", "faults", "training", "jobs", "borrowers", "costs"),
+    *("fleet", "faults", "training", "jobs", "borrowers", "maintenance", "costs"),
 )
 _DAY_S = 86_400.0
 _MOST_DAYS = 36_500
@@ -34,6 +35,7 @@ class Scenario:
     faults: Faults
     training: Training | None
     streams: tuple[Stream, ...]
+    maintenance: tuple[Window, ...]
     costs: Mapping[str, float]
     contenders: tuple[Contender, ...]
     days: float
@@ -47,6 +49,8 @@ class Scenario:
         work += [stream.description for stream in self.streams]
         if not any(stream.borrower for stream in self.streams):
             work.append("Borrowers: none.")
+        if self.maintenance:
+            work.append(describe_maintenance(self.maintenance))
         return (self.geometry.describe(), self.faults.description, *work)
 
 
@@ -69,7 +73,8 @@ def build_scenario(
     training = build_training(scenario, geometry) if "training" in scenario or not jobs else None
     borrowers = build_borrowers(scenario, geometry, "none" if jobs else "endless", run, notes)
     streams = (*jobs, *borrowers)
-    contenders = build_contenders(scenario, FOR_JOBS if jobs else FOR_TRAINING, geometry, training)
+    default = FOR_JOBS if jobs else FOR_TRAINING
+    contenders = build_contenders(scenario, default, geometry, training, streams, notes)
 
     span_s = run.span_s if run else 365 * _DAY_S
     days = scenario.number("days", min(span_s / _DAY_S, _MOST_DAYS), 1e-6, _MOST_DAYS)
@@ -84,11 +89,13 @@ def build_scenario(
     is_random = faults.is_random or any("mix" in stream.source for stream in streams)
     runs = scenario.whole("runs", (2 if jobs else 8) if is_random else 1, 1, 100_000)
     seed = scenario.whole("seed", 0, 0, 2**63 - 1)
+    maintenance = build_maintenance(scenario, geometry.topology, days * _DAY_S, notes)
     return Scenario(
         geometry,
         faults,
         training,
         streams,
+        maintenance,
         _costs(scenario),
         contenders,
         days,

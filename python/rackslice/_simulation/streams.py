@@ -12,16 +12,13 @@ from rackslice._readers.jobs import read_job_sizes, read_jobs
 from rackslice._readers.logs import JobLog
 from rackslice._readers.source import counted, quote
 from rackslice._simulation.geometry import Geometry
+from rackslice._simulation.mix import LONGEST_S, MOST_GPUS, read_class
 from rackslice._simulation.periods import Period
 from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
 
 _DAY_S = 86_400.0
-_LONGEST_S = 1e9
-_MOST_GPUS = 2**30
-_MOST_PRIORITY = 2**30 - 1
 _MIX_KEYS = ("mix", "sizes", "load", "backlog", "median_s", "sigma")
-_CLASS_KEYS = ("nodes", "gpus", "weight", "slice_size", "median_s", "sigma", "priority", "movable")
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Stream:
 def build_jobs(scenario: Settings, geometry: Geometry, notes: list[str]) -> list[Stream]:
     """Read `[jobs]`. A log's preemptible jobs make a second stream, of borrowers."""
     jobs = scenario.part("jobs", ("trace", "scale", *READER_KEYS, "movable_nodes", *_MIX_KEYS))
-    movable_nodes = jobs.whole("movable_nodes", geometry.slice_size // 2, 0, _MOST_GPUS // 16)
+    movable_nodes = jobs.whole("movable_nodes", geometry.slice_size // 2, 0, MOST_GPUS // 16)
     movable_gpus = movable_nodes * geometry.topology.gpus_per_node
     if "trace" in jobs:
         jobs.refuse(_MIX_KEYS, f"cannot be given with {jobs.name_of('trace')}")
@@ -108,7 +105,7 @@ def _replayed(
     scale = table.number("scale", 1, 1e-6, 1e6)
     # Rounding first keeps a product such as 30 * 0.1 from being rounded up to 4.
     nodes, gpus = (np.ceil(np.round(size * scale, 9)) for size in (log.nodes, log.gpus))
-    gpus = np.clip(np.where(log.gpus > 0, gpus, np.maximum(nodes, 1) * per_node), 1, _MOST_GPUS)
+    gpus = np.clip(np.where(log.gpus > 0, gpus, np.maximum(nodes, 1) * per_node), 1, MOST_GPUS)
     # Only the order of priorities matters, and Slurm's do not fit in 31 bits.
     priority = np.unique(log.priority, return_inverse=True)[1]
     columns = np.column_stack([log.submit_s, log.duration_s, log.limit_s, gpus, priority])[rows]
@@ -150,12 +147,8 @@ def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: lis
         mix, what = jobs.table["mix"], ""
     if not isinstance(mix, list) or not mix:
         raise jobs.error("sizes" if "sizes" in jobs else "mix", "must list at least one job size")
-    median_s = jobs.number("median_s", 4000, 1, _LONGEST_S)
-    classes = [
-        _class(jobs.nested("mix", table, _CLASS_KEYS), geometry, movable_gpus, median_s, sigma)
-        for table in mix
-    ]
-    gpus = [job["shape"]["gpus"] for job in classes]
+    classes = [read_class(jobs, entry, geometry, movable_gpus, sigma) for entry in mix]
+    gpus = [sum(shape["gpus"] for shape in entry["shapes"]) for entry in classes]
     what = what or f"of {min(gpus):,} to {max(gpus):,} GPUs"
     pace: dict[str, float]
     if "backlog" in jobs:
@@ -169,25 +162,4 @@ def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: lis
 
 
 def _median_s(mean_s: float, sigma: float) -> float:
-    return min(max(mean_s / math.exp(sigma**2 / 2), 1.0), _LONGEST_S)
-
-
-def _class(
-    table: Settings, geometry: Geometry, movable_gpus: int, median_s: float, sigma: float
-) -> dict[str, Any]:
-    if ("nodes" in table) == ("gpus" in table):
-        raise table.error("nodes", "or gpus must be given for each size, and not both")
-    nodes = table.whole("nodes", 1, 1, _MOST_GPUS // 16)
-    gpus = table.whole("gpus", nodes * geometry.topology.gpus_per_node, 1, _MOST_GPUS)
-    shape = {
-        "gpus": gpus,
-        "slice_size": table.whole("slice_size", geometry.slice_size, 1, max(geometry.rack_nodes)),
-        "priority": table.whole("priority", 0, -_MOST_PRIORITY, _MOST_PRIORITY),
-        "movable": table.switch("movable", gpus <= movable_gpus),
-    }
-    return {
-        "shape": shape,
-        "weight": table.number("weight", 1, 1e-9, 1e15),
-        "median_s": table.number("median_s", median_s, 1, _LONGEST_S),
-        "sigma": table.number("sigma", sigma, 0, 5),
-    }
+    return min(max(mean_s / math.exp(sigma**2 / 2), 1.0), LONGEST_S)

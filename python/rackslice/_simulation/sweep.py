@@ -67,19 +67,21 @@ def _simulator(scenario: Scenario) -> _Simulator:
         "costs": scenario.costs,
         "faults": scenario.faults.spec,
         "streams": [{"source": s.source, "borrower": s.borrower} for s in scenario.streams],
+        "maintenance": [window.spec() for window in scenario.maintenance],
     }
     logs = [stream.log.tobytes() for stream in scenario.streams]
     return _Simulator(scenario.geometry.topology, json.dumps(spec), logs)
 
 
 def _host(scenario: Scenario, contender: Contender) -> str:
-    training = []
+    training, group = [], None
     if scenario.training is not None:
+        group = scenario.training.group
         training = scenario.training.shapes(
             scenario.geometry, contender.elastic, contender.slice_size
         )
     host = {"model": contender.model, "slice_size": contender.slice_size, "training": training}
-    return json.dumps(host)
+    return json.dumps(host | {"training_group": group})
 
 
 def _cores() -> int:

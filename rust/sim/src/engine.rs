@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use rackslice_core::{Error, Policy, Topology};
+use rackslice_core::{Error, NodeId, Policy, Topology};
 
 use crate::faults::Timeline;
 use crate::fleet::{Fleet, Use};
 use crate::jobs::{Due, Jobs};
+use crate::maintenance::Calendar;
 use crate::map::{Mark, RackMap};
 use crate::outcome::Outcome;
 use crate::placer::{self, Changes, Placer};
 use crate::scenario::{Contender, Detail, Model, Scenario};
-use crate::workload::{Arrivals, Request};
+use crate::workload::{Arrival, Arrivals, Request};
 
 /// A backlog gives up, rather than spin, when this many of its jobs in a row are too large.
 const MAX_REFUSALS_IN_A_ROW: u32 = 100_000;
@@ -72,6 +73,9 @@ struct Engine<'a> {
     placer: Box<dyn Placer>,
     changes: Changes,
     faults: Timeline,
+    calendar: Calendar<'a>,
+    /// By node: for how many reasons it is down, of a fault and maintenance.
+    outages: Vec<u8>,
     sources: Vec<Arrivals<'a>>,
     jobs: Jobs,
     fleet: Fleet<'a>,
@@ -102,18 +106,23 @@ impl<'a> Engine<'a> {
             placer: placer::new(contender.model, topology, policy)?,
             changes: Changes::default(),
             faults: Timeline::new(&scenario.faults.outages(topology, scenario.duration_s, seed)),
+            calendar: Calendar::new(&scenario.maintenance),
+            outages: vec![0; topology.node_count() as usize],
             sources,
             jobs: Jobs::new(topology, costs, detail),
             fleet: Fleet::new(topology, policy, map),
         };
-        for &shape in &contender.training {
-            engine.submit(Request {
-                shape,
-                borrower: false,
-                origin: (0, 0),
-                run_s: f64::INFINITY,
-                limit_s: None,
-            })?;
+        let endless = |&shape| Request {
+            shape,
+            borrower: false,
+            origin: (0, 0),
+            run_s: f64::INFINITY,
+            limit_s: None,
+        };
+        let group = contender.training_group;
+        let together = if group.is_some() { usize::MAX } else { 1 };
+        for shapes in contender.training.chunks(together) {
+            engine.submit(Arrival { requests: shapes.iter().map(endless).collect(), group })?;
         }
         Ok(engine)
     }
@@ -127,6 +136,7 @@ impl<'a> Engine<'a> {
             }
             self.apply_changes();
         }
+        self.play_maintenance()?;
         self.play_faults()?;
         self.submit_arrivals()?;
         loop {
@@ -140,29 +150,61 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
+    fn play_maintenance(&mut self) -> Result<(), Error> {
+        if self.calendar.next_s() > self.now {
+            return Ok(());
+        }
+        let news = self.calendar.take_due(self.now);
+        for (nodes, window) in &news.notices {
+            nodes.iter().for_each(|&node| self.fleet.touch(node));
+            self.placer.announce(nodes, *window, &mut self.changes)?;
+        }
+        self.bring_up(news.reopened)?;
+        self.apply_changes();
+        let closed = self.take_down(news.closed);
+        if !closed.is_empty() {
+            self.placer.shut_down(&closed, &mut self.changes)?;
+            self.changes.put_down_to_maintenance();
+            self.apply_changes();
+        }
+        Ok(())
+    }
+
     /// Failures come before repairs, since an outage may have no length.
     fn play_faults(&mut self) -> Result<(), Error> {
         let failed = self.faults.failures.take_due(self.now);
+        // Nodes that are down when the run opens failed before it.
+        if self.now > 0.0 {
+            failed.iter().for_each(|&node| self.fleet.mark(self.now, node, Mark::Failure));
+            self.jobs.outcome.counts.failures += failed.len() as u64;
+        }
+        let failed = self.take_down(failed);
         if !failed.is_empty() {
-            for &node in &failed {
-                self.fleet.add(node, Use::Down, self.gpus_per_node);
-                // Nodes that are down when the run opens failed before it.
-                if self.now > 0.0 {
-                    self.fleet.mark(self.now, node, Mark::Failure);
-                    self.jobs.outcome.counts.failures += 1;
-                }
-            }
             self.placer.fail(&failed, &mut self.changes)?;
         }
         let repaired = self.faults.repairs.take_due(self.now);
-        if !repaired.is_empty() {
-            for &node in &repaired {
-                self.fleet.add(node, Use::Down, -self.gpus_per_node);
-            }
-            self.placer.repair(&repaired, &mut self.changes)?;
-        }
+        self.bring_up(repaired)?;
         self.apply_changes();
         Ok(())
+    }
+
+    /// Returns the nodes that were up until now.
+    fn take_down(&mut self, mut nodes: Vec<NodeId>) -> Vec<NodeId> {
+        nodes.iter().for_each(|node| self.outages[node.0 as usize] += 1);
+        nodes.retain(|node| self.outages[node.0 as usize] == 1);
+        nodes.iter().for_each(|&node| self.fleet.add(node, Use::Down, self.gpus_per_node));
+        nodes
+    }
+
+    /// Repairs the nodes that are down for no other reason.
+    fn bring_up(&mut self, mut nodes: Vec<NodeId>) -> Result<(), Error> {
+        nodes.iter().for_each(|node| self.outages[node.0 as usize] -= 1);
+        nodes.retain(|node| self.outages[node.0 as usize] == 0);
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        nodes.iter().for_each(|&node| self.fleet.add(node, Use::Down, -self.gpus_per_node));
+        self.placer.repair(&nodes, &mut self.changes)
     }
 
     /// Returns whether any job joined the queue.
@@ -171,13 +213,13 @@ impl<'a> Engine<'a> {
         for index in 0..self.sources.len() {
             let borrower = self.sources[index].is_borrower();
             let mut refusals = 0;
-            while let Some(mut request) =
+            while let Some(mut arrival) =
                 self.sources[index].take_due(self.now, self.jobs.waiting(borrower))
             {
-                if let Some(slice_size) = self.slice_size.filter(|_| !borrower) {
-                    request.shape.slice_size = slice_size;
+                for request in arrival.requests.iter_mut().filter(|request| !request.borrower) {
+                    request.shape.slice_size = self.slice_size.unwrap_or(request.shape.slice_size);
                 }
-                let queued = self.submit(request)?;
+                let queued = self.submit(arrival)?;
                 any |= queued;
                 refusals = if queued { 0 } else { refusals + 1 };
                 if refusals == MAX_REFUSALS_IN_A_ROW {
@@ -188,12 +230,13 @@ impl<'a> Engine<'a> {
         Ok(any)
     }
 
-    fn submit(&mut self, request: Request) -> Result<bool, Error> {
-        let queued = self.placer.submit(self.jobs.next_slot(), &request)?;
+    fn submit(&mut self, arrival: Arrival) -> Result<bool, Error> {
+        let jobs = Vec::from_iter(self.jobs.next_slots().zip(arrival.requests));
+        let queued = self.placer.submit(&jobs, arrival.group)?;
         if queued {
-            self.jobs.open(request, self.now);
+            jobs.into_iter().for_each(|(_, request)| self.jobs.open(request, self.now));
         } else {
-            self.jobs.outcome.counts.too_large += 1;
+            self.jobs.outcome.counts.too_large += jobs.len() as u64;
         }
         Ok(queued)
     }
@@ -207,7 +250,7 @@ impl<'a> Engine<'a> {
 
     fn skip_to_next(&mut self, end_s: f64) {
         let timed_s = self.placer.next_due().filter(|&due_s| due_s > self.now).unwrap_or(end_s);
-        let next_s = [self.faults.next_s(), self.jobs.next_s(), timed_s]
+        let next_s = [self.faults.next_s(), self.calendar.next_s(), self.jobs.next_s(), timed_s]
             .into_iter()
             .chain(self.sources.iter().map(Arrivals::next_s))
             .fold(end_s, f64::min);

@@ -69,6 +69,11 @@ impl<'a> Fleet<'a> {
         }
     }
 
+    /// Has `refresh` look at the node's rack, whose room has changed although its use has not.
+    pub fn touch(&mut self, node: NodeId) {
+        self.add(node, Use::Down, 0);
+    }
+
     pub fn mark(&mut self, now: f64, node: NodeId, mark: Mark) {
         if let Some(map) = &mut self.map {
             map.mark(now, self.topology.rack_of(node), mark);

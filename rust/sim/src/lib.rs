@@ -8,6 +8,7 @@ mod engine;
 mod faults;
 mod fleet;
 mod jobs;
+mod maintenance;
 mod map;
 mod outcome;
 mod placer;
@@ -17,10 +18,11 @@ mod workload;
 
 pub use engine::{Control, run};
 pub use faults::{Faults, Generator, Outage, Trace};
+pub use maintenance::{Maintenance, Window};
 pub use outcome::{Buckets, Outcome};
-pub use placer::slurm_rule;
+pub use placer::{slurm_rule, slurm_spread_rule};
 pub use scenario::{Contender, Costs, Detail, Model, Scenario, Stream};
-pub use workload::{Class, LoggedJob, Pace, Shape, Source};
+pub use workload::{Bounds, Class, LoggedJob, Pace, Shape, Source};
 
 /// Seeded generators whose output is the same on every platform.
 type Random = rand_pcg::Pcg64Mcg;

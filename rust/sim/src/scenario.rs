@@ -3,7 +3,8 @@
 use serde::Deserialize;
 
 use crate::faults::Faults;
-use crate::workload::{Shape, Source};
+use crate::maintenance::Maintenance;
+use crate::workload::{Bounds, Shape, Source};
 
 /// What is the same for every contender, apart from the topology.
 #[derive(Debug, Clone, Deserialize)]
@@ -12,6 +13,8 @@ pub struct Scenario {
     pub costs: Costs,
     pub faults: Faults,
     pub streams: Vec<Stream>,
+    #[serde(default)]
+    pub maintenance: Vec<Maintenance>,
 }
 
 /// Jobs that come from one place, all protected or all borrowers.
@@ -44,6 +47,9 @@ pub struct Contender {
     pub slice_size: Option<u32>,
     /// Protected jobs that never end. Their shape depends on what the contender supports.
     pub training: Vec<Shape>,
+    /// If given, they are one group.
+    #[serde(default)]
+    pub training_group: Option<Bounds>,
 }
 
 /// Who decides.

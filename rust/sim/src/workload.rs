@@ -10,7 +10,7 @@ use crate::scenario::Stream;
 use crate::{Random, exponential};
 
 /// What a job asks for.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
 pub struct Shape {
     /// Less than a node's GPUs shares a node. More is rounded up to whole nodes.
     pub gpus: u32,
@@ -21,6 +21,22 @@ pub struct Shape {
     pub priority: i32,
     #[serde(default)]
     pub movable: bool,
+    /// A borrower among the members of a group.
+    #[serde(default)]
+    pub preemptible: bool,
+    #[serde(default)]
+    pub spares: Option<u8>,
+    #[serde(default)]
+    pub exclusive: bool,
+    #[serde(default)]
+    pub bounds: Bounds,
+}
+
+/// Where a job's slices, or a group's jobs, may go. Each is an index into the topology's levels.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub struct Bounds {
+    pub within: Option<u8>,
+    pub spread: Option<u8>,
 }
 
 impl Shape {
@@ -73,10 +89,12 @@ pub struct LoggedJob {
     pub priority: i32,
 }
 
-/// Jobs of one shape, with log-normal run times.
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// Jobs of one shape, or groups of one make-up, with log-normal run times.
+#[derive(Debug, Clone, Deserialize)]
 pub struct Class {
-    pub shape: Shape,
+    /// One, unless it is a group.
+    pub shapes: Vec<Shape>,
+    pub group: Option<Bounds>,
     pub weight: f64,
     pub median_s: f64,
     pub sigma: f64,
@@ -101,6 +119,12 @@ pub(crate) struct Request {
     pub run_s: f64,
     /// What backfill is told.
     pub limit_s: Option<f64>,
+}
+
+/// A job, or the jobs of a group, which share a run time.
+pub(crate) struct Arrival {
+    pub requests: Vec<Request>,
+    pub group: Option<Bounds>,
 }
 
 /// One source, being played.
@@ -142,7 +166,8 @@ impl<'a> Arrivals<'a> {
                 let gpus_per_node = u32::from(topology.gpus_per_node());
                 let gpu_seconds = |class: &Class| {
                     let mean_s = class.median_s * (class.sigma * class.sigma / 2.0).exp();
-                    class.weight * class.shape.gpus_held(gpus_per_node) as f64 * mean_s
+                    let gpus = class.shapes.iter().map(|shape| shape.gpus_held(gpus_per_node));
+                    class.weight * gpus.sum::<u64>() as f64 * mean_s
                 };
                 let mean = classes.iter().map(gpu_seconds).sum::<f64>() / weights.total_weight();
                 arrivals.gap_s = mean / (load * f64::from(topology.node_count() * gpus_per_node));
@@ -168,7 +193,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// The next job, if it is due, given how many of this source's jobs have yet to start.
-    pub fn take_due(&mut self, now: f64, waiting: u64) -> Option<Request> {
+    pub fn take_due(&mut self, now: f64, waiting: u64) -> Option<Arrival> {
         let due = match self.source {
             Source::Mix { pace: Pace::Backlog(backlog), .. } => waiting < *backlog,
             _ => self.next_s <= now,
@@ -176,41 +201,45 @@ impl<'a> Arrivals<'a> {
         due.then(|| self.take())
     }
 
-    fn take(&mut self) -> Request {
-        let (shape, run_s, limit_s) = match self.source {
-            Source::Endless { shape, .. } => (*shape, f64::INFINITY, None),
+    fn take(&mut self) -> Arrival {
+        let logged;
+        let (shapes, group, run_s, limit_s): (&[Shape], _, _, _) = match self.source {
+            Source::Endless { shape, .. } => {
+                (std::slice::from_ref(shape), None, f64::INFINITY, None)
+            }
             Source::Log { jobs, slice_size, movable_gpus, .. } => {
                 let job = jobs[self.taken as usize % jobs.len()];
                 let movable = job.gpus <= *movable_gpus;
-                let shape = Shape {
+                logged = [Shape {
                     gpus: job.gpus,
                     slice_size: *slice_size,
-                    min_nodes: None,
                     priority: job.priority,
                     movable,
-                };
-                (shape, job.run_s, Some(job.run_s.max(job.limit_s)))
+                    ..Shape::default()
+                }];
+                (&logged, None, job.run_s, Some(job.run_s.max(job.limit_s)))
             }
             Source::Mix { classes, .. } => {
                 let weights = self.weights.as_ref().expect("a mix has weights");
-                let class = classes[weights.sample(&mut self.random)];
+                let class = &classes[weights.sample(&mut self.random)];
                 let normal: f64 = self.random.sample(StandardNormal);
                 let run_s = class.median_s * (class.sigma * normal).exp();
-                (class.shape, run_s, Some(run_s))
+                (&class.shapes, class.group, run_s, Some(run_s))
             }
         };
         // The scheduler takes only positive durations, and logs hold jobs that ran for 0 s.
         let limit_s = limit_s.map(|limit_s| limit_s.max(1.0));
-        let request = Request {
+        let request = |&shape: &Shape| Request {
             shape,
-            borrower: self.borrower,
+            borrower: self.borrower || shape.preemptible,
             origin: (self.index, self.taken),
             run_s,
             limit_s,
         };
+        let requests = shapes.iter().map(request).collect();
         self.taken += 1;
         self.schedule_next();
-        request
+        Arrival { requests, group }
     }
 
     fn schedule_next(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rackslice_sim::slurm_rule;
+use rackslice_sim::{slurm_rule, slurm_spread_rule};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -23,7 +23,7 @@ impl Recorded {
     }
 
     fn is_modelled(&self) -> bool {
-        let plain = self.block_sizes.len() == 1 && !self.spread && !self.consolidate;
+        let plain = self.block_sizes.len() == 1 && !self.consolidate;
         plain && self.nodes > 1 && self.segment() <= 18
     }
 
@@ -31,7 +31,8 @@ impl Recorded {
         let counts: Vec<u32> = self.free.iter().map(|rack| rack.len() as u32).collect();
         let mut free = self.free.clone();
         let mut chosen = Vec::new();
-        for (rack, size) in slurm_rule(&counts, self.nodes, self.segment())? {
+        let rule = if self.spread { slurm_spread_rule } else { slurm_rule };
+        for (rack, size) in rule(&counts, self.nodes, self.segment())? {
             chosen.extend(free[rack].drain(..size as usize));
         }
         chosen.sort_unstable();
@@ -56,7 +57,7 @@ fn the_rule_gives_slurms_recorded_answers() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 307);
+    assert_eq!(checked, 330);
 }
 
 #[test]

@@ -57,9 +57,9 @@ impl Jobs {
         }
     }
 
-    /// The slot that `open` will use next.
-    pub fn next_slot(&self) -> Slot {
-        self.vacant.last().copied().unwrap_or(self.accounts.len())
+    /// The slots that `open` will use next, in order.
+    pub fn next_slots(&self) -> impl Iterator<Item = Slot> {
+        self.vacant.iter().rev().copied().chain(self.accounts.len()..)
     }
 
     pub fn open(&mut self, request: Request, now: f64) {
@@ -98,7 +98,9 @@ impl Jobs {
         account.settle(now, costs.checkpoint_s);
         let failed = change.cause == Cause::Failure;
         count(change, account, &mut self.outcome.counts);
-        if failed || change.kind == ActionKind::Evict {
+        // A protected job has had notice of maintenance, and saves before it stops.
+        let is_warned = change.cause == Cause::Drain && !account.request.borrower;
+        if failed || change.kind == ActionKind::Evict && !is_warned {
             account.roll_back();
         } else {
             account.save();

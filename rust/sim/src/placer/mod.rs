@@ -1,5 +1,6 @@
 //! Whoever decides where jobs run: the shipped scheduler, or a model of another.
 
+mod requeue;
 mod shipped;
 mod slurm;
 
@@ -8,19 +9,29 @@ use std::sync::Arc;
 
 use rackslice_core::{ActionKind, Cause, Error, NodeId, Policy, RackId, Topology, Transfer};
 
-pub use self::slurm::slurm_rule;
+pub use self::slurm::{slurm_rule, slurm_spread_rule};
 use crate::jobs::Slot;
+use crate::maintenance::Window;
 use crate::scenario::Model;
-use crate::workload::Request;
+use crate::workload::{Bounds, Request};
 
 /// The calls of `Scheduler` that the simulator makes, with jobs by number.
 pub(crate) trait Placer {
-    /// Returns false for a job that the fleet could never hold.
-    fn submit(&mut self, slot: Slot, request: &Request) -> Result<bool, Error>;
+    /// Queues one job, or a group. Returns false if the fleet could never hold it.
+    fn submit(&mut self, jobs: &[(Slot, Request)], group: Option<Bounds>) -> Result<bool, Error>;
     fn cycle(&mut self, now: f64, changes: &mut Changes) -> Result<(), Error>;
     fn release(&mut self, slot: Slot, changes: &mut Changes) -> Result<(), Error>;
     fn fail(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error>;
     fn repair(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error>;
+    /// Gives the nodes their next maintenance window, or says that they have none.
+    fn announce(
+        &mut self,
+        nodes: &[NodeId],
+        window: Option<Window>,
+        changes: &mut Changes,
+    ) -> Result<(), Error>;
+    /// Their window starts: empties the nodes and takes them down, until `repair`.
+    fn shut_down(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error>;
     fn advance(&mut self, now: f64) -> Result<(), Error>;
     /// The rack's healthy nodes that no protected job holds, and how many of them one may take.
     fn unheld_and_room(&self, rack: RackId) -> (u32, u32);
@@ -80,6 +91,13 @@ impl Changes {
 
     pub fn iter(&self) -> impl Iterator<Item = (&Change, &[Transfer])> {
         self.changes.iter().map(|change| (change, &self.transfers[change.transfers.clone()]))
+    }
+
+    /// A placer sees nodes that are shut down as failed. Their jobs knew, and pay for no failure.
+    pub fn put_down_to_maintenance(&mut self) {
+        for change in self.changes.iter_mut().filter(|change| change.cause == Cause::Failure) {
+            change.cause = Cause::Drain;
+        }
     }
 
     pub fn clear(&mut self) {

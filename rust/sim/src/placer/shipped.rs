@@ -3,58 +3,146 @@
 use std::sync::Arc;
 
 use rackslice_core::{
-    Action, ActionKind, Cause, Decision, Error, Job, NodeId, Policy, RackId, Scheduler, Size,
-    Topology,
+    Action, ActionKind, Cause, Decision, Error, Group, Job, JobState, NodeId, Policy, RackId,
+    Scheduler, Scope, Size, Spares, Topology,
 };
 
+use super::requeue::Requeue;
 use super::{Changes, Placer};
 use crate::jobs::Slot;
+use crate::maintenance::Window;
 use crate::scenario::Model;
-use crate::workload::Request;
+use crate::workload::{Bounds, Request};
 
 pub(super) struct Shipped {
     scheduler: Scheduler,
     topology: Arc<Topology>,
-    blind: bool,
+    model: Model,
     requeue: Option<Requeue>,
+    groups: u64,
+    /// The protected jobs that never end.
+    endless: Vec<Slot>,
+    /// When the announced windows start.
+    windows_s: Vec<f64>,
 }
 
-/// What it takes to stop a protected job before the scheduler can repair it.
-struct Requeue {
-    /// By node: the protected jobs on it.
-    holders: Vec<Vec<Slot>>,
-    /// By slot: the protected job, as it is submitted again.
-    jobs: Vec<Option<Job>>,
+#[derive(Clone)]
+pub(super) enum Submission {
+    Job(Job),
+    Group(Group),
+}
+
+impl Submission {
+    pub fn jobs(&self) -> &[Job] {
+        match self {
+            Self::Job(job) => std::slice::from_ref(job),
+            Self::Group(group) => &group.jobs,
+        }
+    }
+
+    pub fn jobs_mut(&mut self) -> &mut [Job] {
+        match self {
+            Self::Job(job) => std::slice::from_mut(job),
+            Self::Group(group) => &mut group.jobs,
+        }
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Job(job) => &job.name,
+            Self::Group(group) => &group.name,
+        }
+    }
+}
+
+pub(super) fn slot_of(name: &str) -> Slot {
+    name.parse().expect("jobs are named by their slots")
 }
 
 impl Shipped {
     pub fn new(model: Model, topology: &Arc<Topology>, policy: &Policy) -> Result<Self, Error> {
-        let requeue = || Requeue {
-            holders: vec![Vec::new(); topology.node_count() as usize],
-            jobs: Vec::new(),
-        };
         Ok(Self {
             scheduler: Scheduler::new(topology.clone(), policy.clone())?,
             topology: topology.clone(),
-            blind: model == Model::Blind,
-            requeue: (model == Model::Requeue).then(requeue),
+            model,
+            requeue: (model == Model::Requeue).then(|| Requeue::new(topology.node_count())),
+            groups: 0,
+            endless: Vec::new(),
+            windows_s: Vec::new(),
         })
     }
 
     fn job(&self, slot: Slot, request: &Request) -> Job {
-        let shape = request.shape;
+        let (shape, blind) = (request.shape, self.model == Model::Blind);
         let nodes = shape.whole_nodes(self.topology.gpus_per_node().into());
         let size = if nodes == 0 { Size::Gpus(shape.gpus as u8) } else { Size::Nodes(nodes) };
         let mut job = Job::new(itoa::Buffer::new().format(slot), size);
         if nodes > 0 {
-            job.slice_size = if self.blind { 1 } else { shape.slice_size };
+            job.slice_size = if blind { 1 } else { shape.slice_size };
         }
         job.min_nodes = shape.min_nodes;
         job.priority = shape.priority;
         job.preemptible = request.borrower;
         job.movable = shape.movable;
         job.duration_s = request.limit_s;
+        job.exclusive = shape.exclusive && !blind;
+        job.spares = match (self.model, self.scheduler.policy().spares) {
+            // These have no use for a spare in the rack, so more of them would only be a burden.
+            (Model::Requeue | Model::Blind, Spares::Count(most)) => {
+                shape.spares.filter(|&own| own < most)
+            }
+            _ => shape.spares,
+        };
+        let [within, spread] = self.levels(shape.bounds);
+        job.spread = spread.is_some();
+        let spread = spread.filter(|level| Some(level) != self.topology.levels().last());
+        if within.is_some() || spread.is_some() {
+            job.scope = Some(Arc::new(Scope { within, spread, ..Scope::default() }));
+        }
         job
+    }
+
+    /// The names of the levels for `within` and `spread`.
+    fn levels(&self, bounds: Bounds) -> [Option<String>; 2] {
+        [bounds.within, bounds.spread].map(|level| {
+            let level = level.filter(|_| self.model != Model::Blind)?;
+            self.topology.levels().get(usize::from(level)).cloned()
+        })
+    }
+
+    fn queue(&mut self, submission: &Submission) -> Result<bool, Error> {
+        let decision = match submission {
+            Submission::Job(job) => self.scheduler.submit(job)?,
+            Submission::Group(group) => self.scheduler.submit_group(group)?,
+        };
+        Ok(decision.refusal().is_none())
+    }
+
+    /// An endless job that cannot start clear of the windows runs until them, as its user would
+    /// have it: it asks for a time that fits, and stays on. So does a stalled one in the
+    /// blind model, which is a ceiling.
+    fn start_until_windows(&mut self, now: f64, changes: &mut Changes) -> Result<(), Error> {
+        self.windows_s.retain(|&start_s| start_s > now);
+        let Some(start_s) = self.windows_s.iter().copied().reduce(f64::min) else { return Ok(()) };
+        let mut waiting = Vec::new();
+        for &slot in &self.endless {
+            let status = self.scheduler.job(itoa::Buffer::new().format(slot))?;
+            let waits = status.state == JobState::Queued
+                || status.state == JobState::Stalled && self.model == Model::Blind;
+            waiting.extend(waits.then_some(status.job));
+        }
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        // Half, so that rounding cannot carry its end past the start.
+        for duration_s in [Some((start_s - now) / 2.0), None] {
+            for job in &waiting {
+                let decision = self.scheduler.update(&Job { duration_s, ..job.clone() })?;
+                self.record(&decision, changes);
+            }
+            self.scheduler.cycle(now).map(|decision| self.record(&decision, changes))?;
+        }
+        Ok(())
     }
 
     fn record(&mut self, decision: &Decision, changes: &mut Changes) {
@@ -70,28 +158,23 @@ impl Shipped {
         cause: Cause,
         changes: &mut Changes,
     ) {
-        let slot: Slot = action.job.parse().expect("jobs are named by their slots");
+        let slot = slot_of(&action.job);
         changes.push(slot, kind, cause, action.transfers());
-        let Some(requeue) = self.requeue.as_mut().filter(|requeue| requeue.jobs[slot].is_some())
-        else {
-            return;
-        };
-        for old in action.transfers().filter_map(|transfer| transfer.old) {
-            requeue.holders[old.0 as usize].retain(|&holder| holder != slot);
-        }
-        for new in action.transfers().filter_map(|transfer| transfer.new) {
-            requeue.holders[new.0 as usize].push(slot);
+        if let Some(requeue) = &mut self.requeue {
+            requeue.follow(slot, action);
         }
     }
 
-    /// Stops the protected jobs on these nodes, and returns them.
-    fn stop_holders(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<Vec<Job>, Error> {
+    /// In the requeue model, stops the protected jobs on these nodes, and returns them.
+    fn stop_holders(
+        &mut self,
+        nodes: &[NodeId],
+        changes: &mut Changes,
+    ) -> Result<Vec<Submission>, Error> {
         let mut stopped = Vec::new();
-        for node in nodes {
-            while let Some(job) = self.requeue.as_ref().and_then(|requeue| {
-                requeue.jobs[*requeue.holders[node.0 as usize].first()?].clone()
-            }) {
-                for action in self.scheduler.release(&job.name)?.actions() {
+        for &node in nodes {
+            while let Some(holder) = self.requeue.as_ref().and_then(|it| it.holder_of(node)) {
+                for action in self.scheduler.release(holder.name())?.actions() {
                     match action.kind {
                         ActionKind::Stop => {
                             self.record_as(action, ActionKind::Evict, Cause::Failure, changes)
@@ -99,7 +182,7 @@ impl Shipped {
                         kind => self.record_as(action, kind, action.cause, changes),
                     }
                 }
-                stopped.push(job);
+                stopped.push(holder);
             }
         }
         Ok(stopped)
@@ -107,25 +190,40 @@ impl Shipped {
 }
 
 impl Placer for Shipped {
-    fn submit(&mut self, slot: Slot, request: &Request) -> Result<bool, Error> {
-        let mut job = self.job(slot, request);
+    fn submit(&mut self, jobs: &[(Slot, Request)], group: Option<Bounds>) -> Result<bool, Error> {
+        let job = |(slot, request): &(Slot, Request)| self.job(*slot, request);
+        let mut submission = match group {
+            None => Submission::Job(job(&jobs[0])),
+            Some(bounds) => {
+                let [within, spread] = self.levels(bounds);
+                let name = format!("group {}", self.groups);
+                let group = Group::new(name.as_str(), jobs.iter().map(job).collect());
+                self.groups += 1;
+                Submission::Group(Group { within, spread, ..group })
+            }
+        };
         if let Some(requeue) = &mut self.requeue {
-            // Half a step of priority puts a requeued job ahead of those that came after it.
-            job.priority = job.priority.saturating_mul(2);
-            let again = Job { priority: job.priority.saturating_add(1), ..job.clone() };
-            requeue.jobs.resize(requeue.jobs.len().max(slot + 1), None);
-            requeue.jobs[slot] = (!request.borrower).then_some(again);
+            requeue.enter(&mut submission);
         }
-        Ok(self.scheduler.submit(&job)?.refusal().is_none())
+        let queued = self.queue(&submission)?;
+        let endless =
+            jobs.iter().filter(|(_, it)| queued && !it.borrower && it.run_s.is_infinite());
+        self.endless.extend(endless.map(|(slot, _)| slot));
+        Ok(queued)
     }
 
     fn cycle(&mut self, now: f64, changes: &mut Changes) -> Result<(), Error> {
-        self.scheduler.cycle(now).map(|decision| self.record(&decision, changes))
+        self.scheduler.cycle(now).map(|decision| self.record(&decision, changes))?;
+        self.start_until_windows(now, changes)
     }
 
     fn release(&mut self, slot: Slot, changes: &mut Changes) -> Result<(), Error> {
-        let decision = self.scheduler.release(itoa::Buffer::new().format(slot));
-        decision.map(|decision| self.record(&decision, changes))
+        let decision = self.scheduler.release(itoa::Buffer::new().format(slot))?;
+        self.record(&decision, changes);
+        if let Some(requeue) = &mut self.requeue {
+            requeue.forget(slot);
+        }
+        Ok(())
     }
 
     fn checkpointed(&mut self, slot: Slot, changes: &mut Changes) -> Result<(), Error> {
@@ -136,11 +234,39 @@ impl Placer for Shipped {
     fn fail(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error> {
         let stopped = self.stop_holders(nodes, changes)?;
         self.scheduler.fail(nodes).map(|decision| self.record(&decision, changes))?;
-        stopped.iter().try_for_each(|job| self.scheduler.submit(job).map(drop))
+        stopped.iter().try_for_each(|holder| self.queue(holder).map(drop))
     }
 
     fn repair(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error> {
         self.scheduler.repair(nodes).map(|decision| self.record(&decision, changes))
+    }
+
+    fn announce(
+        &mut self,
+        nodes: &[NodeId],
+        window: Option<Window>,
+        changes: &mut Changes,
+    ) -> Result<(), Error> {
+        self.windows_s.extend(window.map(|window| window.start_s));
+        let decision = match window {
+            // `shut_down` follows at once, and the requeue model must stop its jobs first.
+            Some(window) if window.start_s <= self.scheduler.now() => return Ok(()),
+            Some(window) => self.scheduler.drain_at(nodes, window.start_s)?,
+            None => self.scheduler.undrain(nodes)?,
+        };
+        self.record(&decision, changes);
+        Ok(())
+    }
+
+    fn shut_down(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error> {
+        let (stopped, now) = (self.stop_holders(nodes, changes)?, self.scheduler.now());
+        // Ranks leave first, so that the nodes go down empty and get no mark against them.
+        self.scheduler.drain_at(nodes, now).map(|decision| self.record(&decision, changes))?;
+        if self.requeue.is_none() {
+            self.scheduler.cycle(now).map(|decision| self.record(&decision, changes))?;
+        }
+        self.fail(nodes, changes)?;
+        stopped.iter().try_for_each(|holder| self.queue(holder).map(drop))
     }
 
     fn advance(&mut self, now: f64) -> Result<(), Error> {
@@ -149,7 +275,7 @@ impl Placer for Shipped {
 
     fn unheld_and_room(&self, rack: RackId) -> (u32, u32) {
         let status = self.scheduler.rack(rack);
-        let taken = (status.protected | status.failed).count_ones();
+        let taken = (status.protected | status.failed | status.draining).count_ones();
         (self.topology.nodes_in(rack).len() as u32 - taken, status.room.into())
     }
 

@@ -1,11 +1,12 @@
 //! A model of Slurm: its block placement, a priority queue with EASY backfill, a partition of
 //! preemptible jobs, and a requeue on failure. It never swaps, moves or resizes running work.
 
+mod demand;
+mod entry;
 mod nodes;
 mod reservation;
 mod rule;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -14,26 +15,21 @@ use rackslice_core::{
     ActionKind, Cause, Error, NodeId, Policy, RackId, Spares, Topology, Transfer,
 };
 
+use self::demand::can_place;
+use self::entry::{Entry, Turn};
 use self::nodes::Nodes;
 use self::reservation::Reservation;
-pub use self::rule::slurm_rule;
+pub use self::rule::{slurm_rule, slurm_spread_rule};
 use super::{Changes, Placer};
 use crate::jobs::Slot;
-use crate::workload::Request;
+use crate::maintenance::Window;
+use crate::workload::{Bounds, Request};
 
 /// How many jobs backfill looks at: the default of Slurm's `bf_max_job_test`.
 const BACKFILL_DEPTH: usize = 500;
 
-/// Priority, then arrival.
-type Turn = (Reverse<i32>, u64, Slot);
-
-#[derive(Clone)]
-struct Entry {
-    request: Request,
-    turn: Turn,
-    nodes: Vec<NodeId>,
-    expected_end_s: f64,
-}
+/// The `--time-min` of an endless job that cannot start clear of the maintenance reservations.
+const TIME_MIN_S: f64 = 1.0;
 
 pub(super) struct Slurm {
     nodes: Nodes,
@@ -42,7 +38,11 @@ pub(super) struct Slurm {
     limits: [Vec<u32>; 2],
     backfill: bool,
     now: f64,
+    /// Each stays in use until all its members have finished.
     entries: Vec<Entry>,
+    /// By job: its entry.
+    entry_of: Vec<usize>,
+    vacant: Vec<usize>,
     arrivals: u64,
     /// Protected jobs, then borrowers.
     queues: [BTreeSet<Turn>; 2],
@@ -52,7 +52,7 @@ pub(super) struct Slurm {
 impl Slurm {
     pub fn new(topology: &Arc<Topology>, policy: &Policy) -> Result<Self, Error> {
         let Spares::Count(spares) = policy.spares else {
-            return Err(Error::Invalid("the Slurm model cannot pool its spares".into()));
+            return Err(Error::Invalid("the Slurm model takes only a count of spares".into()));
         };
         let nodes = Nodes::new(topology, spares.into());
         Ok(Self {
@@ -62,21 +62,38 @@ impl Slurm {
             backfill: policy.backfill,
             now: 0.0,
             entries: Vec::new(),
+            entry_of: Vec::new(),
+            vacant: Vec::new(),
             arrivals: 0,
             queues: Default::default(),
             reservation: None,
         })
     }
 
-    fn find(&self, request: &Request) -> Option<Vec<NodeId>> {
-        let shape = request.shape;
-        match shape.whole_nodes(self.gpus_per_node) {
-            0 => match self.nodes.find_partial(shape.gpus, request.borrower) {
-                Some(node) => Some(vec![node]),
-                None => self.nodes.find_whole(1, 1, request.borrower),
-            },
-            count => self.nodes.find_whole(count, shape.slice_size, request.borrower),
+    fn find(&self, entry: &Entry) -> Option<Vec<NodeId>> {
+        let shape = entry.members[0].request.shape;
+        let until = |end_s: f64| {
+            let shares = shape.whole_nodes(self.gpus_per_node) == 0 && !shape.exclusive;
+            match shares.then(|| self.nodes.find_partial(shape.gpus, entry.borrower, end_s)) {
+                Some(Some(node)) => Some(vec![node]),
+                _ => self.nodes.find_whole(&entry.parts, entry.borrower, end_s),
+            }
+        };
+        match entry.limit_s {
+            // Borrowers use nodes until their window, as they do under the other models.
+            _ if entry.borrower => until(self.now),
+            Some(limit_s) => until(self.now + limit_s),
+            None => until(f64::INFINITY).or_else(|| until(self.now + TIME_MIN_S)),
         }
+    }
+
+    /// The racks that the entry's exclusive members would have to themselves.
+    fn closed_racks(&self, index: usize, chosen: &[NodeId]) -> Vec<RackId> {
+        let shares = self.entries[index].deal(chosen, self.gpus_per_node);
+        let nodes = shares.filter(|(it, _)| it.request.shape.exclusive).flat_map(|(_, own)| own);
+        let mut racks = Vec::from_iter(nodes.map(|&node| self.nodes.topology.rack_of(node)));
+        racks.dedup();
+        racks
     }
 
     fn admit(&mut self, borrower: bool, changes: &mut Changes) {
@@ -89,18 +106,17 @@ impl Slurm {
                 break;
             }
             after = Bound::Excluded(turn);
-            let (slot, request) = (turn.2, self.entries[turn.2].request);
-            let end_s = self.now + request.limit_s.unwrap_or(f64::INFINITY);
-            let may_fit = request.shape.gpus_held(self.gpus_per_node) <= on_offer;
-            let found = if may_fit { self.find(&request) } else { None };
-            match found.filter(|chosen| passed == 0 || borrower || self.spares_head(chosen, end_s))
-            {
+            let (index, entry) = (turn.2, &self.entries[turn.2]);
+            let end_s = self.now + entry.limit_s.unwrap_or(f64::INFINITY);
+            let found = if entry.gpus <= on_offer { self.find(entry) } else { None };
+            let is_first = passed == 0 || borrower;
+            match found.filter(|chosen| is_first || self.spares_head(index, chosen, end_s)) {
                 Some(chosen) => {
                     if passed == 0 && !borrower {
                         self.reservation = None;
                     }
                     self.queues[queue].remove(&turn);
-                    self.start(slot, chosen, end_s, changes);
+                    self.start(index, &chosen, end_s, changes);
                     on_offer = self.nodes.gpus_on_offer(borrower);
                 }
                 None => passed += 1,
@@ -109,72 +125,96 @@ impl Slurm {
     }
 
     /// Can the head of the queue still start on time if a later job takes these nodes?
-    fn spares_head(&mut self, chosen: &[NodeId], end_s: f64) -> bool {
+    fn spares_head(&mut self, index: usize, chosen: &[NodeId], end_s: f64) -> bool {
         let Some(&(_, _, head)) = self.queues[0].first() else { return true };
         self.reservation.take_if(|held| held.head != head || held.start_s < self.now);
-        let shape = self.entries[head].request.shape;
-        let count = shape.whole_nodes(self.gpus_per_node).max(1);
-        let reserve = || Reservation::new(&self.nodes, head, count, shape.slice_size, self.now);
-        self.reservation.get_or_insert_with(reserve).admit(&self.nodes, chosen, end_s)
+        let (entry, closed) = (&self.entries[head], self.closed_racks(index, chosen));
+        let limit_s = entry.limit_s.unwrap_or(TIME_MIN_S);
+        let reserve = || Reservation::new(&self.nodes, head, &entry.parts, limit_s, self.now);
+        self.reservation.get_or_insert_with(reserve).admit(&self.nodes, chosen, &closed, end_s)
     }
 
-    fn start(&mut self, slot: Slot, chosen: Vec<NodeId>, end_s: f64, changes: &mut Changes) {
-        let request = self.entries[slot].request;
-        let gpus = request.shape.gpus_per_rank(self.gpus_per_node);
-        for &node in &chosen {
-            if !request.borrower && !self.nodes.all[node.0 as usize].is_protected() {
+    fn start(&mut self, index: usize, chosen: &[NodeId], end_s: f64, changes: &mut Changes) {
+        for rack in self.closed_racks(index, chosen) {
+            for node in self.nodes.topology.nodes_in(rack) {
+                self.evict_from(NodeId(node), Cause::Reclaim, changes);
+            }
+        }
+        for &node in chosen {
+            if !self.entries[index].borrower && !self.nodes.all[node.0 as usize].is_protected() {
                 self.evict_from(node, Cause::Reclaim, changes);
             }
-            self.nodes.take(node, slot, gpus, request.borrower, end_s);
         }
-        let transfers =
-            (0..).zip(&chosen).map(|(rank, &node)| Transfer { rank, old: None, new: Some(node) });
-        changes.push(slot, ActionKind::Start, Cause::Admission, transfers);
-        self.entries[slot].nodes = chosen;
-        self.entries[slot].expected_end_s = end_s;
+        let entry = &mut self.entries[index];
+        let shares = Vec::from_iter(entry.deal(chosen, self.gpus_per_node).map(|it| it.1.to_vec()));
+        for (member, nodes) in entry.members.iter_mut().zip(shares) {
+            nodes
+                .iter()
+                .for_each(|&node| self.nodes.take(node, member.slot, &member.request, end_s));
+            let transfers = (0..).zip(&nodes).map(|(rank, &node)| Transfer {
+                rank,
+                old: None,
+                new: Some(node),
+            });
+            changes.push(member.slot, ActionKind::Start, Cause::Admission, transfers);
+            member.nodes = nodes;
+        }
+        entry.expected_end_s = end_s;
     }
 
+    /// A heterogeneous job is requeued as a whole.
     fn evict_from(&mut self, node: NodeId, cause: Cause, changes: &mut Changes) {
         while let Some(&slot) = self.nodes.all[node.0 as usize].jobs.first() {
-            self.stop(slot, ActionKind::Evict, cause, changes);
-            let entry = &self.entries[slot];
-            self.queues[usize::from(entry.request.borrower)].insert(entry.turn);
+            let index = self.entry_of[slot];
+            for member in 0..self.entries[index].members.len() {
+                self.stop(index, member, ActionKind::Evict, cause, changes);
+            }
+            let entry = &self.entries[index];
+            self.queues[usize::from(entry.borrower)].insert(entry.turn);
         }
     }
 
-    fn stop(&mut self, slot: Slot, kind: ActionKind, cause: Cause, changes: &mut Changes) {
-        let entry = &mut self.entries[slot];
-        let held = std::mem::take(&mut entry.nodes);
-        for &node in &held {
-            self.nodes.vacate(node, slot, entry.request.shape.gpus_per_rank(self.gpus_per_node));
-        }
-        if !entry.request.borrower && self.now < entry.expected_end_s {
+    fn stop(
+        &mut self,
+        index: usize,
+        member: usize,
+        kind: ActionKind,
+        cause: Cause,
+        changes: &mut Changes,
+    ) {
+        let entry = &mut self.entries[index];
+        let member = &mut entry.members[member];
+        let held = std::mem::take(&mut member.nodes);
+        let gpus = member.request.shape.gpus_per_rank(self.gpus_per_node);
+        held.iter().for_each(|&node| self.nodes.vacate(node, member.slot, gpus));
+        if !entry.borrower && self.now < entry.expected_end_s {
             self.reservation = None;
         }
         let transfers =
             (0..).zip(held).map(|(rank, node)| Transfer { rank, old: Some(node), new: None });
-        changes.push(slot, kind, cause, transfers);
+        changes.push(member.slot, kind, cause, transfers);
     }
 }
 
 impl Placer for Slurm {
-    fn submit(&mut self, slot: Slot, request: &Request) -> Result<bool, Error> {
-        let (shape, queue) = (request.shape, usize::from(request.borrower));
-        if !rule::fits(
-            &self.limits[queue],
-            shape.whole_nodes(self.gpus_per_node).max(1),
-            shape.slice_size,
-        ) {
+    fn submit(&mut self, jobs: &[(Slot, Request)], group: Option<Bounds>) -> Result<bool, Error> {
+        let index = self.vacant.last().copied().unwrap_or(self.entries.len());
+        let entry = Entry::new(jobs, group, (self.arrivals, index), self.gpus_per_node);
+        let queue = usize::from(entry.borrower);
+        if !can_place(&entry.parts, &self.limits[queue], |_| true) {
             return Ok(false);
         }
         self.arrivals += 1;
-        let turn = (Reverse(shape.priority), self.arrivals, slot);
-        let entry = Entry { request: *request, turn, nodes: Vec::new(), expected_end_s: 0.0 };
-        match self.entries.get_mut(slot) {
-            Some(used) => *used = entry,
+        for &(slot, _) in jobs {
+            self.entry_of.resize(self.entry_of.len().max(slot + 1), 0);
+            self.entry_of[slot] = index;
+        }
+        self.queues[queue].insert(entry.turn);
+        match self.vacant.pop() {
+            Some(index) => self.entries[index] = entry,
             None => self.entries.push(entry),
         }
-        Ok(self.queues[queue].insert(turn))
+        Ok(true)
     }
 
     fn cycle(&mut self, _now: f64, changes: &mut Changes) -> Result<(), Error> {
@@ -187,7 +227,17 @@ impl Placer for Slurm {
     }
 
     fn release(&mut self, slot: Slot, changes: &mut Changes) -> Result<(), Error> {
-        self.stop(slot, ActionKind::Stop, Cause::Request, changes);
+        let index = self.entry_of[slot];
+        let member = self.entries[index].members.iter().position(|member| member.slot == slot);
+        let member = member.expect("a job is a member of its entry");
+        self.stop(index, member, ActionKind::Stop, Cause::Request, changes);
+        let entry = &mut self.entries[index];
+        entry.members.remove(member);
+        if entry.members.is_empty() {
+            self.vacant.push(index);
+        } else {
+            entry.add_up(self.gpus_per_node);
+        }
         Ok(())
     }
 
@@ -204,6 +254,21 @@ impl Placer for Slurm {
         nodes.iter().for_each(|&node| self.nodes.set_failed(node, false));
         self.reservation = None;
         Ok(())
+    }
+
+    fn announce(
+        &mut self,
+        nodes: &[NodeId],
+        window: Option<Window>,
+        _changes: &mut Changes,
+    ) -> Result<(), Error> {
+        nodes.iter().for_each(|&node| self.nodes.set_window(node, window));
+        self.reservation = None;
+        Ok(())
+    }
+
+    fn shut_down(&mut self, nodes: &[NodeId], changes: &mut Changes) -> Result<(), Error> {
+        self.fail(nodes, changes)
     }
 
     fn advance(&mut self, now: f64) -> Result<(), Error> {

@@ -1,26 +1,36 @@
 //! Who is on each node in the Slurm model. Protected jobs and borrowers never share one.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rackslice_core::{NodeId, RackId, Topology};
 
-use super::rule::slurm_rule;
+use super::demand::{Part, place};
 use crate::jobs::Slot;
+use crate::maintenance::Window;
+use crate::workload::Request;
 
 #[derive(Clone, Default)]
 pub(super) struct Node {
     pub jobs: Vec<Slot>,
     /// When its protected jobs are expected to have ended.
     pub busy_until_s: f64,
+    /// Its next maintenance reservation.
+    pub window: Option<Window>,
+    pub failed: bool,
     gpus_used: u32,
     borrowed: bool,
-    failed: bool,
+    exclusive: bool,
 }
 
 impl Node {
     pub fn is_protected(&self) -> bool {
         self.gpus_used > 0 && !self.borrowed
+    }
+
+    fn is_up_until(&self, end_s: f64) -> bool {
+        !self.failed && self.window.is_none_or(|window| end_s <= window.start_s)
     }
 }
 
@@ -32,7 +42,13 @@ pub(super) struct Nodes {
     pub unheld: Vec<u32>,
     /// By rack: nodes that a protected job may take, evicting borrowers if need be.
     pub room: Vec<u32>,
-    /// By rack: healthy nodes with no job.
+    /// By rack: nodes that protected jobs hold.
+    pub held: Vec<u32>,
+    /// By rack: whether an exclusive job has it.
+    pub is_exclusive: Vec<bool>,
+    /// The racks in which any node has a window.
+    announced: BTreeSet<u32>,
+    /// By rack: healthy nodes with no job, unless an exclusive job has the rack.
     idle: Vec<u32>,
     /// Partly used nodes by their free GPUs: protected ones, then borrowed ones.
     partial: [BTreeSet<(u32, u32)>; 2],
@@ -47,6 +63,9 @@ impl Nodes {
             spares,
             unheld: racks.clone(),
             room: racks.clone(),
+            held: racks.clone(),
+            is_exclusive: vec![false; racks.len()],
+            announced: BTreeSet::new(),
             idle: racks,
             partial: Default::default(),
         };
@@ -67,46 +86,70 @@ impl Nodes {
         (u64::from(nodes) * u64::from(self.topology.gpus_per_node())).max(partial.into())
     }
 
-    /// The fullest partly used node with `gpus` free.
-    pub fn find_partial(&self, gpus: u32, borrower: bool) -> Option<NodeId> {
-        self.partial[usize::from(borrower)].range((gpus, 0)..).next().map(|&(_, node)| NodeId(node))
+    /// The fullest partly used node with `gpus` free until `end_s`.
+    pub fn find_partial(&self, gpus: u32, borrower: bool, end_s: f64) -> Option<NodeId> {
+        let nodes = self.partial[usize::from(borrower)].range((gpus, 0)..);
+        nodes.map(|&(_, node)| NodeId(node)).find(|&node| {
+            self.all[node.0 as usize].is_up_until(end_s)
+                && !self.is_exclusive[self.topology.rack_of(node).0 as usize]
+        })
     }
 
-    /// Like Slurm, tries idle nodes alone before it considers evicting anyone.
-    pub fn find_whole(&self, count: u32, segment: u32, borrower: bool) -> Option<Vec<NodeId>> {
-        let segments = if borrower {
-            slurm_rule(&self.idle, count, segment)?
+    /// Nodes that stay up until `end_s`, part by part. Like Slurm, tries idle nodes alone before
+    /// it considers evicting anyone.
+    pub fn find_whole(&self, parts: &[Part], borrower: bool, end_s: f64) -> Option<Vec<NodeId>> {
+        let (room, idle) = self.room_and_idle_until(end_s);
+        let mut segments = if borrower {
+            place(parts, &idle, |_| false)?
         } else {
-            let evicting = slurm_rule(&self.room, count, segment)?;
+            let evicting = place(parts, &room, |rack| self.held[rack] == 0)?;
             let idle: Vec<u32> =
-                self.idle.iter().zip(&self.room).map(|(idle, room)| *idle.min(room)).collect();
-            if idle == self.room {
+                idle.iter().zip(&*room).map(|(idle, room)| *idle.min(room)).collect();
+            if idle == *room {
                 evicting
             } else {
-                slurm_rule(&idle, count, segment).unwrap_or(evicting)
+                let is_empty = |rack| self.held[rack] == 0 && self.idle[rack] == self.unheld[rack];
+                place(parts, &idle, is_empty).unwrap_or(evicting)
             }
         };
-        let mut chosen = Vec::with_capacity(count as usize);
-        let mut by_rack = segments;
-        by_rack.sort_unstable();
-        for segments in by_rack.chunk_by(|a, b| a.0 == b.0) {
-            let nodes = self.topology.nodes_in(RackId(segments[0].0 as u32));
-            let healthy = nodes.filter(|&node| !self.all[node as usize].failed);
+        if parts.len() == 1 {
+            segments.sort_unstable();
+        }
+        let mut chosen = Vec::new();
+        let mut taken = vec![0; room.len()];
+        for (rack, size) in segments {
+            let nodes = self.topology.nodes_in(RackId(rack as u32));
+            let healthy = nodes.filter(|&node| self.all[node as usize].is_up_until(end_s));
             let idle = healthy.clone().filter(|&node| self.all[node as usize].gpus_used == 0);
             let lent = healthy.filter(|&node| self.all[node as usize].borrowed);
-            let count: u32 = segments.iter().map(|segment| segment.1).sum();
-            chosen.extend(idle.chain(lent).take(count as usize).map(NodeId));
+            chosen.extend(idle.chain(lent).skip(taken[rack]).take(size as usize).map(NodeId));
+            taken[rack] += size as usize;
         }
         Some(chosen)
     }
 
-    pub fn take(&mut self, node: NodeId, slot: Slot, gpus: u32, borrower: bool, until_s: f64) {
+    fn room_and_idle_until(&self, end_s: f64) -> (Cow<'_, [u32]>, Cow<'_, [u32]>) {
+        let (mut room, mut idle) = (Cow::from(&self.room[..]), Cow::from(&self.idle[..]));
+        for &rack in &self.announced {
+            let nodes = self.topology.nodes_in(RackId(rack)).map(|node| &self.all[node as usize]);
+            let open = nodes.filter(|node| node.is_up_until(end_s) && !node.is_protected());
+            let rack = rack as usize;
+            room.to_mut()[rack] = self.room[rack].min(open.clone().count() as u32);
+            idle.to_mut()[rack] =
+                self.idle[rack].min(open.filter(|node| !node.borrowed).count() as u32);
+        }
+        (room, idle)
+    }
+
+    pub fn take(&mut self, node: NodeId, slot: Slot, request: &Request, until_s: f64) {
+        let gpus = request.shape.gpus_per_rank(self.topology.gpus_per_node().into());
         self.change(node, |node| {
             node.busy_until_s =
                 if node.jobs.is_empty() { until_s } else { node.busy_until_s.max(until_s) };
             node.jobs.push(slot);
             node.gpus_used += gpus;
-            node.borrowed = borrower;
+            node.borrowed = request.borrower;
+            node.exclusive = request.shape.exclusive;
         });
     }
 
@@ -115,11 +158,22 @@ impl Nodes {
             node.jobs.retain(|&job| job != slot);
             node.gpus_used -= gpus;
             node.borrowed &= node.gpus_used > 0;
+            node.exclusive = false;
         });
     }
 
     pub fn set_failed(&mut self, node: NodeId, failed: bool) {
         self.change(node, |node| node.failed = failed);
+    }
+
+    pub fn set_window(&mut self, node: NodeId, window: Option<Window>) {
+        self.all[node.0 as usize].window = window;
+        let rack = self.topology.rack_of(node);
+        if self.topology.nodes_in(rack).any(|node| self.all[node as usize].window.is_some()) {
+            self.announced.insert(rack.0);
+        } else {
+            self.announced.remove(&rack.0);
+        }
     }
 
     fn change(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
@@ -134,14 +188,17 @@ impl Nodes {
     }
 
     fn recount(&mut self, rack: RackId) {
-        let (mut protected, mut unheld, mut idle) = (0, 0, 0);
+        let (mut protected, mut unheld, mut idle, mut exclusive) = (0, 0, 0, false);
         for node in self.topology.nodes_in(rack).map(|node| &self.all[node as usize]) {
             protected += u32::from(node.is_protected());
             unheld += u32::from(!node.failed && !node.is_protected());
             idle += u32::from(!node.failed && node.gpus_used == 0);
+            exclusive |= node.exclusive;
         }
         let index = rack.0 as usize;
-        self.room[index] = unheld.min(self.limit(rack) - protected);
-        (self.unheld[index], self.idle[index]) = (unheld, idle);
+        let room = unheld.min(self.limit(rack) - protected);
+        (self.room[index], self.idle[index]) = if exclusive { (0, 0) } else { (room, idle) };
+        (self.unheld[index], self.held[index]) = (unheld, protected);
+        self.is_exclusive[index] = exclusive;
     }
 }

@@ -3,6 +3,20 @@
 /// Each segment in turn takes the rack with the fewest free nodes that fits, the last such rack
 /// on a tie; all or nothing. Returns each segment's rack and size. The last may be short.
 pub fn slurm_rule(free: &[u32], nodes: u32, segment: u32) -> Option<Vec<(usize, u32)>> {
+    take_segments(free, nodes, segment, false)
+}
+
+/// The same with `--spread-segments`: no rack takes a second segment.
+pub fn slurm_spread_rule(free: &[u32], nodes: u32, segment: u32) -> Option<Vec<(usize, u32)>> {
+    take_segments(free, nodes, segment, true)
+}
+
+fn take_segments(
+    free: &[u32],
+    nodes: u32,
+    segment: u32,
+    spread: bool,
+) -> Option<Vec<(usize, u32)>> {
     if !fits(free, nodes, segment) {
         return None;
     }
@@ -14,7 +28,7 @@ pub fn slurm_rule(free: &[u32], nodes: u32, segment: u32) -> Option<Vec<(usize, 
             .rev()
             .filter(|&rack| free[rack] >= size)
             .min_by_key(|&rack| free[rack])?;
-        free[rack] -= size;
+        free[rack] = if spread { 0 } else { free[rack] - size };
         chosen.push((rack, size));
     }
     Some(chosen)
