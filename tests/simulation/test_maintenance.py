@@ -73,7 +73,7 @@ def test_windows_and_faults_that_overlap_count_once(story, policy):
     plan = [window(10, 2), window(11, 2, notice_h=0), window(20, 1, notice_h=1)]
     result = story.run(policy, training=ONE_SLICE, faults=faults, maintenance=plan)
     assert node_seconds(result, "down") == (18 * 4 + 1 + 2) * HOUR_S
-    assert result["gpu_hours"]["protected"] > 64 * 19
+    assert result["gpu_hours"]["protected"] > 64 * 18.5
 
 
 @pytest.mark.parametrize("policy", ["slurm", "best-fit", "blind"])

@@ -86,8 +86,8 @@ def test_a_generated_mix_asks_for_its_load_and_is_the_same_for_every_policy():
         "jobs": jobs,
     }
     work = [policy["percent"]["protected"]["mean"] for policy in simulate(scenario)["policies"]]
-    assert work == pytest.approx([50] * 6, rel=0.1)
-    assert work == pytest.approx([work[0]] * 6, rel=1e-2)
+    assert work == pytest.approx([50] * 7, rel=0.1)
+    assert work == pytest.approx([work[0]] * 7, rel=1e-2)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -111,7 +111,7 @@ def test_the_buckets_add_up_under_every_policy_in_a_storm(seed):
             },
         }
     )
-    assert len(result["policies"]) == 9
+    assert len(result["policies"]) == 10
     for policy in result["policies"]:
         shares = [share["mean"] for share in policy["percent"].values()]
         assert sum(shares) == pytest.approx(100, abs=1e-6), policy["name"]

@@ -78,7 +78,8 @@ def build_job(scheduler: Scheduler, name: str, request: dict[str, Any]) -> Job:
         spread = True
     while name in scheduler.jobs:
         name += "'"
-    return Job(name, **request | {"avoid": sorted(avoid), "spread": spread})
+    fields: dict[str, Any] = {**request, "avoid": sorted(avoid), "spread": spread}
+    return Job(name, **fields)
 
 
 def build_group(

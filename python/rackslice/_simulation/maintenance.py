@@ -59,7 +59,8 @@ def _window(table: Settings, topology: Topology, indexes: dict[str, int]) -> Win
             raise table.error(key, "must be given for each window")
     if "racks" not in table and "nodes" not in table:
         raise table.error("racks", "or nodes must be given for each window")
-    names, racks = [], topology.racks
+    names: list[str] = []
+    racks = topology.racks
     for path in _texts(table, "racks"):
         if path not in racks:
             cause = f"names no rack {quote(path)}; racks have paths such as {quote(min(racks))}"
