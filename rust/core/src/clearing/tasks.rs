@@ -6,12 +6,13 @@ use smallvec::SmallVec;
 
 use super::Goal;
 use super::moves::join_node;
+use super::reprieve::reprieve;
 use super::survey::may_lift_job;
 use crate::action::{ActionKind, Cause};
 use crate::call::Call;
 use crate::fleet::{Fleet, Slot};
 use crate::index::View;
-use crate::placement::{Request, cheapest_tasks};
+use crate::placement::{Request, cheapest_tasks, fits, may_join};
 use crate::policy::Victims;
 use crate::topology::{NodeId, RackId};
 
@@ -44,7 +45,7 @@ pub(super) fn move_tasks(call: &mut Call, goal: Goal, gpus: u8) -> bool {
     let nodes = classes.into_iter().flat_map(|class| index.all(class).map(NodeId));
     let permitted = |node: &NodeId| {
         let rack = fleet.topology().rack_of(*node);
-        request.permits(fleet.topology(), rack) && fleet.admits_task(request.lane, rack)
+        request.permits(fleet.topology(), rack) && may_join(fleet, request, rack)
     };
     let with_leavers = |node| {
         let tasks = leavers(fleet, node, gpus, |task| may_lift_job(fleet, goal, task, 0))?;
@@ -110,7 +111,7 @@ pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> 
         .filter(|rack| {
             request.permits(fleet.topology(), *rack)
                 && !request.lane.is_exclusive()
-                && fleet.admits_task(request.lane, *rack)
+                && may_join(fleet, request, *rack)
         })
         .filter_map(best_in);
     let Some((_, rack, victims)) = options.take(RACKS_COMPARED).min_by_key(|it| it.0) else {
@@ -119,10 +120,22 @@ pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> 
     if let Some(viewer) = viewer {
         call.fleet.reveal(rack, viewer);
     }
-    for victim in victims {
-        if call.fleet.record(victim).is_running() {
-            call.vacate(victim, ActionKind::Evict, Cause::Preemption.by(slot));
+    let evict = |call: &mut Call| {
+        for &victim in &victims {
+            if call.fleet.record(victim).is_running() {
+                call.vacate(victim, ActionKind::Evict, Cause::Preemption.by(slot));
+            }
         }
+        Some(())
+    };
+    // One victim may take the rack's reserve or its group with it, and so make the others needless.
+    let is_grouped = |victim: &Slot| call.fleet.record(*victim).group.is_some();
+    if victims.len() == 1
+        || call.fleet.rack(rack).askers.is_none() && !victims.iter().any(is_grouped)
+    {
+        return evict(call).is_some();
     }
+    let Some(((), victims)) = super::Victims::of(call, evict) else { return false };
+    reprieve(call, victims, |call| fits(call.fleet, slot, request)).displace(call, slot);
     true
 }

@@ -187,7 +187,8 @@ impl Fleet {
 mod tests {
     use super::*;
     use crate::fleet::{Health, History};
-    use crate::index::{Class, Lane, Measure, Tier, View};
+    use crate::index::{Class, Measure, Tier, View};
+    use crate::load::Lane;
     use crate::{Job, Policy, Scheduler, Topology};
 
     const GANG: Slot = 0;

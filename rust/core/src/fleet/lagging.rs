@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::{Fleet, Hold, Rules, Turn, Viewer};
 use crate::bits::Mask;
 use crate::index::{Class, ClassIndex, Step, Steps, VictimIndex, View, index_number};
-use crate::load::{Lane, Load, Work};
+use crate::load::{Asks, Lane, Load, Work};
 use crate::policy::Policy;
 use crate::topology::{NodeId, RackId, Topology};
 
@@ -190,7 +190,11 @@ impl Fleet {
         let (size, load) = (self.rack(id).size, self.rack(id).load_for(borrows));
         for lane in lanes {
             let free = self.index(lane, View::Free).class_of(id.0);
-            let rooms = binding.iter().map(|hold| self.rules.room(lane, size, load + hold.kept));
+            // An exclusive job that looks has room in its own racks.
+            let own = Lane { owner: self.lens.owner(), ..lane };
+            let is_own = lane.is_exclusive() && load.asks.exclusive > 0 && !load.excludes(own);
+            let seen = if is_own { own } else { lane };
+            let rooms = binding.iter().map(|hold| self.rules.room(seen, size, load + hold.kept));
             let unreserved = Class::new(rooms.fold(free.room(), u8::min), free.grade());
             self.set_class(lane, View::Unreserved, id, unreserved);
             let room = self.rules.room(lane, size, unheld);
@@ -204,14 +208,10 @@ impl Fleet {
         known.eventual = eventual;
         let entries = self.holds.of_side(id, borrows).iter();
         let rules = &self.rules;
+        // An exclusive job has room in its own rack, whoever has reserved that.
+        let load = Load { asks: Asks { exclusive: 0, owners: 0, ..load.asks }, ..load };
+        let widest = Lane { work: if borrows { Work::Borrow } else { Work::Single }, ..Lane::BARE };
         let entries = entries.map(|hold| {
-            // Only its own claim has room in an exclusive job's rack.
-            let owner = if load.asks.exclusive > 0 { self.jobs[hold.slot].lane.owner } else { 0 };
-            let widest = Lane {
-                owner,
-                work: if borrows { Work::Borrow } else { Work::Single },
-                ..Lane::BARE
-            };
             (hold.turn, rules.room(widest, size, load).max(u8::from(hold.closed != 0)))
         });
         let entries = entries.filter(|(_, room)| *room > 0);

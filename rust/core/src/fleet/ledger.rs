@@ -285,7 +285,10 @@ impl Fleet {
             }
             self.reindex(id);
         }
-        if role.asks || self.rack(id).askers.is_some() {
+        // A task that leaves the reserve to the policy may have hidden one that asks for less.
+        let may_uncover = !IN && after[0] && self.has_asking_tasks;
+        if role.asks || may_uncover || self.rack(id).askers.is_some() {
+            self.has_asking_tasks |= role.asks;
             self.review_askers(id, node);
         }
         self.reindex_node(id, node);

@@ -74,6 +74,17 @@ impl Fleet {
         before
     }
 
+    /// Whether the job that looks may have been shown nodes that await maintenance.
+    #[inline]
+    pub fn may_see_windows(&self) -> bool {
+        self.lens.has_flipped() && self.has_windows_ahead()
+    }
+
+    /// The available nodes of a rack that only the job that looks may have.
+    pub fn briefly_available(&self, id: RackId) -> Mask {
+        self.rack(id).available() & self.lens.flipped.get(&id).copied().unwrap_or(0)
+    }
+
     /// The rack as it is for other jobs, if that differs.
     pub(super) fn without_lens(&self, id: RackId) -> Option<Rack> {
         let (rack, flipped) = (self.rack(id), self.lens.flipped.get(&id)?);
@@ -89,7 +100,7 @@ impl Fleet {
             return rack.pick(rack.idle(), wanted, for_borrower);
         }
         crate::error::rarely(|| {
-            let brief = rack.idle() & self.lens.flipped.get(&id).copied().unwrap_or(0);
+            let brief = rack.idle() & self.briefly_available(id);
             let first = rack.pick(brief, wanted, for_borrower);
             first
                 | rack.pick(rack.idle() & !brief, wanted - crate::bits::count(first), for_borrower)

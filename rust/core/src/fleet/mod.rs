@@ -77,6 +77,8 @@ pub struct Fleet {
     avoidance: avoidance::Avoidance,
     lens: lens::Lens,
     lanes: lanes::Lanes,
+    /// Whether any task has ever been among its rack's askers.
+    has_asking_tasks: bool,
     groups: groups::Groups,
 
     racks: Vec<Rack>,
@@ -120,6 +122,7 @@ impl Fleet {
             avoidance: Default::default(),
             lens: Default::default(),
             lanes: Default::default(),
+            has_asking_tasks: false,
             groups: Default::default(),
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],

@@ -72,7 +72,9 @@ impl Fleet {
     /// When a job can be off its nodes with no harm done: a borrower at once.
     pub fn gone_by(&self, slot: Slot) -> f64 {
         let record = &self.jobs[slot];
-        let start = if record.is_running() { record.life.started_at } else { self.now };
+        // The members of a group that is starting hold nodes before their start is booked.
+        let has_started = record.is_running() && self.waiting_group(slot).is_none();
+        let start = if has_started { record.life.started_at } else { self.now };
         if record.job.borrows() {
             self.now
         } else {

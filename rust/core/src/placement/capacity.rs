@@ -95,23 +95,29 @@ fn allot(request: &Request, rooms: &[Rooms], budget: u32) -> Option<Vec<u8>> {
 fn rooms(fleet: &Fleet, request: &Request, (rack, class): Offer) -> Rooms {
     let keeping = match request.lane {
         _ if request.standby == 0 || !class.is(grade::WHOLE) => class.room(),
-        lane if lane.is_plain_gang() => class.room().saturating_sub(fleet.rules().standby_size),
+
         _ if needs_rack(fleet, request, class) => {
-            let rack = fleet.rack(rack);
-            fleet
-                .rules()
-                .room_beside_standby(request.lane, rack.size, rack.load())
-                .min(class.room())
+            // A node that awaits maintenance cannot stand in for one of the standby slice.
+            let brief = i32::from(bits::count(fleet.briefly_available(rack)));
+            let (size, mut load) = (fleet.rack(rack).size, fleet.rack(rack).load());
+            load.available -= brief;
+            fleet.rules().room_beside_standby(request.lane, size, load).min(class.room())
         }
+        lane if lane.is_plain_gang() => class.room().saturating_sub(fleet.rules().standby_size),
         _ => 0,
     };
     Rooms { breaking: class.room(), keeping }
 }
 
+/// The nodes that a request may take in a rack and break no standby slice.
+pub(super) fn room_beside_standby(fleet: &Fleet, request: &Request, offer: Offer) -> u8 {
+    rooms(fleet, request, offer).keeping
+}
+
 /// The room that a standby slice leaves to work with another reserve depends on what the rack
 /// holds. Only where racks are larger than such a slice and its spares is there any.
 fn needs_rack(fleet: &Fleet, request: &Request, class: Class) -> bool {
-    !request.lane.is_plain_gang()
+    (!request.lane.is_plain_gang() || fleet.may_see_windows())
         && request.standby > 0
         && class.is(grade::WHOLE)
         && fleet.rules().shares_standby_racks(request.lane)

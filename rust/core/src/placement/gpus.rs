@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Request;
 use super::borrowers::{Loss, cheapest, clear_node, loss_of, loss_of_all, make_way, suspicion};
+use super::capacity::standby_budget;
 use super::search::find;
 use crate::action::{ActionKind, Cause};
 use crate::bits;
@@ -45,7 +46,7 @@ pub fn part_used_node(
             rack.protected & rack.bit(node) == 0 && rack.unlent_room(fleet.rules(), rack.load()) < 0
         };
         (fleet.rules().lend || !borrows || !is_on_reserve())
-            && fleet.admits_task(request.lane, id)
+            && may_join(fleet, request, id)
             && !request.barred.iter().any(|range| range.contains(&id.0))
             && accept(node)
     };
@@ -66,6 +67,21 @@ pub fn part_used_node(
     let mut open = nodes.filter(|node| allowed(*node)).peekable();
     let first = *open.peek()?;
     open.take(OFFENDERS_SKIPPED).find(is_sound).or(Some(first))
+}
+
+/// Whether the rack admits the task to a node in use, and its reserve would break no standby slice
+/// that must be kept.
+#[inline]
+pub fn may_join(fleet: &Fleet, request: &Request, id: RackId) -> bool {
+    let breaks_standby = |spares: u8| {
+        let rack = fleet.rack(id);
+        let left = i32::from(rack.size) - i32::from(spares) - rack.load().nodes();
+        request.standby > 0
+            && standby_budget(fleet, request) == 0
+            && rack.has_standby_room()
+            && left < fleet.rules().standby_size.into()
+    };
+    fleet.admits_task(request.lane, id) && !request.lane.spares.is_some_and(breaks_standby)
 }
 
 /// Which node an earlier task of this call opened depends on the borrowers, so a request that
@@ -113,7 +129,7 @@ pub fn open_node(
     if rack.idle() == 0
         && call.fleet.rules().lend
         && !lane.is_exclusive()
-        && !call.fleet.job(by).borrows()
+        && !could_evict_sibling(call.fleet, by)
     {
         // Making room for a few GPUs may cost less than clearing a node.
         let price = |node: NodeId| {
@@ -141,6 +157,12 @@ pub fn open_node(
         .nodes(call.fleet.pick_idle(id, 1, lane.borrows()))
         .next()
         .expect("a node is idle")
+}
+
+/// Whether the job is a borrower that starts after another borrower of its group.
+fn could_evict_sibling(fleet: &Fleet, slot: Slot) -> bool {
+    let is_lent = |other: Slot| fleet.job(other).borrows() && fleet.record(other).is_running();
+    fleet.job(slot).borrows() && fleet.siblings(slot).any(is_lent)
 }
 
 fn free_gpus(fleet: &Fleet, node: NodeId) -> u16 {

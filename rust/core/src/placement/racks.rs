@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Request;
+use super::capacity::{room_beside_standby, standby_budget};
 use crate::bits;
 use crate::fleet::Fleet;
 use crate::index::{Class, ClassIndex, grade};
@@ -229,12 +230,15 @@ fn ranges_around(
 pub(super) fn list_offers(fleet: &Fleet, request: &Request) -> Vec<Offer> {
     let offers = list_racks(fleet, request);
     let Some(level) = request.apart else { return offers };
+    let budget = standby_budget(fleet, request);
     // Only one rack of a domain is on offer: the best that takes a full slice, if any does.
     let domain = |(rack, _): &Offer| fleet.topology().domain_of(level, *rack);
     let order = |offer: &Offer| {
-        let size =
-            if offer.1.room() < request.slice_size { request.tail } else { request.slice_size };
-        (size < request.slice_size, preference(fleet, request, size, *offer))
+        let keeping = room_beside_standby(fleet, request, *offer);
+        let room = if budget == 0 { keeping } else { offer.1.room() };
+        let size = if room < request.slice_size { request.tail } else { request.slice_size };
+        let breaks_standby = budget < request.count() && keeping < size;
+        (size < request.slice_size, breaks_standby, preference(fleet, request, size, *offer))
     };
     let domains = offers.chunk_by(|one, next| domain(one) == domain(next));
     domains.filter_map(|offers| offers.iter().copied().min_by_key(order)).collect()

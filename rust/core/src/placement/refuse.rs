@@ -7,7 +7,7 @@ use super::capacity::{could_ever_fit, fits, fits_if_empty, most};
 use super::groups::{group_fits, in_order, member_request, start_member};
 use super::packing::{Member, never_packs};
 use super::request::{group_levels, growth_request, new_request, request};
-use super::search::find;
+
 use super::sizing::grow;
 use crate::action::Cause;
 use crate::call::{Call, Terms};
@@ -176,7 +176,7 @@ fn refuse(fleet: &mut Fleet, slot: Slot, request: &Request, ranks: u32) -> Refus
     let relaxed = Request { standby: 0, ..request.clone() };
     let reason = if !could_ever_fit(fleet, slot) {
         Reason::TooLarge
-    } else if request.standby > 0 && find(fleet, &relaxed).is_some() {
+    } else if request.standby > 0 && fits(fleet, slot, &relaxed) {
         Reason::Standby
     } else if request.within.is_some() && fits(fleet, slot, &Request { within: None, ..relaxed }) {
         Reason::NoDomain

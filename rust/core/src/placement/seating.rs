@@ -145,5 +145,15 @@ pub fn move_slice(
             take_gpus(call, slot, node, gpus)
         }
     };
-    call.replace(slot, index, slice, ActionKind::Move, why);
+    // A task that an exclusive job kept from its rack may get back into it.
+    let racks = |slice: &Slice| slice.racks(call.fleet.topology());
+    let is_back = matches!(slice, Slice::Gpus { .. })
+        && racks(&call.fleet.record(slot).slices[0]) == racks(&slice);
+    call.replace(
+        slot,
+        index,
+        slice,
+        if is_back { ActionKind::Swap } else { ActionKind::Move },
+        why,
+    );
 }

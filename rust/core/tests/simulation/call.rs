@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rackslice_core::{
-    Decision, DefragPlan, Job, Name, Names, NodeId, Policy, Result, Scheduler, Topology,
+    Decision, DefragPlan, Group, Job, Name, Names, NodeId, Policy, Result, Scheduler, Topology,
 };
 
 use crate::draw::Layout;
@@ -12,6 +12,8 @@ use crate::draw::Layout;
 pub enum Call {
     Place(Job),
     Submit(Job),
+    PlaceGroup(Group),
+    SubmitGroup(Group),
     Release(Name),
     Resize(Name, u32),
     Update(Job),
@@ -22,6 +24,7 @@ pub enum Call {
     Repair(Vec<NodeId>),
     Reject(Name, Vec<NodeId>),
     Drain(Vec<NodeId>),
+    DrainAt(Vec<NodeId>, f64),
     Undrain(Vec<NodeId>),
     Checkpointed(Name),
     SetPolicy(Policy),
@@ -29,6 +32,8 @@ pub enum Call {
     Plan(Option<Job>, Option<u32>),
     Apply(DefragPlan),
     Explain(Job),
+    PlanGroup(Group, Option<u32>),
+    ExplainGroup(Group),
 }
 
 #[derive(Clone)]
@@ -59,6 +64,8 @@ impl Call {
         match self {
             Self::Place(job) => answer.decision = scheduler.place(job)?,
             Self::Submit(job) => answer.decision = scheduler.submit(job)?,
+            Self::PlaceGroup(group) => answer.decision = scheduler.place_group(group)?,
+            Self::SubmitGroup(group) => answer.decision = scheduler.submit_group(group)?,
             Self::Release(name) => answer.decision = scheduler.release(name)?,
             Self::Resize(name, nodes) => answer.decision = scheduler.resize(name, *nodes)?,
             Self::Update(job) => answer.decision = scheduler.update(job)?,
@@ -71,6 +78,7 @@ impl Call {
             Self::Repair(nodes) => answer.decision = scheduler.repair(nodes)?,
             Self::Reject(name, nodes) => answer.decision = scheduler.reject(name, nodes)?,
             Self::Drain(nodes) => answer.decision = scheduler.drain(nodes)?,
+            Self::DrainAt(nodes, at) => answer.decision = scheduler.drain_at(nodes, *at)?,
             Self::Undrain(nodes) => answer.decision = scheduler.undrain(nodes)?,
             Self::Checkpointed(name) => answer.decision = scheduler.checkpointed(name)?,
             Self::SetPolicy(policy) => answer.decision = scheduler.set_policy(policy.clone())?,
@@ -83,15 +91,27 @@ impl Call {
             }
             Self::Apply(plan) => answer.decision = scheduler.apply(plan)?,
             Self::Explain(job) => drop(scheduler.explain(job)?),
+            Self::PlanGroup(group, most) => {
+                answer.plan = Some(scheduler.plan_defrag_for_group(group, *most)?);
+            }
+            Self::ExplainGroup(group) => drop(scheduler.explain_group(group)?),
         }
         Ok(answer)
     }
 
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Self::Plan(..) | Self::Explain(_))
+        matches!(
+            self,
+            Self::Plan(..) | Self::Explain(_) | Self::PlanGroup(..) | Self::ExplainGroup(_)
+        )
     }
 
-    /// The job that the call is about.
+    /// Whether it applies a plan that admits nothing.
+    pub fn is_compaction(&self) -> bool {
+        matches!(self, Self::Apply(plan) if plan.job.is_none() && plan.group.is_none())
+    }
+
+    /// The job or the group that the call is about.
     pub fn subject(&self) -> Option<&Name> {
         match self {
             Self::Place(job) | Self::Submit(job) | Self::Update(job) | Self::Adopt(job, ..) => {
@@ -101,7 +121,11 @@ impl Call {
             | Self::Resize(name, _)
             | Self::Reject(name, _)
             | Self::Checkpointed(name) => Some(name),
-            Self::Apply(plan) => plan.job.as_ref().map(|job| &job.name),
+            Self::PlaceGroup(group) | Self::SubmitGroup(group) => Some(&group.name),
+            Self::Apply(plan) => {
+                let group = plan.group.as_ref().map(|group| &group.name);
+                plan.job.as_ref().map(|job| &job.name).or(group)
+            }
             _ => None,
         }
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use rackslice_core::{Action, ActionKind, ClaimKind, Job, Name, NodeId, Size};
+use rackslice_core::{Action, ActionKind, ClaimKind, Group, Job, Name, NodeId, Size};
 
 use crate::call::Call;
 use crate::draw::pick;
@@ -195,7 +195,12 @@ impl Flood {
         let draw = &mut self.world.draw;
         let Some(record) = draw.rng.choice(&exposed).filter(|_| draw.chance(75)) else {
             let job = self.gang();
-            self.world.make(&Call::Submit(job));
+            let call = if self.world.draw.chance(30) {
+                Call::SubmitGroup(Group::new(format!("g-{}", job.name), vec![job, self.gang()]))
+            } else {
+                Call::Submit(job)
+            };
+            self.world.make(&call);
             return;
         };
         let slice = record.slice(draw.rng.usize(..record.slices().len()));
@@ -221,6 +226,9 @@ impl Flood {
 
     /// The judged claims that would be met if only the endless work ran. `None` if none waits.
     fn could_be_met(&self) -> Option<Vec<(Name, ClaimKind)>> {
+        if !self.world.mirror.is_exact() {
+            return None;
+        }
         let mut mirror = self.world.mirror.clone();
         mirror.jobs.retain(|record| record.is_queued() || self.endless.contains(&record.job.name));
         mirror.recount();

@@ -40,6 +40,10 @@ pub fn state(mirror: &Mirror) {
     }
     for record in &mirror.jobs {
         let nodes = record.nodes().map(id).collect::<Vec<_>>().join(" ");
-        println!("  [{nodes}] {:x} {:?}", record.gpus, record.job);
+        println!("  [{nodes}] {:x} {:?} in {:?}", record.gpus, record.job, record.group);
     }
+    println!("  {:?}", mirror.groups);
+    let windows =
+        mirror.health.iter().enumerate().filter_map(|(at, node)| Some((at, node.window?)));
+    println!("  windows {:?}", Vec::from_iter(windows));
 }

@@ -76,6 +76,7 @@ impl World {
             }
         }
         self.tally.operations += 1;
+
         if self.is_sampled(100) {
             self.inspect();
         }
@@ -151,9 +152,18 @@ impl World {
         let is_own_record = matches!(call, Call::Adopt(job, nodes, None)
             if self.mirror.jobs.iter().any(|it| it.job == *job && it.nodes().eq(nodes.iter().copied())));
         let before = self.is_sampled(60).then(|| self.scheduler.clone());
+        // Releasing a borrower would change its group.
+        let has_mixed_group = self.mirror.jobs.iter().any(|it| it.group.is_some() && it.borrows());
+        let had_windows = before.is_some() && self.mirror.has_windows();
         let due = self.scheduler.next_due();
         let forecast = match call {
             Call::Place(job) if self.one_in(8) => Some((self.scheduler.explain(job).unwrap(), job)),
+            _ => None,
+        };
+        let group_forecast = match call {
+            Call::PlaceGroup(group) if self.one_in(4) => {
+                Some(self.scheduler.explain_group(group).unwrap())
+            }
             _ => None,
         };
         let standby = self.scheduler.standby();
@@ -185,6 +195,9 @@ impl World {
         if let Some((explanation, job)) = forecast {
             rules::check_explanation(&explanation, job, decision);
         }
+        if let Some(explanation) = group_forecast {
+            rules::check_group_explanation(&explanation, decision);
+        }
         if let Some(twin) = self.twin.as_mut().filter(|_| !is_idle) {
             assert_eq!(
                 call.make(twin).unwrap().decision,
@@ -198,10 +211,13 @@ impl World {
                 "the state changed"
             );
             // Borrowers decide which nodes of a rack a job gets, and so which are left for one that
-            // avoids some.
+            // avoids some, or that may have those which await maintenance.
             let is_particular =
                 |record: &Record| record.has_rejected || record.job.avoid().is_some();
-            if matches!(call, Call::Place(_)) || !self.mirror.jobs.iter().any(is_particular) {
+            let is_plain = !had_windows
+                && !self.mirror.has_windows()
+                && !self.mirror.jobs.iter().any(is_particular);
+            if !has_mixed_group && (matches!(call, Call::Place(_)) || is_plain) {
                 rules::check_no_say(before, call);
             }
         }

@@ -172,7 +172,9 @@ impl<'a, 'f> Pass<'a, 'f> {
                 let (rack, borrows) = (fleet.rack(id), side == 1);
                 let lane = fleet.rules().widest_lane_of(borrows);
                 let room = fleet.empty_room(lane, id);
+                // An exclusive job may have room where no other has.
                 if rack.shared != 0
+                    || rack.askers.is_some()
                     || change == Change::Enlarged
                     || fleet.rules().room(lane, rack.size, rack.load_for(borrows)) > 0
                 {

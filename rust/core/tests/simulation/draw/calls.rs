@@ -1,7 +1,7 @@
 //! The next call, drawn to suit the state.
 
 use fastrand::Rng;
-use rackslice_core::{Job, NodeId, RackId, Scope, Size};
+use rackslice_core::{Group, Job, NodeId, RackId, Scope, Size};
 
 use super::{Drawer, pick, policy};
 use crate::call::Call;
@@ -12,13 +12,19 @@ type Draw = fn(&mut Drawer, &Mirror) -> Option<Call>;
 /// Each kind of call, with its usual weight.
 const CALLS: [(u32, Draw); 19] = [
     (200, |draw, mirror| {
-        Some(draw.make_room(mirror).unwrap_or_else(|| Call::Place(draw.job(mirror))))
+        Some(
+            draw.make_room(mirror)
+                .unwrap_or_else(|| draw.request(mirror, Call::Place, Call::PlaceGroup)),
+        )
     }),
     (100, |draw, mirror| {
-        Some(draw.make_room(mirror).unwrap_or_else(|| Call::Submit(draw.job(mirror))))
+        Some(
+            draw.make_room(mirror)
+                .unwrap_or_else(|| draw.request(mirror, Call::Submit, Call::SubmitGroup)),
+        )
     }),
     (30, |draw, mirror| draw.make_room(mirror).or_else(|| draw.adoption(mirror))),
-    (100, |draw, mirror| Some(Call::Release(draw.known(mirror)?.job.name.clone()))),
+    (100, Drawer::release),
     (40, Drawer::resize),
     (30, Drawer::update),
     (10, Drawer::own_record),
@@ -33,7 +39,7 @@ const CALLS: [(u32, Draw); 19] = [
     (3, |draw, _| Some(Call::SetPolicy(policy(&mut draw.rng)))),
     (4, |draw, _| Some(Call::SetTopology(draw.layout.edited(&mut draw.rng)))),
     (20, Drawer::plan),
-    (20, |draw, mirror| Some(Call::Explain(draw.known(mirror)?.job.clone()))),
+    (20, Drawer::explanation),
 ];
 
 pub fn weights(rng: &mut Rng) -> Vec<u32> {
@@ -61,6 +67,33 @@ impl Drawer {
 
     pub(super) fn known<'a>(&mut self, mirror: &'a Mirror) -> Option<&'a Record> {
         self.rng.choice(&mirror.jobs)
+    }
+
+    fn request(
+        &mut self,
+        mirror: &Mirror,
+        alone: fn(Job) -> Call,
+        grouped: fn(Group) -> Call,
+    ) -> Call {
+        if self.chance(self.tastes.grouped) {
+            grouped(self.group(mirror))
+        } else {
+            alone(self.job(mirror))
+        }
+    }
+
+    fn release(&mut self, mirror: &Mirror) -> Option<Call> {
+        let known = self.known(mirror)?;
+        let group = known.group.as_ref().filter(|_| self.rng.bool());
+        Some(Call::Release(group.unwrap_or(&known.job.name).clone()))
+    }
+
+    fn explanation(&mut self, mirror: &Mirror) -> Option<Call> {
+        let known = self.known(mirror)?;
+        Some(match known.group.as_ref().filter(|_| self.rng.bool()) {
+            Some(group) => Call::ExplainGroup(mirror.group(group)),
+            None => Call::Explain(known.job.clone()),
+        })
     }
 
     fn make_room(&mut self, mirror: &Mirror) -> Option<Call> {
@@ -117,12 +150,18 @@ impl Drawer {
     }
 
     fn plan(&mut self, mirror: &Mirror) -> Option<Call> {
+        let most = self.chance(40).then(|| self.rng.u32(..20));
+        if self.chance(self.tastes.grouped) {
+            let waiting = self.known(mirror).and_then(|known| mirror.waiting_group(known));
+            let group = waiting.map_or_else(|| self.group(mirror), |name| mirror.group(name));
+            return Some(Call::PlanGroup(group, most));
+        }
         let job = match self.rng.u32(..4) {
             0 => None,
             1 => Some(self.known(mirror).filter(|known| known.seats.is_empty())?.job.clone()),
             _ => Some(self.job(mirror)),
         };
-        Some(Call::Plan(job, self.chance(40).then(|| self.rng.u32(..20))))
+        Some(Call::Plan(job, most))
     }
 
     /// Whole ticks, so that deadlines are often met to the second.
@@ -136,6 +175,10 @@ impl Drawer {
             (true, true) => Call::Repair(self.down(mirror, true)),
             (true, false) => Call::Undrain(self.down(mirror, false)),
             (false, true) => Call::Fail(self.victims(mirror)),
+            (false, false) if self.chance(self.tastes.windowed) => {
+                let ticks = pick(&mut self.rng, &[-1.0, 0.0, 1.0, 3.0, 10.0, 20.0, 40.0, 100.0]);
+                Call::DrainAt(self.victims(mirror), (mirror.now + ticks * self.tick_s).max(0.0))
+            }
             (false, false) => Call::Drain(self.victims(mirror)),
         }
     }

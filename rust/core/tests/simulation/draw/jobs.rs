@@ -1,7 +1,7 @@
 //! Jobs of every kind, sized for the fleet, and records of them to adopt.
 
 use fastrand::Rng;
-use rackslice_core::{Job, NodeId, RackId, Scope, Size};
+use rackslice_core::{Group, Job, NodeId, RackId, Scope, Size};
 
 use super::{Drawer, pick};
 use crate::call::Call;
@@ -21,6 +21,11 @@ pub struct Tastes {
     listed: u32,
     avoiding: u32,
     unmanaged: u32,
+    asking: u32,
+    exclusive: u32,
+    /// The same for the requests that are groups, and the drains that have a time.
+    pub grouped: u32,
+    pub windowed: u32,
 }
 
 impl Tastes {
@@ -30,6 +35,8 @@ impl Tastes {
             [(); 5].map(|()| pick(rng, &[0, 20, 50, 90]));
         let [spread, within, listed, avoiding, unmanaged] =
             [(); 5].map(|()| pick(rng, &[0, 0, 5, 30]));
+        let [asking, windowed] = [(); 2].map(|()| pick(rng, &[0, 0, 0, 30, 90]));
+        let [exclusive, grouped] = [(); 2].map(|()| pick(rng, &[0, 0, 0, 10, 40]));
         Self {
             task,
             small,
@@ -43,6 +50,10 @@ impl Tastes {
             listed,
             avoiding,
             unmanaged,
+            asking,
+            exclusive,
+            grouped,
+            windowed,
         }
     }
 }
@@ -66,19 +77,42 @@ impl Drawer {
         job.movable = self.chance(self.tastes.movable);
         job.spread = self.chance(self.tastes.spread);
         job.managed = !self.chance(self.tastes.unmanaged);
+        job.exclusive = self.chance(self.tastes.exclusive);
+        job.spares = self
+            .chance(self.tastes.asking)
+            .then(|| pick(&mut self.rng, &[0, 0, 0, 1, 1, 2, 3, 4, 15]));
         let duration_s = self.tick_s * f64::from(self.rng.u32(..40));
         job.duration_s = self.chance(self.tastes.timed).then_some(duration_s);
 
-        let within =
-            self.chance(self.tastes.within).then(|| pick(&mut self.rng, topology.levels()));
+        let within = self.level(mirror, self.tastes.within);
+        let spread = self.level(mirror, 50).filter(|_| job.spread);
         let racks = self.chance(self.tastes.listed).then(|| {
             let count = self.rng.u32(1..=topology.rack_count().min(8));
             let racks = (0..count).map(|_| RackId(self.rng.u32(..topology.rack_count())));
             racks.map(|rack| topology.rack_path(rack).to_owned()).collect()
         });
-        let scope = Scope { spread: None, within, racks, avoid: self.avoid(mirror) };
+        let scope = Scope { spread, within, racks, avoid: self.avoid(mirror) };
         job.scope = (scope != Scope::default()).then(|| scope.into());
         job
+    }
+
+    fn level(&mut self, mirror: &Mirror, percent: u32) -> Option<String> {
+        let name = self.chance(percent).then(|| pick(&mut self.rng, mirror.topology.levels()))?;
+        Some(if self.chance(10) { "rack".into() } else { name })
+    }
+
+    /// Most members have one slice, so that groups often fit.
+    pub fn group(&mut self, mirror: &Mirror) -> Group {
+        let mut jobs = Vec::new();
+        for _ in 0..pick(&mut self.rng, &[1, 2, 2, 2, 3, 4]) {
+            let mut job = Job { managed: true, ..self.job(mirror) };
+            if job.ranks() > job.slice_size && self.chance(60) {
+                (job.size, job.min_nodes) = (Size::Nodes(job.slice_size), job.min_nodes.map(|_| 1));
+            }
+            jobs.push(job);
+        }
+        let (within, spread) = (self.level(mirror, 30), self.level(mirror, 20));
+        Group { within, spread, ..Group::new(format!("g{}", self.names), jobs) }
     }
 
     pub(super) fn avoid(&mut self, mirror: &Mirror) -> Option<Vec<String>> {
@@ -114,10 +148,12 @@ impl Drawer {
         let known = self.known(mirror).filter(|_| self.chance(40));
         if let Some(known) = known {
             let Job { name, scope, .. } = job.clone();
-            job = if self.chance(70) { Job { scope, ..known.job.clone() } } else { job };
+            let spread = known.job.spread || job.spread_level().is_some();
+            job = if self.chance(70) { Job { scope, spread, ..known.job.clone() } } else { job };
             job.name = if self.chance(95) { known.job.name.clone() } else { name };
         }
         let known = known.filter(|known| known.job.name == job.name);
+        job.managed |= known.is_some_and(|known| known.group.is_some());
         let own = |node: NodeId| match known {
             Some(known) if known.nodes().any(|held| held == Some(node)) => known.mask(),
             _ => 0,

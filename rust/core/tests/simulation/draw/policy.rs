@@ -12,7 +12,11 @@ pub fn policy(rng: &mut Rng) -> Policy {
     let spares = pick(rng, &[0, 0, 1, 1, 1, 2, 2, 2, 3]);
     let standby = pick(rng, &[0, 0, 0, 0, 0, 1, 1, 2, 3]);
     Policy {
-        spares: if chance(rng, 25) { Spares::Pooled } else { Spares::Count(spares) },
+        spares: match rng.u32(..100) {
+            0..25 => Spares::Pooled,
+            25..35 => Spares::Auto,
+            _ => Spares::Count(spares),
+        },
         lend: chance(rng, 75),
         standby: if chance(rng, 15) { Standby::Auto } else { Standby::Count(standby) },
         preempt: chance(rng, 40),

@@ -1,6 +1,6 @@
 //! Bad input: calls with one thing wrong, each of which must be an error.
 
-use rackslice_core::{Job, MAX_NODES, NodeId, Policy, Scope, Size, Spares};
+use rackslice_core::{Group, Job, MAX_NODES, NodeId, Policy, Scope, Size, Spares};
 
 use super::{Drawer, pick};
 use crate::call::Call;
@@ -14,7 +14,7 @@ impl Drawer {
         let two = Job::new("two", Size::Nodes(2));
         let task = Job::new("task", Size::Gpus(1));
         let (first, per_node) = (Some(NodeId(0)), mirror.topology.gpus_per_node());
-        Some(match self.rng.u32(..23) {
+        Some(match self.rng.u32(..27) {
             0 => Call::Place(self.bad_job(mirror)),
             1 => Call::Submit(self.bad_job(mirror)),
             2 => Call::Plan(Some(self.bad_job(mirror)), None),
@@ -62,16 +62,24 @@ impl Drawer {
             18 => Call::Update(if self.rng.bool() { two } else { self.bad_job(mirror) }),
             19 => {
                 let mut job = self.known(mirror)?.job.clone();
-                match self.rng.u32(..4) {
+                match self.rng.u32(..6) {
                     0 => job.size = Size::Nodes(job.ranks() + 1),
                     1 => job.slice_size += 1,
                     2 => job.spread ^= true,
+                    3 => job.exclusive ^= true,
+                    4 => job.spares = job.spares.xor(Some(1)),
                     _ => job.managed ^= true,
                 }
                 Call::Update(job)
             }
             20 => Call::Reject("nobody".into(), vec![NodeId(0)]),
             21 => Call::Reject(self.known(mirror)?.job.name.clone(), vec![NodeId(0), outside]),
+            22 => Call::DrainAt(vec![NodeId(0)], pick(&mut self.rng, &BAD_SECONDS)),
+            23 => Call::Place(Job { name: self.known(mirror)?.group.clone()?, ..two }),
+            24 | 25 => {
+                let calls = [Call::PlaceGroup, Call::SubmitGroup, Call::ExplainGroup];
+                pick(&mut self.rng, &calls)(self.bad_group(mirror)?)
+            }
             _ => {
                 let known = self.known(mirror)?;
                 let spread = known.job.spread ^ known.seats.is_empty();
@@ -80,10 +88,25 @@ impl Drawer {
         })
     }
 
+    fn bad_group(&mut self, mirror: &Mirror) -> Option<Group> {
+        let mut group = self.group(mirror);
+        match self.rng.u32(..8) {
+            0 => group.jobs.clear(),
+            1 => group.jobs.push(self.bad_job(mirror)),
+            2 => group.jobs.push(group.jobs[0].clone()),
+            3 => group.jobs.push(self.known(mirror)?.job.clone()),
+            4 => group.jobs[0].managed = false,
+            5 => group.name = self.known(mirror)?.job.name.clone(),
+            6 => group.within = Some("aisle".into()),
+            _ => group.spread = Some("aisle".into()),
+        }
+        Some(group)
+    }
+
     fn bad_job(&mut self, mirror: &Mirror) -> Job {
         let mut job = self.job(mirror);
         let rng = &mut self.rng;
-        match rng.u32(..9) {
+        match rng.u32(..11) {
             0 => job.name = "".into(),
             1 => job.size = pick(rng, &[Size::Nodes(0), Size::Gpus(0), Size::Gpus(17)]),
             2 => job.size = Size::Nodes(pick(rng, &[MAX_NODES + 1, u32::MAX])),
@@ -96,6 +119,10 @@ impl Drawer {
             7 => {
                 job.scope =
                     Some(Scope { avoid: Some(vec!["nothing".into()]), ..Scope::default() }.into())
+            }
+            8 => job.spares = Some(16),
+            9 => {
+                job.scope = Some(Scope { spread: Some("aisle".into()), ..Scope::default() }.into())
             }
             _ => {
                 let racks = Some(pick(rng, &[vec![], vec!["nowhere".to_owned()]]));

@@ -2,11 +2,12 @@
 
 use rackslice_core::{Job, RackId, Size, Spares};
 
-use super::Mirror;
+use super::terms::Tenants;
+use super::{Mirror, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Protected, with slices of several nodes: the work that pooled spares are for.
+    /// Protected, with slices of several nodes and no reserve of its own: pooled spares are for this.
     Gang,
     /// Other protected work, and unmanaged work.
     Single,
@@ -18,7 +19,7 @@ impl Kind {
         match job.size {
             _ if !job.managed => Self::Single,
             _ if job.preemptible => Self::Borrower,
-            Size::Nodes(2..) if job.slice_size > 1 => Self::Gang,
+            Size::Nodes(2..) if job.slice_size > 1 && job.spares.is_none() => Self::Gang,
             _ => Self::Single,
         }
     }
@@ -48,6 +49,11 @@ pub struct Rack {
     pub idle: i32,
     /// Held by borrowers alone.
     pub lent: i32,
+    /// The largest reserve that a protected resident names, and whether any leaves it to the policy.
+    pub asked: Option<i32>,
+    pub follows_policy: bool,
+    pub tenants: Tenants,
+    pub borrowers: Tenants,
 }
 
 #[derive(Clone, Default)]
@@ -75,12 +81,21 @@ impl Mirror {
         damaged.clear();
         for (at, record) in self.jobs.iter().enumerate() {
             let (mask, is_gang) = (record.mask(), record.kind == Kind::Gang);
+            let spares = self.spares_asked(&record.job);
+            let enter = |rack: &mut Rack| {
+                let side = if record.borrows() { &mut rack.borrowers } else { &mut rack.tenants };
+                side.add(at, record.job.exclusive);
+                if record.is_protected() {
+                    rack.ask(spares);
+                }
+            };
             for seat in &record.seats {
                 if let Some(node) = seat.node.and_then(|node| nodes.get_mut(node.0 as usize)) {
                     assert!(node.shown & mask == 0, "{:?} is given twice", seat.node);
                     node.shown |= mask;
                 }
                 if let Some(node) = self.held(&record.job, *seat) {
+                    enter(&mut racks[seat.home.unwrap()]);
                     let node = &mut nodes[node];
                     *(if record.borrows() { &mut node.borrowed } else { &mut node.protected }) |=
                         mask;
@@ -92,6 +107,7 @@ impl Mirror {
                 }
                 if let Some(home) = seat.home.filter(|_| record.is_protected() && !record.is_task())
                 {
+                    enter(&mut racks[home]);
                     racks[home].claims += 1;
                     racks[home].protected += 1;
                     racks[home].gang += i32::from(is_gang);
@@ -129,7 +145,7 @@ impl Mirror {
         };
         let spares = |gang| match self.policy.spares {
             Spares::Count(spares) => spares.into(),
-            Spares::Auto => unreachable!(),
+            Spares::Auto => 2,
             Spares::Pooled => (0..128).find(|spares| suffices(gang, *spares)).unwrap_or(128),
         };
         self.spares = (0..=largest).map(spares).collect();
@@ -139,25 +155,32 @@ impl Mirror {
 
     /// How many more nodes could be held in the rack before the reserve is touched.
     pub fn beyond_reserve(&self, rack: &Rack) -> i32 {
-        rack.size - rack.protected - self.spares[(rack.gang as usize).min(self.spares.len() - 1)]
+        rack.size - rack.protected - self.reserve_with(rack, None)
     }
 
-    pub fn room_in(&self, rack: &Rack, kind: Kind) -> u32 {
+    pub fn room_in(&self, rack: &Rack, terms: impl Into<Terms>) -> u32 {
+        let terms = terms.into();
         let unclaimed = rack.available - rack.claims;
-        let room = match kind {
+        let room = match terms.kind {
+            _ if rack.excludes(terms) => 0,
             Kind::Borrower if self.policy.lend => rack.idle,
             Kind::Borrower => rack.idle.min(self.beyond_reserve(rack) - rack.lent),
-            Kind::Single => unclaimed.min(self.beyond_reserve(rack)),
+            Kind::Single => {
+                unclaimed.min(rack.size - rack.protected - self.reserve_with(rack, terms.spares))
+            }
             Kind::Gang => {
-                let fits = |nodes: &i32| self.beyond_reserve(&rack.with(*nodes, kind)) >= 0;
+                let fits = |nodes: &i32| {
+                    let rack = rack.with(*nodes, terms);
+                    rack.size - rack.protected >= self.reserve_with(&rack, terms.spares)
+                };
                 (0..=unclaimed).rev().find(fits).unwrap_or(0)
             }
         };
         room.max(0) as u32
     }
 
-    pub fn room(&self, rack: usize, kind: Kind) -> u32 {
-        self.room_in(&self.census.racks[rack], kind)
+    pub fn room(&self, rack: usize, terms: impl Into<Terms>) -> u32 {
+        self.room_in(&self.census.racks[rack], terms)
     }
 
     pub fn gang_room_if_empty(&self, size: u32) -> u32 {
@@ -170,17 +193,23 @@ impl Mirror {
     }
 
     /// Whether a task may join those on a node, which for protected work takes no more room.
-    pub fn has_gpus(&self, rack: usize, node: usize, kind: Kind, gpus: u8) -> bool {
+    pub fn has_gpus(&self, rack: usize, node: usize, job: &Job, gpus: u8) -> bool {
         let (held, rack) = (&self.census.nodes[node], &self.census.racks[rack]);
-        let (is_open, in_the_way) = if kind == Kind::Borrower {
+        if !held.is_shared() || job.exclusive {
+            return false;
+        }
+        let terms = self.terms(job);
+        let (is_open, in_the_way) = if terms.kind == Kind::Borrower {
             let is_lendable = self.policy.lend || self.beyond_reserve(rack) >= rack.lent;
             (held.protected != 0 || is_lendable, held.protected | held.borrowed)
         } else {
-            (held.protected != 0, held.protected)
+            let reserve = self.reserve_with(rack, terms.spares);
+            let is_kept = reserve <= self.reserve(rack) || reserve <= rack.size - rack.protected;
+            (held.protected != 0 && is_kept, held.protected)
         };
         is_open
-            && held.is_shared()
-            && self.health[node].is_usable()
+            && !rack.excludes(terms)
+            && self.is_usable_by(job, node)
             && in_the_way.count_ones() + u32::from(gpus) <= self.topology.gpus_per_node().into()
     }
 }
@@ -191,12 +220,17 @@ impl Rack {
     }
 
     /// The rack with more protected nodes.
-    pub fn with(&self, nodes: i32, kind: Kind) -> Self {
-        Self {
+    pub fn with(&self, nodes: i32, terms: Terms) -> Self {
+        let mut rack = Self {
             protected: self.protected + nodes,
-            gang: self.gang + if kind == Kind::Gang { nodes } else { 0 },
+            gang: self.gang + if terms.kind == Kind::Gang { nodes } else { 0 },
             available: self.available - nodes,
             ..*self
+        };
+        if nodes > 0 {
+            rack.ask(terms.spares);
+            rack.tenants.add(terms.exclusive.unwrap_or(usize::MAX), terms.exclusive.is_some());
         }
+        rack
     }
 }

@@ -2,7 +2,7 @@
 
 use rackslice_core::{ClaimKind, Job, Standby};
 
-use super::{Kind, Mirror, Record, Want};
+use super::{Mirror, Record, Want, is_rigid_gang};
 
 /// The damper on regrowth doubles at most four times.
 const LONGEST_DAMPER: f64 = 16.0;
@@ -28,7 +28,7 @@ impl Mirror {
                 (ClaimKind::Stalled, self.census.damaged.contains(&at)),
                 (ClaimKind::Draining, self.draining_slices(record).next().is_some()),
                 (ClaimKind::Shrunk, record.is_shrunk()),
-                (ClaimKind::Queued, record.is_queued()),
+                (ClaimKind::Queued, self.is_in_line(record)),
             ];
             claims.extend(kinds.iter().filter(|it| it.1).map(|&(kind, _)| Claim { at, kind }));
         }
@@ -36,10 +36,11 @@ impl Mirror {
         claims
     }
 
-    /// When the first began to drain of the nodes that the job could leave.
-    pub fn drained_at(&self, record: &Record) -> Option<f64> {
+    /// Of the draining nodes that the job could leave: the first notice, and the first deadline.
+    pub fn first_notice(&self, record: &Record) -> Option<(f64, f64)> {
         let seats = self.draining_slices(record).flat_map(|index| record.slice(index));
-        seats.filter_map(|seat| self.health[seat.node?.0 as usize].drained_at).reduce(f64::min)
+        let notices = seats.filter_map(|seat| self.notice(record, *seat));
+        notices.reduce(|one, next| (one.0.min(next.0), one.1.min(next.1)))
     }
 
     /// Whether a cycle, or else the job's own checkpoint, must serve the claim if it can.
@@ -48,9 +49,7 @@ impl Mirror {
         let has_passed = |time: f64| time <= self.now;
         match claim.kind {
             ClaimKind::Stalled => true,
-            ClaimKind::Draining => {
-                !is_cycle || has_passed(self.drained_at(record).unwrap() + policy.drain_deadline_s)
-            }
+            ClaimKind::Draining => !is_cycle || has_passed(self.first_notice(record).unwrap().1),
             ClaimKind::Shrunk => {
                 !self.census.damaged.contains(&claim.at)
                     && has_passed(record.resized_at + LONGEST_DAMPER * policy.regrow_after_s)
@@ -65,14 +64,18 @@ impl Mirror {
         let shape =
             |job: &Job| (job.size, job.slice_size.min(job.ranks()), job.min_nodes, job.spread);
         let own = &self.jobs[claim.at];
-        let is_like = |Record { job, has_rejected, .. }: &Record| {
+        let is_like = |Record { job, has_rejected, group, .. }: &Record| {
             (shape(job), job.managed, &job.scope)
                 == (shape(&own.job), own.job.managed, &own.job.scope)
+                && (job.exclusive, self.spares_asked(job))
+                    == (own.job.exclusive, self.spares_asked(&own.job))
+                && group.is_none()
+                && own.group.is_none()
                 && !has_rejected
                 && !own.has_rejected
         };
         !self.jobs.iter().enumerate().any(|(at, other)| {
-            other.is_queued()
+            self.is_in_line(other)
                 && other.borrows() == own.borrows()
                 && self.turn(Claim { at, ..claim }) < self.turn(claim)
                 && (!self.policy.backfill || is_like(other))
@@ -82,8 +85,11 @@ impl Mirror {
     /// The most standby that the policy could want once the job is placed. Under "auto" a rigid gang
     /// adds to the risk, so only what fits beside every whole rack is sure to be placed.
     pub fn standby_at_most(&self, job: &Job, standby: u32) -> u32 {
-        let is_rigid = Kind::of(job) == Kind::Gang && job.min_nodes.is_none();
-        if self.policy.standby == Standby::Auto && is_rigid { self.whole_racks() } else { standby }
+        if self.policy.standby == Standby::Auto && is_rigid_gang(job) {
+            self.whole_racks()
+        } else {
+            standby
+        }
     }
 
     /// The standby in a state for which the scheduler has reported none.
@@ -117,6 +123,11 @@ impl Mirror {
     /// Whether free room gives the claim its next step, whatever earlier claims have reserved.
     pub fn can_serve(&self, claim: Claim, standby: u32) -> bool {
         let record = &self.jobs[claim.at];
+        if let Some(group) = self.waiting_group(record) {
+            return self.policy.standby == Standby::Count(0)
+                && self.claims_ahead(claim).is_empty()
+                && self.surely_fits(&self.group(group));
+        }
         let standby = || self.standby_at_most(&record.job, standby);
         match claim.kind {
             ClaimKind::Stalled => {

@@ -14,12 +14,20 @@ impl Mirror {
         let now = self.now;
         let jobs = &self.jobs;
         self.rejections.retain(|it| jobs.iter().any(|record| record.job.name == it.job));
+        self.groups.retain(|name, _| jobs.iter().any(|record| record.group.as_ref() == Some(name)));
         let at = call.subject().and_then(|name| self.position(name));
         match (call, at) {
             (Call::Place(job) | Call::Adopt(job, ..), None) => {
                 self.jobs.push(Record::new(job.clone()))
             }
-            (Call::Apply(plan), None) => self.jobs.extend(plan.job.clone().map(Record::new)),
+            (Call::PlaceGroup(group), _) => self.add_group(group, false),
+            (Call::SubmitGroup(group), _) => self.add_group(group, true),
+            (Call::Apply(plan), None) => match &plan.group {
+                Some(group) if !self.groups.contains_key(&group.name) => {
+                    self.add_group(group, false)
+                }
+                _ => self.jobs.extend(plan.job.clone().map(Record::new)),
+            },
             (Call::Submit(job), _) => {
                 self.jobs.push(Record {
                     submitted: true,
@@ -64,6 +72,7 @@ impl Mirror {
         if let Call::Repair(nodes) = call {
             self.rejections.retain(|it| !nodes.contains(&NodeId(it.node as u32)));
         }
+        let deadline_s = self.policy.drain_deadline_s;
         let mut each = |nodes: &[NodeId], change: &dyn Fn(&mut Health)| {
             nodes.iter().for_each(|node| change(&mut self.health[node.0 as usize]));
         };
@@ -76,10 +85,19 @@ impl Mirror {
                 (node.failed, node.is_excused) = (false, false);
             }),
             (Call::Reject(_, nodes), Some(at)) => self.reject(at, nodes),
-            (Call::Drain(nodes), _) => {
-                each(nodes, &|node| node.drained_at = node.drained_at.or(Some(now)))
+            (Call::Drain(nodes), _) => each(nodes, &|node| {
+                let by_window = node.window.take().map(|at| (at - deadline_s).clamp(0.0, now));
+                node.drained_at = by_window.or(node.drained_at).or(Some(now));
+            }),
+            (Call::DrainAt(nodes, at), _) => each(nodes, &|node| {
+                (node.drained_at, node.window) = (node.drained_at.or(Some(now)), Some(*at));
+            }),
+            (Call::Release(name), None) => {
+                self.jobs.retain(|it| !it.is_queued() || it.group.as_ref() != Some(name))
             }
-            (Call::Undrain(nodes), _) => each(nodes, &|node| node.drained_at = None),
+            (Call::Undrain(nodes), _) => {
+                each(nodes, &|node| (node.drained_at, node.window) = (None, None))
+            }
             (Call::Release(_), Some(at)) if self.jobs[at].is_queued() => drop(self.jobs.remove(at)),
             (Call::Resize(_, nodes), Some(at)) => self.set_nodes(at, *nodes),
             (Call::Update(job), Some(at)) => self.jobs[at].set_job(job.clone()),
@@ -99,7 +117,9 @@ impl Mirror {
         if std::mem::replace(&mut node.failed, true) {
             return;
         }
-        node.is_excused = node.drained_at.is_some() && self.census.nodes[at].shown == 0;
+        node.is_excused = node.drained_at.is_some()
+            && node.window.is_none_or(|time| time <= self.now)
+            && self.census.nodes[at].shown == 0;
         if !node.is_excused {
             let repeats = node.was_repaired_within(REPEAT_WINDOW_S, self.now);
             node.streak = if repeats { node.streak + 1 } else { 1 };
@@ -126,6 +146,19 @@ impl Mirror {
             node.map(|node| it.node = node.0 as usize).is_ok()
         });
         let mut gone = vanished.iter().zip(new.node_count()..);
+        let (before, after) = (old.levels(), new.levels());
+        let rename = |level: &mut Option<String>| {
+            let renamed = before.iter().zip(after).find(|(from, to)| {
+                level.as_ref() == Some(from) && !after.contains(from) && !before.contains(to)
+            });
+            if let Some((_, to)) = renamed.filter(|_| before.len() == after.len()) {
+                *level = Some(to.clone());
+            }
+        };
+        for roster in self.groups.values_mut() {
+            rename(&mut roster.within);
+            rename(&mut roster.spread);
+        }
         for record in &mut self.jobs {
             if let Some(scope) = record.job.scope.as_mut().map(Arc::make_mut) {
                 for path in scope.racks.iter_mut().flatten() {
@@ -135,15 +168,8 @@ impl Mirror {
                         *path = new.rack_path(RackId(rack as u32)).into();
                     }
                 }
-                let (before, after) = (old.levels(), new.levels());
-                let renamed = before.iter().zip(after).find(|(from, to)| {
-                    scope.within.as_ref() == Some(from)
-                        && !after.contains(from)
-                        && !before.contains(to)
-                });
-                if let Some((_, to)) = renamed.filter(|_| before.len() == after.len()) {
-                    scope.within = Some(to.clone());
-                }
+                rename(&mut scope.within);
+                rename(&mut scope.spread);
             }
             for seat in &mut record.seats {
                 seat.home = seat.home.and_then(|rack| reshape.racks[rack]);

@@ -2,20 +2,22 @@
 
 use rackslice_core::{Job, Size};
 
+use super::avoided::Sight;
 use super::census::Rack;
-use super::{Kind, Mirror, Record};
+use super::{Kind, Mirror, Record, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Want {
-    pub kind: Kind,
+    pub terms: Terms,
     /// `slices` of `size` nodes, and then one of `tail` nodes if that is not 0.
     pub size: u32,
     pub slices: u32,
     pub tail: u32,
-    pub spread: bool,
+    /// The level of which no domain takes two of its slices.
+    pub spread: Option<usize>,
     /// The racks that it may use, ascending.
     pub racks: Vec<usize>,
-    pub avoided: Vec<usize>,
+    pub sight: Sight,
     /// The level of which it must choose one domain.
     pub within: Option<usize>,
     /// How many racks must still have room for a standby slice.
@@ -23,16 +25,30 @@ pub struct Want {
 }
 
 impl Mirror {
+    pub fn level_named(&self, name: &str) -> Option<usize> {
+        let levels = self.topology.levels();
+        levels.iter().position(|level| level == name).or((name == "rack").then(|| levels.len() - 1))
+    }
+
+    /// The level of which one domain holds all the job, by its own `within` or its group's.
     pub fn level_of(&self, job: &Job) -> Option<usize> {
-        let name = job.within()?;
-        self.topology.levels().iter().position(|level| level == name)
+        let own = job.within().and_then(|name| self.level_named(name));
+        own.max(self.membership(job).and_then(|(_, [within, _])| within))
+    }
+
+    fn spread_of(&self, job: &Job) -> Option<usize> {
+        let named = job.spread_level().and_then(|name| self.level_named(name));
+        job.spread.then(|| named.unwrap_or(self.topology.levels().len() - 1))
     }
 
     /// Whether a job whose other slices are in `anchors`, ascending, may put one in this rack.
     pub fn permits(&self, job: &Job, anchors: &[usize], rack: usize) -> bool {
         let path = || self.topology.rack_path(rackslice_core::RackId(rack as u32));
         job.racks().is_none_or(|paths| paths.iter().any(|listed| listed == path()))
-            && !(job.spread && anchors.contains(&rack))
+            && self.spread_of(job).is_none_or(|level| {
+                anchors.iter().all(|anchor| self.domain(level, *anchor) != self.domain(level, rack))
+            })
+            && self.siblings_permit(job, rack)
             && (self.level_of(job).zip(anchors.first())).is_none_or(|(level, anchor)| {
                 self.domain(level, rack) == self.domain(level, *anchor)
             })
@@ -56,13 +72,13 @@ impl Mirror {
     pub fn want(&self, job: &Job, ranks: u32, anchors: &[usize], standby: u32) -> Want {
         let (kind, size) = (Kind::of(job), job.slice_size.min(ranks));
         Want {
-            kind,
+            terms: self.terms(job),
             size,
             slices: ranks / size,
             tail: ranks % size,
-            spread: job.spread,
+            spread: self.spread_of(job),
             racks: self.racks().filter(|rack| self.permits(job, anchors, *rack)).collect(),
-            avoided: self.avoided(job),
+            sight: self.sight(job, 0..self.health.len()),
             within: self.level_of(job).filter(|_| anchors.is_empty()),
             standby: if kind == Kind::Borrower { 0 } else { standby },
         }
@@ -75,7 +91,7 @@ impl Mirror {
             if gpus > self.topology.gpus_per_node() {
                 return 0;
             }
-            if want.racks.iter().any(|rack| self.has_part_used(*rack, job, gpus)) {
+            if want.racks.iter().any(|rack| self.may_join(*rack, job, gpus, want.standby)) {
                 return 1;
             }
         }
@@ -88,8 +104,19 @@ impl Mirror {
         }
     }
 
+    /// Whether a new task has a node to join in the rack, where its reserve leaves the standby.
+    pub fn may_join(&self, id: usize, job: &Job, gpus: u8, standby: u32) -> bool {
+        let breaks_standby = || {
+            let mut rack = self.census.racks[id];
+            rack.ask(self.spares_asked(job));
+            let is_whole = |rack: &Rack| self.room_in(rack, Kind::Gang) >= self.standby_size;
+            is_whole(&self.census.racks[id]) && !is_whole(&rack) && self.whole_racks() <= standby
+        };
+        self.has_part_used(id, job, gpus) && !breaks_standby()
+    }
+
     pub fn has_part_used(&self, rack: usize, job: &Job, gpus: u8) -> bool {
-        let has_gpus = |node: &usize| self.has_gpus(rack, *node, Kind::of(job), gpus);
+        let has_gpus = |node: &usize| self.has_gpus(rack, *node, job, gpus);
         self.nodes_in(rack).filter(has_gpus).any(|node| !self.avoided(job).contains(&node))
     }
 
@@ -114,6 +141,7 @@ impl Mirror {
             health: Vec::new(),
             absent: self.absent.clone(),
             jobs: Vec::new(),
+            groups: self.groups.clone(),
             rejections: self.rejections.clone(),
             census: Default::default(),
             ..*self
@@ -136,8 +164,9 @@ impl Mirror {
         const IMPOSSIBLE: i32 = i32::MIN / 2;
         // The most full slices in a room, without the tail and with it.
         let options = |room: u32| {
-            let fit =
-                |room: u32, most| (room / want.size).min(if want.spread { most } else { room });
+            let fit = |room: u32, most| {
+                (room / want.size).min(if want.spread.is_some() { most } else { room })
+            };
             let with_tail = room.checked_sub(want.tail).filter(|_| want.tail > 0);
             [fit(room, 1) as i32, with_tail.map_or(IMPOSSIBLE, |room| fit(room, 0) as i32)]
         };
@@ -146,10 +175,18 @@ impl Mirror {
         };
         // By how many racks may be broken.
         let mut best = vec![[0, IMPOSSIBLE]; budget + 1];
-        for &rack in racks {
-            let room = self.room_in(&self.rack_without(rack, &want.avoided), want.kind);
-            let (keeping, breaking) =
-                (options(self.room_beside_standby(want, rack, room)), options(room));
+        let are_together = |one: &usize, next: &usize| {
+            want.spread.is_some_and(|level| self.domain(level, *one) == self.domain(level, *next))
+        };
+        for racks in racks.chunk_by(are_together) {
+            // Of the racks that take one slice between them, the roomiest counts.
+            let (mut kept, mut most) = (0, 0);
+            for &rack in racks {
+                let room = self.room_in(&self.rack_seen(rack, &want.sight), want.terms);
+                (kept, most) =
+                    (kept.max(self.room_beside_standby(want, rack, room)), most.max(room));
+            }
+            let (keeping, breaking) = (options(kept), options(most));
             for broken in (0..=budget).rev() {
                 let kept = add(best[broken], keeping);
                 let other = if broken > 0 { add(best[broken - 1], breaking) } else { kept };
@@ -164,10 +201,12 @@ impl Mirror {
         if want.standby == 0 {
             return room;
         }
-        // What a job takes beside a standby slice is counted without the nodes that it avoids.
-        let seen = self.rack_without(rack, &want.avoided);
+        // What a job takes beside a standby slice is counted without the nodes that it avoids, and
+        // those that await maintenance.
+        let sight = Sight { avoided: want.sight.avoided.clone(), opened: Vec::new() };
+        let seen = self.rack_seen(rack, &sight);
         let leaves_standby = |nodes: &u32| {
-            let after = seen.with(*nodes as i32, want.kind);
+            let after = seen.with(*nodes as i32, want.terms);
             self.room_in(&after, Kind::Gang) >= self.standby_size
         };
         let is_whole = self.room(rack, Kind::Gang) >= self.standby_size;

@@ -7,19 +7,23 @@ mod census;
 mod claims;
 mod events;
 mod fit;
+mod groups;
 mod record;
 mod recovery;
 mod reserved;
+mod terms;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rackslice_core::{Job, NodeId, Policy, RackId, Scheduler, Topology};
+use rackslice_core::{Job, Name, NodeId, Policy, RackId, Scheduler, Topology};
 
 pub use census::{Census, Kind};
 pub use claims::Claim;
 pub use fit::Want;
 pub use record::{Record, Seat, WHOLE_NODE};
+pub use terms::{Terms, is_rigid_gang};
 
 /// How long after a repair a failure counts as a repeat.
 const REPEAT_WINDOW_S: f64 = 30.0 * 86_400.0;
@@ -28,6 +32,8 @@ const REPEAT_WINDOW_S: f64 = 30.0 * 86_400.0;
 pub struct Health {
     pub failed: bool,
     pub drained_at: Option<f64>,
+    /// When a draining node must be empty, if that was given.
+    pub window: Option<f64>,
     pub failures: u32,
     /// It failed while drained and empty, which leaves no mark.
     is_excused: bool,
@@ -59,6 +65,8 @@ pub struct Mirror {
     absent: Arc<BTreeMap<String, Health>>,
     /// In order of arrival.
     pub jobs: Vec<Record>,
+    /// It may still have groups whose last member has left.
+    pub groups: BTreeMap<Name, groups::Roster>,
     pub rejections: Vec<avoided::Rejection>,
     pub census: Census,
     /// By gang nodes in a rack: how many nodes the policy keeps back there.
@@ -73,6 +81,7 @@ impl Mirror {
             absent: Arc::default(),
             now: 0.0,
             jobs: Vec::new(),
+            groups: BTreeMap::new(),
             rejections: Vec::new(),
             census: Census::default(),
             spares: Vec::new(),

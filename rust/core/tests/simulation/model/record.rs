@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rackslice_core::{Job, NodeId, Size};
+use rackslice_core::{Job, Name, NodeId, Size};
 
 use super::Kind;
 
@@ -22,6 +22,7 @@ pub struct Seat {
 pub struct Record {
     pub job: Job,
     pub kind: Kind,
+    pub group: Option<Name>,
     /// By rank. Empty while it is queued.
     pub seats: Vec<Seat>,
     pub gpus: u16,
@@ -44,6 +45,7 @@ impl Record {
         Self {
             kind: Kind::of(&job),
             job,
+            group: None,
             seats: Vec::new(),
             gpus: 0,
             submitted: false,

@@ -10,7 +10,7 @@ impl Mirror {
     }
 
     pub fn is_draining(&self, record: &Record, seat: Seat) -> bool {
-        self.held(&record.job, seat).is_some_and(|node| self.health[node].drained_at.is_some())
+        self.notice(record, seat).is_some()
     }
 
     pub fn damaged_slices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = usize> + 'a {
@@ -33,7 +33,13 @@ impl Mirror {
     /// The seats that need another node: the lost ones or, in a whole slice, the draining ones.
     pub fn leavers(&self, record: &Record, index: usize) -> Vec<Seat> {
         let seats = record.slice(index).iter().copied();
-        let lost: Vec<_> = seats.clone().filter(|seat| self.is_lost(record, *seat)).collect();
+        let mut lost: Vec<_> = seats.clone().filter(|seat| self.is_lost(record, *seat)).collect();
+        // A task keeps no room while it waits, so an exclusive job may have come between it and its rack.
+        for seat in lost.iter_mut().filter(|_| record.is_task()) {
+            seat.home = seat
+                .home
+                .filter(|rack| !self.census.racks[*rack].excludes(self.terms(&record.job)));
+        }
         if !lost.is_empty() {
             return lost;
         }
@@ -108,6 +114,7 @@ impl Mirror {
                 && !other.is_newly_seated
                 && other.job.scope.is_none()
                 && !other.has_rejected
+                && other.group.is_none()
                 && seat.home == Some(rack)
                 && self.held(&other.job, seat).is_some_and(|node| self.health[node].is_usable())
                 && self.has_open(claim, other, 0, elsewhere().collect())

@@ -2,7 +2,7 @@
 
 use rackslice_core::{ClaimKind, Spares, Standby};
 
-use super::{Claim, Mirror, Want};
+use super::{Claim, Mirror, Record, Want};
 
 /// Slices that one claim may hold room for.
 struct Reservation {
@@ -49,13 +49,15 @@ impl Mirror {
     /// Whether enough slices fit, though each reserved slice spoils as many as it can.
     fn has_plenty(&self, held: &[Reservation], want: &Want) -> bool {
         let spoiled_by = |held: &Reservation| match self.policy.spares {
-            _ if want.spread => 1,
-            Spares::Count(_) | Spares::Auto => held.size.div_ceil(want.size),
-            // A rack's reserve grows with its gangs.
-            Spares::Pooled => held
+            _ if want.spread.is_some() => 1,
+            Spares::Count(_) if !self.has_askers() => held.size.div_ceil(want.size),
+            // A rack's reserve grows with its gangs, or with what they ask for.
+            _ => held
                 .racks
                 .iter()
-                .map(|rack| self.room(*rack, want.kind) / want.size)
+                .map(|rack| {
+                    self.room_in(&self.rack_seen(*rack, &want.sight), want.terms) / want.size
+                })
                 .max()
                 .unwrap_or(0),
         };
@@ -68,8 +70,17 @@ impl Mirror {
         if claim.kind == ClaimKind::Queued && !self.leads_line(claim) {
             return Vec::new();
         }
+        let members = self.waiting_group(record).into_iter().flat_map(|group| self.members(group));
+        let others = members.filter(|other| other.job.name != record.job.name);
+        others
+            .chain([record])
+            .flat_map(|record| self.reservations_of(record, claim.kind, borrows))
+            .collect()
+    }
+
+    fn reservations_of(&self, record: &Record, kind: ClaimKind, borrows: bool) -> Vec<Reservation> {
         let (job, size) = (&record.job, record.job.slice_size.min(record.job.ranks()));
-        let slices = match claim.kind {
+        let slices = match kind {
             ClaimKind::Stalled => self.damaged_slices(record).count() as u32,
             ClaimKind::Draining => self.draining_slices(record).count() as u32,
             ClaimKind::Shrunk => (job.ranks() - record.seats.len() as u32).div_ceil(size),
@@ -80,7 +91,7 @@ impl Mirror {
         // A hold keeps the avoided nodes of its rack as well.
         let avoided = self.avoided(job).len() as u32;
         let mut reservations = vec![Reservation { size: size + avoided, slices, racks }];
-        if claim.kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
+        if kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
             let racks: Vec<_> = self.racks().collect();
             let slices = match self.policy.standby {
                 Standby::Count(slices) => slices,
@@ -95,6 +106,9 @@ impl Mirror {
     /// waits for repairs or for unmanaged work would not, and holds nothing.
     pub fn has_hope(&self, claim: Claim, keeps_standby: bool) -> bool {
         let record = &self.jobs[claim.at];
+        if self.waiting_group(record).is_some() || record.group.is_some() && !keeps_standby {
+            return true;
+        }
         // A task may join a node in use in a rack that would have no room for it if it were empty.
         let has_node = || match claim.kind {
             ClaimKind::Queued => self.ranks_that_fit(&record.job, 0) > 0,
@@ -105,8 +119,7 @@ impl Mirror {
         }
         let mut emptied = self.shell();
         emptied.health.clone_from(&self.health);
-        let stays =
-            |other: &&super::Record| !other.job.managed || record.borrows() && !other.borrows();
+        let stays = |other: &&Record| !other.job.managed || record.borrows() && !other.borrows();
         let others =
             self.jobs.iter().filter(stays).filter(|other| other.job.name != record.job.name);
         emptied.jobs = others.chain([record]).cloned().collect();

@@ -14,7 +14,8 @@ pub fn check_in_the_way(step: &Step) {
     }
     let taker = step.later.iter().find(|later| later.cause != Cause::Reclaim);
     let taker = taker.expect("rule 6: a borrower was evicted for nobody");
-    assert!(!mirror.job(&taker.job).borrows(), "rule 6: a borrower evicted another");
+    let gainer = mirror.job(&taker.job);
+    assert!(!mirror.delegate(gainer).borrows(), "rule 6: a borrower evicted another");
     // A rejected node is kept from the neighbours that are moved for its job.
     if matches!(step.call, Call::Reject(..)) && taker.cause == Cause::Defrag {
         return;
@@ -23,12 +24,19 @@ pub fn check_in_the_way(step: &Step) {
     let is_in_the_way = |node| {
         let rack = mirror.rack_of(node);
         let wanted = taken.iter().filter(|taken| mirror.rack_of(**taken) == rack).count() as i32;
-        if !mirror.policy.lend {
+        // An exclusive borrower keeps one that starts with a group out of all its rack.
+        if !mirror.policy.lend
+            || gainer.job.exclusive
+            || gainer.borrows() && step.record.job.exclusive
+        {
             return wanted > 0;
         }
         let held = &mirror.census.nodes[node.0 as usize];
         let needs_node = wanted > mirror.rack_for(&mirror.job(&taker.job).job, rack.unwrap()).idle;
-        if taker.new_gpus == 0 {
+        // A borrower that starts after another of its group clears a whole node.
+        let is_second = gainer.borrows()
+            && mirror.siblings(gainer).any(|other| other.borrows() && !other.is_queued());
+        if taker.new_gpus == 0 || is_second && needs_node {
             return needs_node;
         }
         let gpus = held.shown.count_ones() + taker.new_gpus.count_ones();
@@ -59,6 +67,11 @@ pub fn check_no_say(mut before: Scheduler, call: &Call) {
     match call {
         // Releasing the borrowers would make the plan stale.
         Call::Apply(_) => return,
+        Call::PlaceGroup(group) | Call::SubmitGroup(group)
+            if group.jobs.iter().any(is_borrower) =>
+        {
+            return;
+        }
         _ if call.is_read_only() => return,
         Call::Place(job) | Call::Submit(job) | Call::Update(job) | Call::Adopt(job, ..)
             if is_borrower(job) =>
@@ -91,7 +104,7 @@ pub fn check_no_say(mut before: Scheduler, call: &Call) {
         scheduler.job(name).ok().map(|status| (status.state, status.nodes.len()))
     };
     // After a request, where its job went decides what is left for the stalled.
-    let is_request = matches!(call, Call::Place(_) | Call::Resize(..));
+    let is_request = matches!(call, Call::Place(_) | Call::PlaceGroup(_) | Call::Resize(..));
     let judged = |name: &&rackslice_core::Name| !is_request || call.subject() == Some(*name);
     for name in before.job_names().iter().filter(judged) {
         assert_eq!(

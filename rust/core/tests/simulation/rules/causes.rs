@@ -11,7 +11,10 @@ use crate::call::Call;
 pub fn check(step: &Step) {
     let Step { mirror, call, action, record, .. } = *step;
     let (policy, now) = (&mirror.policy, mirror.now);
-    let is_subject = call.subject() == Some(&action.job);
+    let names = |name| call.subject() == Some(name);
+    let is_subject = names(&action.job)
+        || record.group.as_ref().is_some_and(names)
+        || step.is_for_group() && mirror.siblings(record).any(|other| names(&other.job.name));
     let is_cycle = matches!(call, Call::Cycle(_));
     let is_checkpoint = is_subject && matches!(call, Call::Checkpointed(_));
     let seats = || match action.kind {
@@ -24,7 +27,7 @@ pub fn check(step: &Step) {
             is_subject
                 && matches!(
                     (call, kind),
-                    (Call::Place(_) | Call::Apply(_), Start)
+                    (Call::Place(_) | Call::PlaceGroup(_) | Call::Apply(_), Start)
                         | (Call::Release(_), Stop)
                         | (Call::Resize(..), Grow | Shrink)
                         | (Call::Adopt(..), Adopt)
@@ -44,11 +47,8 @@ pub fn check(step: &Step) {
         (Cause::Reclaim, Shrink | Evict) => record.borrows(),
         (Cause::Preemption, Shrink | Evict) => {
             let heir = heir(step).expect("nobody gains from the preemption");
-            let heir = mirror.job(&heir.job);
-            policy.preempt
-                && record.is_protected()
-                && heir.is_protected()
-                && heir.job.priority > record.job.priority
+            let heir = mirror.delegate(mirror.job(&heir.job));
+            policy.preempt && heir.is_protected() && mirror.is_below(record, heir.job.priority)
         }
         (Cause::Defrag, Swap | Move) => {
             let is_recovery =
@@ -80,13 +80,19 @@ pub fn check(step: &Step) {
     assert!(is_allowed, "nothing calls for a {:?} by {:?}", action.kind, action.cause);
     let by = match action.cause {
         Cause::Reclaim => step.later.iter().find(|later| later.cause != Cause::Reclaim),
-        Cause::Defrag if matches!(call, Call::Apply(plan) if plan.job.is_none() && step.earlier.len() < plan.actions.len()) => {
+        Cause::Defrag if matches!(call, Call::Apply(plan) if call.is_compaction() && step.earlier.len() < plan.actions.len()) => {
             None
         }
         Cause::Defrag | Cause::Preemption => heir(step),
         _ => None,
     };
-    assert_eq!(action.by.as_deref(), by.map(|by| &by.job), "it is said to be for the wrong job");
+    // Room that is made for a group may be said to be for any of its members.
+    let gainer = |name: &str| &mirror.delegate(mirror.job(name)).job.name;
+    assert_eq!(
+        action.by.as_deref().map(|by| gainer(by)),
+        by.map(|by| gainer(&by.job)),
+        "it is said to be for the wrong job"
+    );
     if action.kind == Evict && action.cause == Cause::Failure {
         let shrinks = |index| record.ranks_without(index).is_some();
         assert!(!mirror.damaged_slices(record).all(shrinks), "an elastic borrower was evicted");
@@ -123,6 +129,6 @@ fn is_past_deadline(step: &Step) -> bool {
     let left = left.flat_map(|earlier| earlier.transfers()).map(|transfer| transfer.old);
     let drains = step.record.nodes().chain(left).flatten();
     drains
-        .filter_map(|node| mirror.health[node.0 as usize].drained_at)
-        .any(|time| time + mirror.policy.drain_deadline_s <= mirror.now)
+        .filter_map(|node| mirror.notice_on(&step.record.job, node.0 as usize))
+        .any(|(_, deadline)| deadline <= mirror.now)
 }

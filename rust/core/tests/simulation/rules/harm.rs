@@ -39,6 +39,9 @@ pub fn check_victims(step: &Step) {
     }
     let victims: Vec<_> =
         [action].into_iter().chain(step.later.iter().take_while(is_victim)).collect();
+    if victims.iter().any(|victim| mirror.job(&victim.job).group.is_some()) {
+        return;
+    }
     let heir = heir(step).unwrap();
     let mut cleared = mirror.clone();
     for victim in &victims {

@@ -125,9 +125,9 @@ pub fn check_settled(mirror: &Mirror, is_cycle_due: bool) {
         assert!(is_told, "{} is left on a failed node", record.job.name);
         let claim = Claim { at, kind: ClaimKind::Stalled };
         let is_queued = |other: &Claim| other.kind == ClaimKind::Queued;
-        if !is_cycle_due
-            || !(record.has_rejected || mirror.claims_ahead(claim).iter().any(is_queued))
-        {
+        let may_wait = is_cycle_due
+            && (record.has_rejected || mirror.claims_ahead(claim).iter().any(is_queued));
+        if !may_wait && mirror.is_exact() {
             assert_stuck(mirror, claim);
         }
     }

@@ -3,6 +3,7 @@
 mod borrowers;
 mod causes;
 mod encoding;
+mod groups;
 mod harm;
 mod ladder;
 mod placement;
@@ -13,10 +14,12 @@ mod thrift;
 mod views;
 mod waiting;
 
-use rackslice_core::{Action, ActionKind, Cause, Standby, Transfer};
+use rackslice_core::{Action, ActionKind, Cause, Name, Standby, Transfer};
 
 pub use borrowers::check_no_say;
-pub use plans::{check_explanation, check_known, check_plan, check_still_queued};
+pub use plans::{
+    check_explanation, check_group_explanation, check_known, check_plan, check_still_queued,
+};
 pub use views::{check_capacity, check_fleet, check_job};
 pub use waiting::{
     check_comes_to_rest, check_first_preempts, check_may_sleep, check_nothing_is_due, check_waiting,
@@ -35,6 +38,8 @@ pub struct Step<'a> {
     record: &'a Record,
     earlier: &'a [Action],
     later: &'a [Action],
+    /// The group whose eviction the actions before have begun, and not finished.
+    evicted_group: Option<&'a Name>,
 }
 
 impl Step<'_> {
@@ -59,26 +64,48 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         return;
     }
     mirror.hear(call, answer);
-    let is_compaction = matches!(call, Call::Apply(plan) if plan.job.is_none());
-    let whole_at_first =
-        (is_compaction && mirror.census.damaged.is_empty()).then(|| mirror.whole_racks());
-    let (mut transfers, mut whole_before) = (Vec::new(), None);
+    let is_exact = mirror.is_exact();
+    let whole_at_first = (call.is_compaction() && is_exact && mirror.census.damaged.is_empty())
+        .then(|| mirror.whole_racks());
+    let (mut transfers, mut whole_before, mut evicted) = (Vec::new(), None, None::<Name>);
     for (position, action) in actions.iter().enumerate() {
         transfers.clear();
         transfers.extend(action.transfers());
         let at = mirror.position(&action.job).expect("the action is for an unknown job");
         let (record, earlier, later) =
             (&mirror.jobs[at], &actions[..position], &actions[position + 1..]);
-        let step = Step { mirror, call, action, transfers: &transfers, at, record, earlier, later };
+        let evicted_group = evicted.as_ref();
+        let step = Step {
+            mirror,
+            call,
+            action,
+            transfers: &transfers,
+            at,
+            record,
+            earlier,
+            later,
+            evicted_group,
+        };
         let seats = encoding::seats_after(&step);
-        causes::check(&step);
+        groups::check(&step);
+        if !step.is_collateral() {
+            causes::check(&step);
+        }
         placement::check(&step);
         borrowers::check_in_the_way(&step);
         thrift::check_reclaim(&step);
-        ladder::check(&step);
-        waiting::check_order(&step);
         harm::check_moves(&step);
-        harm::check_victims(&step);
+        if is_exact && !step.is_collateral() {
+            waiting::check_order(&step);
+            if !step.is_for_group() {
+                ladder::check(&step);
+                harm::check_victims(&step);
+            }
+        }
+        let takes_group = action.kind == ActionKind::Evict
+            && (record.is_protected() || step.is_collateral())
+            && mirror.siblings(record).any(|other| !other.is_queued());
+        let next_evicted = record.group.clone().filter(|_| takes_group);
 
         // The standby is counted before anything is cleared away for the job.
         let kept = match mirror.policy.standby {
@@ -86,7 +113,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
             Standby::Auto if matches!(call, Call::Place(_) | Call::Resize(..)) => standby,
             Standby::Auto => 0,
         };
-        if kept > 0 && !step.follows_clearing() {
+        if kept > 0 && is_exact && !step.follows_clearing() {
             whole_before = Some(mirror.whole_racks());
         }
         let is_new_work =
@@ -94,6 +121,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         let opened = placement::opened_racks(&step);
         let job = record.job.clone();
         carry_out(mirror, call, action, at, seats);
+        evicted = next_evicted;
         if let Some(before) = whole_before.filter(|_| is_new_work) {
             assert!(mirror.whole_racks() >= kept.min(before), "the standby was given away");
         }
@@ -102,13 +130,31 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
     assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
     ladder::check_settled(mirror, is_cycle_due && !matches!(call, Call::Cycle(_)));
     harm::check_heirs_run(mirror, actions);
-    if let (Call::Checkpointed(name), []) = (call, actions) {
+    if let (Call::Checkpointed(name), [], true) = (call, actions, is_exact) {
         waiting::check_checkpoint(mirror, name, standby);
     }
     for (at, record) in mirror.jobs.iter_mut().enumerate() {
         let is_stalled = mirror.census.damaged.contains(&at);
         record.stalled_at = is_stalled.then(|| record.stalled_at.unwrap_or(mirror.now));
         record.shrunk_at = record.is_shrunk().then(|| record.shrunk_at.unwrap_or(mirror.now));
+    }
+}
+
+/// A group has started with its last member or an adopted one, and waits again once it is evicted.
+fn follow_group(mirror: &mut Mirror, action: &Action, at: usize) {
+    let record = &mirror.jobs[at];
+    let Some(group) = record.group.clone() else { return };
+    let is_started = match action.kind {
+        ActionKind::Start if mirror.siblings(record).all(|other| !other.is_queued()) => true,
+        ActionKind::Adopt => true,
+        ActionKind::Evict if record.is_protected() && record.submitted => false,
+        _ => return,
+    };
+    mirror.groups.get_mut(&group).unwrap().is_started = is_started;
+    for member in
+        mirror.jobs.iter_mut().filter(|it| !is_started && it.group.as_ref() == Some(&group))
+    {
+        member.queued_at = mirror.now;
     }
 }
 
@@ -119,6 +165,7 @@ fn carry_out(
     at: usize,
     seats: Vec<crate::model::Seat>,
 ) {
+    follow_group(mirror, action, at);
     let (now, record) = (mirror.now, &mut mirror.jobs[at]);
     if record.is_queued() {
         record.started_at = now;

@@ -1,6 +1,6 @@
 //! New nodes are healthy, slices are whole and in scope (rule 1), and the reserve is kept (rule 2).
 
-use rackslice_core::{ActionKind, Size};
+use rackslice_core::{ActionKind, Cause, Size};
 
 use super::Step;
 
@@ -11,8 +11,20 @@ pub fn check(step: &Step) {
     }
     let avoided = mirror.avoided(&record.job);
     for node in transfers.iter().filter_map(|transfer| transfer.new) {
-        assert!(mirror.health[node.0 as usize].is_usable(), "{node:?} is failed or draining");
+        assert!(
+            mirror.is_usable_by(&record.job, node.0 as usize),
+            "{node:?} is failed or draining"
+        );
         assert!(!avoided.contains(&(node.0 as usize)), "the job avoids {node:?}");
+    }
+    if takes_room(step) || record.is_task() && action.cause == Cause::Failure {
+        let terms = mirror.terms(&record.job);
+        for node in transfers.iter().filter_map(|transfer| transfer.new) {
+            let rack = &mirror.census.racks[mirror.rack_of(node).unwrap()];
+            let has_borrowers =
+                record.job.exclusive && !record.borrows() && !rack.borrowers.is_empty();
+            assert!(!rack.excludes(terms) && !has_borrowers, "an exclusive job shares a rack");
+        }
     }
     if !takes_room(step) {
         return;
@@ -45,7 +57,10 @@ pub fn check(step: &Step) {
         );
     }
     for (rack, nodes) in nodes_by_rack(step) {
-        assert!(nodes <= mirror.room(rack, record.kind), "rule 2: rack {rack} has no such room");
+        assert!(
+            nodes <= mirror.room_for(&record.job, rack),
+            "rule 2: rack {rack} has no such room"
+        );
     }
 }
 
@@ -59,7 +74,7 @@ fn nodes_by_rack(step: &Step) -> Vec<(usize, u32)> {
     for node in step.transfers.iter().filter_map(|transfer| transfer.new) {
         let rack = step.mirror.rack_of(node).unwrap();
         if let Size::Gpus(gpus) = step.record.job.size
-            && step.mirror.has_gpus(rack, node.0 as usize, step.record.kind, gpus)
+            && step.mirror.has_gpus(rack, node.0 as usize, &step.record.job, gpus)
         {
             continue;
         }

@@ -23,6 +23,12 @@ pub fn check_explanation(explanation: &Explanation, job: &Job, decision: &Decisi
     assert!(!explanation.to_string().is_empty());
 }
 
+/// The same for a group, whose explanation need only have the same verdict.
+pub fn check_group_explanation(explanation: &Explanation, decision: &Decision) {
+    assert_eq!(explanation.refusal.as_ref(), decision.refusal(), "explain and place disagree");
+    assert!(!explanation.to_string().is_empty());
+}
+
 /// A running job is explained by its nodes, and only a stalled one has a complaint.
 pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
     let record = mirror.job(name);
@@ -40,7 +46,9 @@ pub fn check_known(mirror: &Mirror, explanation: &Explanation, name: &str) {
 /// waits. Further back it is a forecast, as it is where `cycle` waits before it tries defragmentation again.
 pub fn check_still_queued(mirror: &Mirror, scheduler: &mut Scheduler) {
     let mut claims = mirror.claims();
-    claims.retain(|claim| claim.kind == ClaimKind::Queued && mirror.is_due(*claim, true));
+    claims.retain(|claim| {
+        mirror.is_exact() && claim.kind == ClaimKind::Queued && mirror.is_due(*claim, true)
+    });
     for claim in claims {
         let record = &mirror.jobs[claim.at];
         if record.borrows() || !mirror.policy.defrag {
@@ -64,7 +72,12 @@ pub fn check_plan(mirror: &Mirror, plan: &DefragPlan, standby: u32) {
     let moves: Vec<_> =
         plan.actions.iter().filter(|action| action.cause == Cause::Defrag).collect();
     let mut budget = plan.max_nodes.or(mirror.policy.defrag_max_nodes);
-    if let Some(job) = &plan.job {
+    let is_alone = |job: &&Job| {
+        mirror.position(&job.name).is_none_or(|at| mirror.waiting_group(&mirror.jobs[at]).is_none())
+    };
+    if let Some(job) =
+        plan.job.as_ref().filter(is_alone).filter(|job| mirror.is_exact() && !mirror.hides_ask(job))
+    {
         if mirror.ranks_that_fit(job, mirror.standby_at_most(job, standby)) > 0 {
             assert!(plan.refusal.is_none() && moves.is_empty(), "the job fits as things are");
         } else {

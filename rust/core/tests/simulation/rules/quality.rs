@@ -1,6 +1,6 @@
 //! Placements are good (rule 4), in the cases where the rule leaves no choice.
 
-use rackslice_core::{Action, Job, Scope, Size, Spares};
+use rackslice_core::{Action, Job, NodeId, Scope, Size, Spares};
 
 use crate::model::{Kind, Mirror, Want};
 
@@ -9,11 +9,15 @@ const SPARES_COMPARED: i32 = 7;
 
 pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     let nodes: Vec<_> = start.transfers().map(|transfer| transfer.new.unwrap()).collect();
+    let opened = mirror.sight(job, 0..mirror.health.len()).opened;
+    if !opened.is_empty() {
+        return check_windows(mirror, job, &nodes, &opened);
+    }
     if mirror.avoids_any(job) {
         return check_avoider(mirror, job, start, standby);
     }
     if let Size::Gpus(gpus) = job.size {
-        return check_task(mirror, job, gpus, nodes[0]);
+        return check_task(mirror, job, gpus, nodes[0], standby);
     }
     let want = mirror.want(job, nodes.len() as u32, &[], standby);
     let slices = nodes.chunks(want.size as usize);
@@ -31,11 +35,28 @@ pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     }
 }
 
+/// Within a rack, the nodes that await maintenance go first.
+fn check_windows(mirror: &Mirror, job: &Job, nodes: &[NodeId], opened: &[usize]) {
+    let is_left = |node: &&usize| {
+        mirror.census.nodes[**node].shown == 0 && !nodes.contains(&NodeId(**node as u32))
+    };
+    let lasting = nodes.iter().filter(|node| mirror.health[node.0 as usize].is_usable());
+    for node in lasting.filter(|_| matches!(job.size, Size::Nodes(_))) {
+        let rack = mirror.nodes_in(mirror.rack_of(*node).unwrap());
+        assert!(
+            !opened.iter().filter(is_left).any(|it| rack.contains(it)),
+            "a node that awaits maintenance was left"
+        );
+    }
+}
+
 /// It is placed as well as if the nodes that it avoids were draining. Those count as a part of the
 /// standby, though, and so of which racks are whole.
 fn check_avoider(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     let mut seen = mirror.clone();
-    mirror.avoided(job).into_iter().for_each(|node| seen.health[node].drained_at = Some(0.0));
+    for node in mirror.avoided(job) {
+        (seen.health[node].drained_at, seen.health[node].window) = (Some(0.0), None);
+    }
     seen.recount();
     if seen.whole_racks() == mirror.whole_racks() {
         let scope = job.scope.as_deref().map(|it| Scope { avoid: None, ..it.clone() }.into());
@@ -68,10 +89,10 @@ fn check_span(mirror: &Mirror, want: &Want, racks: &[usize]) {
 /// fills, the one with the most healthy spares.
 fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
     let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
-    if want.kind == Kind::Borrower {
+    if want.terms.kind == Kind::Borrower {
         return;
     }
-    let room = |rack| mirror.room(rack, want.kind);
+    let room = |rack| mirror.room(rack, want.terms);
     if has_offenders {
         let offends = |node: &usize| mirror.health[*node].is_usable() && mirror.is_offender(*node);
         let is_clean = |id: usize| {
@@ -89,7 +110,8 @@ fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
     // Pooled spares keep gangs and single nodes in separate racks, before tightness.
     let is_mixed = |rack: usize| {
         let rack = &mirror.census.racks[rack];
-        let others = if want.kind == Kind::Gang { rack.protected - rack.gang } else { rack.gang };
+        let others =
+            if want.terms.kind == Kind::Gang { rack.protected - rack.gang } else { rack.gang };
         mirror.policy.spares == Spares::Pooled && others > 0
     };
     let is_whole = |rack| mirror.room(rack, Kind::Gang) >= mirror.standby_size;
@@ -104,10 +126,10 @@ fn check_rack(mirror: &Mirror, want: &Want, chosen: usize) {
 }
 
 /// Of a rack's idle nodes, protected work takes the most trusted, and borrowers the least.
-fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], rack: usize) {
+fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[NodeId], rack: usize) {
     let worth = |node: usize| {
         let doubt = mirror.doubt(node);
-        if want.kind == Kind::Borrower { doubt } else { -doubt }
+        if want.terms.kind == Kind::Borrower { doubt } else { -doubt }
     };
     let is_taken = |node: &usize| nodes.iter().any(|taken| taken.0 as usize == *node);
     let is_idle =
@@ -119,12 +141,12 @@ fn check_nodes(mirror: &Mirror, want: &Want, nodes: &[rackslice_core::NodeId], r
 }
 
 /// A task joins others before it opens a node, unless that would put it on a repeat offender.
-fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: rackslice_core::NodeId) {
+fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: NodeId, standby: u32) {
     let (want, chosen) = (mirror.want(job, 1, &[], 0), node.0 as usize);
     let has_offenders = (0..mirror.health.len()).any(|node| mirror.is_offender(node));
-    if want.kind == Kind::Borrower && mirror.census.nodes[chosen].protected != 0 {
+    if want.terms.kind == Kind::Borrower && mirror.census.nodes[chosen].protected != 0 {
         let is_apart = |rack: usize, node: usize| {
-            mirror.census.nodes[node].protected == 0 && mirror.has_gpus(rack, node, want.kind, gpus)
+            mirror.census.nodes[node].protected == 0 && mirror.has_gpus(rack, node, job, gpus)
         };
         let has_apart = |rack: &usize| mirror.nodes_in(*rack).any(|node| is_apart(*rack, node));
         assert!(
@@ -132,8 +154,8 @@ fn check_task(mirror: &Mirror, job: &Job, gpus: u8, node: rackslice_core::NodeId
             "a borrower could keep clear of protected tasks"
         );
     }
-    if !has_offenders && !mirror.has_gpus(mirror.rack_of(node).unwrap(), chosen, want.kind, gpus) {
-        let could_join = want.racks.iter().any(|rack| mirror.has_part_used(*rack, job, gpus));
+    if !has_offenders && !mirror.has_gpus(mirror.rack_of(node).unwrap(), chosen, job, gpus) {
+        let could_join = want.racks.iter().any(|rack| mirror.may_join(*rack, job, gpus, standby));
         assert!(!could_join, "rule 4: a task opened a node, and one in use had room");
     }
 }

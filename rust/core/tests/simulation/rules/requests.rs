@@ -2,14 +2,26 @@
 
 use rackslice_core::{Action, Cause, Decision, Job, Reason, Size, Standby};
 
-use super::{quality, thrift};
+use super::{groups, quality, thrift};
 use crate::call::Call;
-use crate::model::{Kind, Mirror};
+use crate::model::{Kind, Mirror, Record};
 
 /// `mirror` is as it was before the call.
 pub fn check_outcome(mirror: &mut Mirror, call: &Call, decision: &Decision, standby: u32) {
     let is_refused = decision.refusal().is_some();
+    let known = call.subject().and_then(|name| mirror.position(name)).map(|at| &mirror.jobs[at]);
+    let is_judged =
+        mirror.is_exact() && known.is_none_or(|it| it.group.is_none() || !it.is_queued());
     match call {
+        Call::PlaceGroup(group) => groups::check_request(mirror, group, decision, false),
+        Call::SubmitGroup(group) => groups::check_request(mirror, group, decision, true),
+        Call::Place(job) | Call::Update(job) if !is_judged || mirror.hides_ask(job) => {}
+        Call::Resize(name, nodes)
+            if !is_judged
+                || mirror.hides_ask(&Job {
+                    size: Size::Nodes(*nodes),
+                    ..mirror.job(name).job.clone()
+                }) => {}
         Call::Place(job) => check_place(mirror, job, decision, standby),
         Call::Submit(job) => assert_eq!(is_refused, !mirror.could_ever_fit(job), "submit is wrong"),
         Call::Resize(name, nodes) => check_resize(mirror, name, *nodes, decision, standby),
@@ -50,12 +62,15 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
     let is_standby = at_most > 0 && mirror.ranks_that_fit(job, 0) > 0;
     assert_eq!(refusal.reason == Reason::Standby, is_standby, "{refusal}");
 
-    let is_lower =
-        |other: &Job| other.managed && !other.preemptible && other.priority < job.priority;
+    let is_lower = |other: &Record| mirror.is_below(other, job.priority);
     let may_preempt = mirror.policy.preempt && job.managed && !job.preemptible;
-    if may_preempt && at_most == 0 && mirror.jobs.iter().any(|other| is_lower(&other.job)) {
+    if may_preempt
+        && !mirror.may_be_kept_from_nodes(job)
+        && at_most == 0
+        && mirror.jobs.iter().any(is_lower)
+    {
         let mut cleared = mirror.clone();
-        cleared.jobs.retain(|other| !is_lower(&other.job));
+        cleared.jobs.retain(|other| !is_lower(other));
         cleared.recount();
         assert_eq!(cleared.ranks_that_fit(job, 0), 0, "rule 3: it fits if it preempts");
     }
@@ -93,7 +108,7 @@ fn check_resize(mirror: &Mirror, name: &str, nodes: u32, decision: &Decision, st
 /// It leaves the census changed.
 pub fn can_grow(mirror: &mut Mirror, at: usize, nodes: u32, standby: u32) -> bool {
     let record = &mirror.jobs[at];
-    let (ranks, kind) = (record.seats.len() as u32, record.kind);
+    let (ranks, terms) = (record.seats.len() as u32, mirror.terms(&record.job));
     let filled = ranks.next_multiple_of(record.job.slice_size).min(nodes);
     if filled > ranks {
         let home = record.slices().last().unwrap().iter().find_map(|seat| seat.home);
@@ -102,10 +117,10 @@ pub fn can_grow(mirror: &mut Mirror, at: usize, nodes: u32, standby: u32) -> boo
             return false;
         };
         let (rack, more) = (&mut mirror.census.racks[home], (filled - ranks) as i32);
-        if kind == Kind::Borrower {
+        if terms.kind == Kind::Borrower {
             (rack.idle, rack.lent) = (rack.idle - more, rack.lent + more);
         } else {
-            *rack = rack.with(more, kind);
+            *rack = rack.with(more, terms);
             if mirror.whole_racks() < standby {
                 return false;
             }

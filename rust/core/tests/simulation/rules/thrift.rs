@@ -20,9 +20,10 @@ pub fn check_reclaim(step: &Step) {
     let is_here = |other: &&Record| other.seats.iter().any(|seat| seat.home == rack);
     let borrowers = || mirror.jobs.iter().filter(|other| other.borrows()).filter(is_here);
     let usable_node = |other: &Record| {
-        mirror
-            .held(&other.job, other.seats[0])
-            .filter(|node| mirror.health[*node].is_usable() && !avoided.contains(node))
+        mirror.held(&other.job, other.seats[0]).filter(|node| {
+            mirror.is_usable_by(&mirror.job(&step.later[0].job).job, *node)
+                && !avoided.contains(node)
+        })
     };
     if transfers.len() > 1 || borrowers().any(|other| other.is_task() || other.seats.len() > 1) {
         return;
@@ -61,6 +62,7 @@ fn is_simple(mirror: &Mirror, job: &Job) -> bool {
         && job.managed
         && !job.preemptible
         && mirror.census.damaged.is_empty()
+        && !mirror.has_groups()
         && mirror.racks().len() <= 10
         && mirror.jobs.len() <= 16
         && mirror.policy.standby == rackslice_core::Standby::Count(0)
@@ -126,8 +128,14 @@ pub fn check_defragmentation(mirror: &Mirror, job: &Job, plan: &DefragPlan) {
         let record = &mirror.jobs[at];
         let can_move =
             mirror.destinations(record, 0).iter().any(|rack| Some(*rack) != record.seats[0].home);
+        // No move is planned only for the room that a lower reserve would give.
+        let reserve = |mirror: &Mirror| {
+            let rack = record.seats[0].home.map(|id| &mirror.census.racks[id]);
+            rack.map(|rack| mirror.reserve_with(rack, mirror.spares_asked(job)))
+        };
+        let lowers_reserve = mirror.has_askers() && reserve(without) < reserve(mirror);
         assert!(
-            !can_move || without.ranks_that_fit(job, 0) == 0,
+            !can_move || lowers_reserve || without.ranks_that_fit(job, 0) == 0,
             "moving {} would do",
             record.job.name
         );

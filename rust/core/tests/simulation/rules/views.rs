@@ -1,6 +1,6 @@
 //! The scheduler's views show what the mirror has.
 
-use rackslice_core::{Job, JobState, NodeId, NodeStatus, RackId, Scheduler, Size, Standby};
+use rackslice_core::{Job, JobState, NodeId, NodeStatus, RackId, Scheduler, Size, Spares, Standby};
 
 use crate::model::{Kind, Mirror, Record};
 
@@ -15,6 +15,7 @@ pub fn check_job(mirror: &Mirror, scheduler: &Scheduler, name: &str) {
         false => JobState::Running,
     };
     assert!(record.nodes().eq(status.nodes.iter().copied()), "{name} is on {:?}", status.nodes);
+    assert_eq!(status.group, record.group);
     assert_eq!(
         (&status.job, status.state, status.gpus, status.evictions),
         (&record.job, state, record.gpus, record.evictions)
@@ -25,7 +26,8 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
     assert!(scheduler.job_names().iter().eq(mirror.jobs.iter().map(|record| &record.job.name)));
     assert_eq!((scheduler.now(), scheduler.policy()), (mirror.now, &mirror.policy));
     assert!(scheduler.next_due().is_none_or(|time| time >= mirror.now));
-    if let Standby::Count(slices) = mirror.policy.standby {
+    let is_exact = mirror.is_exact();
+    if let (Standby::Count(slices), true) = (mirror.policy.standby, is_exact) {
         assert_eq!(scheduler.standby(), slices.min(mirror.whole_racks()));
     }
     super::check_waiting(mirror, scheduler);
@@ -64,7 +66,15 @@ pub fn check_fleet(mirror: &Mirror, scheduler: &Scheduler) {
         assert_eq!(status.borrowed, mask(&|node| mirror.census.nodes[node].borrowed != 0));
         assert_eq!(status.failed, mask(&|node| mirror.health[node].failed));
         assert_eq!(status.draining, mask(&|node| mirror.health[node].drained_at.is_some()));
-        assert_eq!(u32::from(status.room), mirror.room(rack, Kind::Single), "rack {rack}");
+        let (counts, room) = (&mirror.census.racks[rack], mirror.room(rack, Kind::Single));
+        let reserve = mirror.reserve(counts).min(counts.size);
+        let shown = (u32::from(status.room), i32::from(status.reserve));
+        assert!(shown.0 <= room && shown.1 >= reserve, "rack {rack} keeps too little");
+        let is_overbooked = counts.gang > counts.size;
+        assert!(
+            !is_exact || is_overbooked || shown == (room, reserve),
+            "rack {rack} keeps too much"
+        );
     }
 }
 
@@ -88,7 +98,8 @@ pub fn check_capacity(scheduler: &mut Scheduler, slice_size: u32) {
     let capacity = scheduler.capacity(slice_size).unwrap();
     for slices in capacity.max(1)..=capacity + 1 {
         let size = Size::Nodes(slices * slice_size);
-        let probe = Job { slice_size, priority: i32::MIN, ..Job::new("probe", size) };
+        let spares = (scheduler.policy().spares == Spares::Auto).then_some(2);
+        let probe = Job { slice_size, spares, priority: i32::MIN, ..Job::new("probe", size) };
         let fits = scheduler.explain(&probe).unwrap().refusal.is_none();
         assert_eq!(fits, slices == capacity, "the capacity for {slice_size} is not {capacity}");
     }

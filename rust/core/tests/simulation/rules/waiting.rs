@@ -3,7 +3,7 @@
 use rackslice_core::{ActionKind, Cause, ClaimKind, Policy, Scheduler, Standby};
 
 use super::Step;
-use crate::model::{Claim, Mirror, Seat};
+use crate::model::{Claim, Mirror, Record, Seat};
 
 /// The claim that an action serves.
 pub fn served(at: usize, cause: Cause) -> Option<Claim> {
@@ -19,10 +19,15 @@ pub fn served(at: usize, cause: Cause) -> Option<Claim> {
 
 /// A job starts or regrows only if no claim ahead of it could be served.
 pub fn check_order(step: &Step) {
-    let Step { mirror, action, record, at, .. } = *step;
+    let Step { mirror, action, record, .. } = *step;
     if !matches!(action.cause, Cause::Admission | Cause::Regrowth) {
         return;
     }
+    // A group is judged at its first member, in its leader's turn.
+    if step.is_for_group() && mirror.siblings(record).any(|other| !other.is_queued()) {
+        return;
+    }
+    let at = mirror.position(&mirror.delegate(record).job.name).unwrap();
     let own = served(at, action.cause).unwrap();
     let is_cycle = matches!(step.call, crate::call::Call::Cycle(_));
     for claim in mirror.claims_ahead(own) {
@@ -50,13 +55,19 @@ pub fn check_waiting(mirror: &Mirror, scheduler: &Scheduler) {
         let record = &mirror.jobs[at];
         let since = match kind {
             ClaimKind::Stalled => record.stalled_at,
-            ClaimKind::Draining => mirror.drained_at(record),
+            ClaimKind::Draining => mirror.first_notice(record).map(|(since, _)| since),
             ClaimKind::Shrunk => record.shrunk_at,
             ClaimKind::Queued => Some(record.queued_at),
         };
-        rackslice_core::Claim { job: record.job.name.clone(), kind, since: since.unwrap() }
+        let members = mirror.waiting_group(record).map(|group| mirror.members(group).collect());
+        let claim = move |it: &Record| rackslice_core::Claim {
+            job: it.job.name.clone(),
+            kind,
+            since: since.unwrap(),
+        };
+        members.unwrap_or_else(|| vec![record]).into_iter().map(claim)
     };
-    let expected: Vec<_> = mirror.claims().into_iter().map(describe).collect();
+    let expected: Vec<_> = mirror.claims().into_iter().flat_map(describe).collect();
     assert_eq!(scheduler.waiting(), expected, "rule 9: the wrong claims are listed");
 }
 
@@ -77,12 +88,14 @@ pub fn check_nothing_is_due(mirror: &Mirror, standby: u32) {
 /// The first claim gets preemption, if the policy allows it and keeps no standby.
 pub fn check_first_preempts(mirror: &Mirror) {
     let may_preempt = mirror.policy.preempt && mirror.policy.standby == Standby::Count(0);
-    let first = mirror.claims().first().copied().filter(|_| may_preempt);
+    let first = mirror.claims().first().copied().filter(|_| may_preempt && mirror.is_exact());
     let Some(claim) = first.filter(|claim| mirror.is_due(*claim, true)) else { return };
     let record = &mirror.jobs[claim.at];
     // Nobody is evicted to mend a slice that was adopted split, or only some of a job's slices.
     let is_packed = |slice: &[Seat]| slice.iter().all(|seat| seat.home == slice[0].home);
     if !record.is_protected()
+        || mirror.waiting_group(record).is_some()
+        || mirror.may_be_kept_from_nodes(&record.job)
         || !record.slices().all(is_packed)
         || mirror.damaged_slices(record).count() > 1
     {
@@ -90,7 +103,7 @@ pub fn check_first_preempts(mirror: &Mirror) {
     }
     let mut cleared = mirror.clone();
     for other in &mut cleared.jobs {
-        if other.is_protected() && other.job.priority < record.job.priority {
+        if mirror.is_below(other, record.job.priority) {
             other.seats.clear();
         }
     }
@@ -112,7 +125,7 @@ pub fn check_checkpoint(mirror: &Mirror, name: &str, standby: u32) {
 }
 
 fn check_unserved(mirror: &Mirror, claim: Claim, is_cycle: bool, standby: u32) {
-    if claim.kind == ClaimKind::Stalled || !mirror.is_due(claim, is_cycle) {
+    if claim.kind == ClaimKind::Stalled || !mirror.is_due(claim, is_cycle) || !mirror.is_exact() {
         return;
     }
     let record = &mirror.jobs[claim.at];
@@ -147,7 +160,8 @@ pub fn check_may_sleep(mirror: &Mirror, scheduler: &Scheduler) {
         action.by.is_none()
     });
     let Some(step) = step.filter(|_| !is_search) else { return };
-    let claim = served(mirror.position(&step.job).unwrap(), step.cause);
+    let delegate = &mirror.delegate(mirror.job(&step.job)).job.name;
+    let claim = served(mirror.position(delegate).unwrap(), step.cause);
     let was_bound = claim.is_some_and(|claim| !mirror.claims_ahead(claim).is_empty());
     let needs_no_room = step.kind == ActionKind::Evict;
     assert!(was_bound && !needs_no_room, "rule 11: {} slept through a {:?}", step.job, step.kind);
