@@ -156,6 +156,38 @@ PHILLY = {"trace": DATA / "jobs" / "philly.csv"}
 THETA = {"trace": DATA / "jobs" / "theta-2022.swf", "scale": 0.125}
 KALOS = {"sizes": DATA / "jobs" / "kalos-sizes.csv", "backlog": 64}
 
+RIVALS = {
+    "seed": 1000,
+    "policies": ["slurm", "best-fit", "full", "no-reserve", "auto"],
+    "policy": {"no-reserve": {"preset": "full", "spares": 0, "standby": 0}},
+}
+SATURATED = {"preset": "mixed", "days": 30, "runs": 4, "fleet": {"racks": 40}}
+BACKLOG = {"backlog": 64}
+SMALL = {"mix": [{"nodes": nodes, "weight": 8 // nodes} for nodes in (1, 2, 4, 8)], **BACKLOG}
+RIGID = {"jobs": 1, "slices": 48, "min_slices": 48, "max_slices": 48}
+FLEETS = {
+    "one large job, real trace": ON_TRACE,
+    "mixed jobs": {**SATURATED, "jobs": BACKLOG},
+    "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": {"unavailability": 0.0004}},
+    "Kalos's sizes": {"runs": 4, "days": 20, "jobs": KALOS},
+    "a rigid job of 768 nodes, and small ones": {
+        "days": 60,
+        "runs": 4,
+        "training": RIGID,
+        "jobs": SMALL,
+    },
+}
+
+
+def automatic():
+    rows = []
+    for label, scenario in FLEETS.items():
+        policies = simulate(scenario | RIVALS)["policies"]
+        cells = (f"{mean(p, 'protected'):.2f} / {COLUMNS['time stalled'](p)}" for p in policies)
+        rows.append([label, *cells])
+    return markdown(["workload", "slurm", "best-fit", "full", "full, no reserve", "auto"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "endless": lambda: table({**ON_TRACE, **LADDER}, WORK),
     "no-borrowers": lambda: table({**ON_TRACE, **LADDER, "borrowers": {"demand": "none"}}, WORK),
@@ -166,6 +198,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "shared-fleet": lambda: table({"preset": "shared-fleet", "runs": 2}, PACKING),
     "theta": lambda: table({"runs": 4, "fleet": {"racks": 34}, "jobs": THETA, **QUEUES}, WAITING),
     "kalos": lambda: table({"runs": 2, "days": 20, "jobs": KALOS, **QUEUES}, PACKING),
+    "automatic": automatic,
     "ablation": ablation,
 }
 
