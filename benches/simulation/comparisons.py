@@ -164,11 +164,12 @@ RIVALS = {
 SATURATED = {"preset": "mixed", "days": 30, "runs": 4, "fleet": {"racks": 40}}
 BACKLOG = {"backlog": 64}
 SMALL = {"mix": [{"nodes": nodes, "weight": 8 // nodes} for nodes in (1, 2, 4, 8)], **BACKLOG}
+RELIABLE = {"mtbf_h": 60_000, "repair_h": 24, "rack_mtbf_h": "none"}
 RIGID = {"jobs": 1, "slices": 48, "min_slices": 48, "max_slices": 48}
 FLEETS = {
     "one large job, real trace": ON_TRACE,
     "mixed jobs": {**SATURATED, "jobs": BACKLOG},
-    "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": {"unavailability": 0.0004}},
+    "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": RELIABLE},
     "Kalos's sizes": {"runs": 4, "days": 20, "jobs": KALOS},
     "a rigid job of 768 nodes, and small ones": {
         "days": 60,
