@@ -204,7 +204,7 @@ impl<'a> Packer<'a> {
             });
             let clash =
                 matches!(wants_it_alone, [Some(one), Some(other)] if one || other) && *site == at;
-            !clash && !(self.spread.is_some() && shares(topology.around(self.spread, id)))
+            !(clash || self.spread.is_some() && shares(topology.around(self.spread, id)))
         };
         site.loads.iter().all(has_room)
             && request.permits(topology, id)

@@ -30,7 +30,7 @@ pub enum Call {
     SetPolicy(Policy),
     SetTopology(Reshape),
     Plan(Option<Job>, Option<u32>),
-    Apply(DefragPlan),
+    Apply(Box<DefragPlan>),
     Explain(Job),
     PlanGroup(Group, Option<u32>),
     ExplainGroup(Group),

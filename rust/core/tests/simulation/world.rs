@@ -69,7 +69,7 @@ impl World {
                 .filter(|pending| self.draw.chance(if pending.is_fresh { 70 } else { 30 }));
             match pending.map_or_else(
                 || self.draw.call(&self.mirror),
-                |pending| Call::Apply(pending.plan.clone()),
+                |pending| Call::Apply(pending.plan.clone().into()),
             ) {
                 call if self.takes_gpus_away(&call) => self.make_bad(&call),
                 call => _ = self.make(&call),
