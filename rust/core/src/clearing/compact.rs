@@ -96,7 +96,7 @@ fn free_rack(call: &mut Call, id: RackId, limit: u32, state: &mut Compaction) ->
     if state.filled.contains(&id) || cost > limit.min(state.nodes_left) {
         return None;
     }
-    let first_action = call.actions().len();
+    let (first_action, whole_before) = (call.actions().len(), call.fleet.totals().whole);
     call.attempt(|call| {
         for resident in &leavers {
             let node = call.fleet.rack(id).nodes(resident.nodes).next()?;
@@ -104,7 +104,9 @@ fn free_rack(call: &mut Call, id: RackId, limit: u32, state: &mut Compaction) ->
             let others = call.fleet.topology().nodes_in(id);
             relocate(call, Cause::Defrag.into(), node, to, |node| !others.contains(&node.0))?;
         }
-        call.fleet.rack(id).has_standby_room().then_some(())
+        // A task that joins a node may raise that rack's reserve, and so break its standby slice.
+        let has_gained = call.fleet.totals().whole > whole_before;
+        (has_gained && call.fleet.rack(id).has_standby_room()).then_some(())
     })?;
     state.nodes_left -= cost;
     state.restarted.extend(leavers.iter().flat_map(|resident| resident.slots.iter().copied()));
