@@ -141,3 +141,12 @@ def test_a_preset_keeps_only_the_spares_that_its_slice_leaves(size, title):
     spares, full = simulate(scenario | {"policies": ["spares", "full"]})["policies"]
     assert spares["title"].startswith(title)
     assert spares["counts"]["too_large"] == full["counts"]["too_large"] == 0
+
+
+def test_a_table_named_auto_starts_from_the_preset_only_if_it_says_so():
+    def spares(**more):
+        (contender,) = build_scenario({**SMALL, "policies": ["auto"], **more}).contenders
+        return contender.policy.spares
+
+    assert spares() == spares(policy={"auto": {"preset": "auto"}}) == "auto"
+    assert spares(policy={"auto": {"standby": "auto"}}) == 2

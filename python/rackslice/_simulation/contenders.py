@@ -82,7 +82,9 @@ def _contender(
     name: str, defined: Settings, geometry: Geometry, training: Training | None
 ) -> Contender:
     own = defined.part(name, ("preset", *_HOST_KEYS, *Policy().to_dict()))
-    preset = POLICIES[own.word("preset", name if name in POLICIES else "lending", POLICIES)]
+    # Scenario files may have a table of their own by this name, from before it was a preset's.
+    is_preset = name in POLICIES and not (name == "auto" and name in defined.table)
+    preset = POLICIES[own.word("preset", name if is_preset else "lending", POLICIES)]
     table = defined.nested(name, {**preset, **own.table}, None)
     policy = _policy(table)
     model = table.word("model", "rackslice", _MODELS)
