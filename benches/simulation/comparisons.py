@@ -161,21 +161,25 @@ RIVALS = {
     "policies": ["slurm", "best-fit", "full", "no-reserve", "auto"],
     "policy": {"no-reserve": {"preset": "full", "spares": 0, "standby": 0}},
 }
-SATURATED = {"preset": "mixed", "days": 30, "runs": 4, "fleet": {"racks": 40}}
+SATURATED = {"preset": "mixed", "days": 20, "runs": 2, "fleet": {"racks": 40}}
 BACKLOG = {"backlog": 64}
 SMALL = {"mix": [{"nodes": nodes, "weight": 8 // nodes} for nodes in (1, 2, 4, 8)], **BACKLOG}
 RELIABLE = {"mtbf_h": 60_000, "repair_h": 24, "rack_mtbf_h": "none"}
-RIGID = {"jobs": 1, "slices": 48, "min_slices": 48, "max_slices": 48}
+RIGID = {
+    name: {"preset": name, **fields, "elastic": False}
+    for name, fields in ({"full": {}, "auto": {}} | RIVALS["policy"]).items()
+}
 FLEETS = {
     "one large job, real trace": ON_TRACE,
     "mixed jobs": {**SATURATED, "jobs": BACKLOG},
     "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": RELIABLE},
-    "Kalos's sizes": {"runs": 4, "days": 20, "jobs": KALOS},
+    "Kalos's sizes": {"runs": 2, "days": 20, "jobs": KALOS},
     "a rigid job of 768 nodes, and small ones": {
-        "days": 60,
+        "days": 30,
         "runs": 4,
-        "training": RIGID,
+        "training": {"jobs": 1, "slices": 48},
         "jobs": SMALL,
+        "policy": RIGID,
     },
 }
 
@@ -183,7 +187,7 @@ FLEETS = {
 def automatic():
     rows = []
     for label, scenario in FLEETS.items():
-        policies = simulate(scenario | RIVALS)["policies"]
+        policies = simulate(RIVALS | scenario)["policies"]
         cells = (f"{mean(p, 'protected'):.2f} / {COLUMNS['time stalled'](p)}" for p in policies)
         rows.append([label, *cells])
     return markdown(["workload", "slurm", "best-fit", "full", "full, no reserve", "auto"], rows)
