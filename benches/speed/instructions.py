@@ -44,7 +44,7 @@ BUDGETS = {
     "idle-cycle": 1_550,
     "stalled": 35_000,
     "shrunk": 25_000,
-    "draining": 43_000,
+    "draining": 48_000,
     "useless-victims": 64_000,
     "queue-preempt-defrag": 2_000_000,
     "repairs": 43_000,

@@ -3,10 +3,11 @@
 //! A lane's indexes are built when its first job comes, in one pass over the racks, and then stay.
 
 use super::{Fleet, Slot};
+use crate::error::rarely;
 use crate::hazard::Hazard;
 use crate::index::{ClassIndex, VIEWS, View, index_number};
 use crate::job::Job;
-use crate::load::{Lane, Load, Work};
+use crate::load::{Lane, Work};
 use crate::policy::Spares;
 use crate::risk::{FULL_RESERVE, Reserve};
 use crate::topology::RackId;
@@ -154,15 +155,16 @@ impl Fleet {
 
     /// Whether a task may join a node that is in use. That takes no room, but it may neither raise
     /// the reserve beyond what the rack has left, nor share an exclusive job's rack.
-    #[inline]
+    #[inline(always)]
     pub fn admits_task(&self, lane: Lane, id: RackId) -> bool {
         let rack = self.rack(id);
-        lane.is_plain() && rack.askers.is_none() || {
-            let load: Load = rack.load_for(lane.borrows());
-            !load.excludes(lane)
-                && (matches!(lane.work, Work::Borrow | Work::Escorted)
-                    || self.rules.spares_for(lane) <= self.rules.spares(&load)
-                    || self.rules.allowance(lane, rack.size, &load) >= 0)
-        }
+        lane.is_plain() && rack.askers.is_none()
+            || rarely(|| {
+                let load = rack.load_for(lane.borrows());
+                !load.excludes(lane)
+                    && (matches!(lane.work, Work::Borrow | Work::Escorted)
+                        || self.rules.spares_for(lane) <= self.rules.spares(&load)
+                        || self.rules.allowance(lane, rack.size, &load) >= 0)
+            })
     }
 }

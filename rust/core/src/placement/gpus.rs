@@ -9,6 +9,7 @@ use super::search::find;
 use crate::action::{ActionKind, Cause};
 use crate::bits;
 use crate::call::Call;
+use crate::error::rarely;
 use crate::fleet::{Fleet, Seat, Slice, Slot};
 use crate::index::Class;
 use crate::load::{Lane, Load};
@@ -47,9 +48,14 @@ pub fn part_used_node(
         let is_on_reserve = || {
             rack.protected & rack.bit(node) == 0 && rack.unlent_room(fleet.rules(), rack.load()) < 0
         };
-        (fleet.rules().lend || !borrows || !is_on_reserve())
-            && may_join(fleet, request, id)
-            && !request.barred.iter().any(|range| range.contains(&id.0))
+        let is_plain =
+            request.lane.is_plain() && rack.askers.is_none() && request.barred.is_empty();
+        let is_admitted = || {
+            may_join(fleet, request, id)
+                && !request.barred.iter().any(|range| range.contains(&id.0))
+        };
+        (fleet.rules().lend || !borrows || !rarely(is_on_reserve))
+            && (is_plain || rarely(is_admitted))
             && accept(node)
     };
     let is_sound = |node: &NodeId| !is_shunned(fleet, request, *node);

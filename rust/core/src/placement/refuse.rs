@@ -12,7 +12,7 @@ use super::sizing::grow;
 use crate::action::Cause;
 use crate::call::{Call, Terms};
 use crate::fleet::{Fleet, GroupId, Slot};
-use crate::index::grade;
+use crate::index::{Class, grade};
 use crate::load::{Lane, Load};
 
 use crate::job::Size;
@@ -167,7 +167,12 @@ fn refuse(
     is_too_large: bool,
 ) -> Refusal {
     fleet.catch_up(request.lane, request.view);
-    let (racks_unhealthy, racks_in_use, mut nodes_free) = census(fleet, request);
+    let Census {
+        unhealthy: racks_unhealthy,
+        in_use: racks_in_use,
+        mut nodes_free,
+        mut lacks_only_spares,
+    } = census(fleet, request);
     let mut avoided = Vec::new();
     if fleet.avoids_any(slot) {
         let racks = fleet.avoided_racks(slot).map(|(rack, _)| rack);
@@ -176,7 +181,7 @@ fn refuse(
     let viewpoint = fleet.look_as(Some(slot));
     if fleet.avoids_any(slot) || fleet.has_windows_ahead() {
         fleet.catch_up(request.lane, request.view);
-        nodes_free = census(fleet, request).2;
+        Census { nodes_free, lacks_only_spares, .. } = census(fleet, request);
         avoided.retain(|rack| {
             request.permits(fleet.topology(), *rack)
                 && request.room(fleet, *rack) < request.slice_size
@@ -205,7 +210,7 @@ fn refuse(
         within: job.within().map(str::to_owned),
         spread: job.spread_level().map(str::to_owned),
         is_exclusive: job.exclusive,
-        reserve: reserve_in_the_way(fleet, slot, request, reason),
+        reserve: reserve_in_the_way(fleet, slot, request, reason, lacks_only_spares),
         racks_unhealthy: racks_unhealthy.saturating_sub(racks_windowed),
         racks_in_use: racks_in_use - racks_exclusive,
         racks_exclusive,
@@ -246,7 +251,13 @@ fn racks_with_windows(fleet: &Fleet, slot: Slot, request: &Request) -> u32 {
 }
 
 /// The spares that the job would have, if some rack has room for a slice only in its reserve.
-fn reserve_in_the_way(fleet: &Fleet, slot: Slot, request: &Request, reason: Reason) -> Option<u8> {
+fn reserve_in_the_way(
+    fleet: &Fleet,
+    slot: Slot,
+    request: &Request,
+    reason: Reason,
+    lacks_only_spares: bool,
+) -> Option<u8> {
     /// A rack with no room is in no index, so the first few stand for all.
     const SAMPLED: usize = 256;
     let (rules, size) = (fleet.rules(), request.slice_size);
@@ -263,8 +274,7 @@ fn reserve_in_the_way(fleet: &Fleet, slot: Slot, request: &Request, reason: Reas
         size <= rules.largest_rack
             && fits_if_empty(fleet, slot, &Request { lane: Lane::BARE, ..request.clone() })
     } else if size > spares.max(rules.spares_for(Lane::GANG) as u8) {
-        let mut short = request.index(fleet).classes(1).filter(|class| class.room() < size);
-        short.any(|class| class.room() + (class.grade() & grade::SPARES) >= size)
+        lacks_only_spares
     } else {
         fleet.topology().racks().take(SAMPLED).any(|id| {
             let load = fleet.rack(id).load_for(request.lane.borrows());
@@ -280,33 +290,43 @@ fn nodes_beyond_standby(fleet: &Fleet, request: &Request, nodes_free: u32) -> u3
     nodes_free.saturating_sub(request.standby * u32::from(fleet.rules().standby_size))
 }
 
-/// The racks too unhealthy for a slice, those too full for one, and the room in all.
-fn census(fleet: &Fleet, request: &Request) -> (u32, u32, u32) {
-    let (lane, size) = (request.lane, request.slice_size);
-    if let Some(racks) = &request.racks {
-        let count =
-            |test: &dyn Fn(RackId) -> bool| racks.iter().filter(|rack| test(**rack)).count() as u32;
-        let unhealthy = count(&|rack| fleet.empty_room(lane, rack) < size);
-        let short = count(&|rack| request.room(fleet, rack) < size);
-        let free = racks.iter().map(|rack| u32::from(request.room(fleet, *rack))).sum();
-        return (unhealthy, short.saturating_sub(unhealthy), free);
-    }
-    let largest = fleet.rules().largest_rack;
-    if size > fleet.rules().empty_room(lane, largest, largest) {
-        return (0, 0, request.index(fleet).total_room());
-    }
-    let unhealthy = match fleet.totals().by_empty_room.get(usize::from(lane.number)) {
-        Some(racks) => racks.iter().take(size.into()).sum(),
-        None => {
-            fleet.topology().racks().filter(|rack| fleet.empty_room(lane, *rack) < size).count()
-                as u32
+/// What the racks that a request may use have for it.
+#[derive(Default)]
+struct Census {
+    /// The racks too unhealthy for a slice, those too full for one, and the room in all.
+    unhealthy: u32,
+    in_use: u32,
+    nodes_free: u32,
+    /// Whether one with some room would have enough for a slice with its spares.
+    lacks_only_spares: bool,
+}
+
+fn census(fleet: &Fleet, request: &Request) -> Census {
+    let (lane, size, index) = (request.lane, request.slice_size, request.index(fleet));
+    let (mut census, mut open) = (Census::default(), 0);
+    let mut add = |class: Class, racks: u32| {
+        census.nodes_free += u32::from(class.room()) * racks;
+        if class.room() >= size {
+            open += racks;
+        } else {
+            census.lacks_only_spares |= class.room() + (class.grade() & grade::SPARES) >= size;
         }
     };
-    let index = request.index(fleet);
-    let open: u32 = index.classes(size).map(|class| index.len_of(class)).sum();
-    (
-        unhealthy,
-        (fleet.topology().rack_count() - open).saturating_sub(unhealthy),
-        request.index(fleet).total_room(),
-    )
+    let is_unhealthy = |rack: &RackId| fleet.empty_room(lane, *rack) < size;
+    let (racks, unhealthy) = if let Some(racks) = &request.racks {
+        racks.iter().for_each(|rack| add(index.class_of(rack.0), 1));
+        (racks.len() as u32, racks.iter().copied().filter(is_unhealthy).count() as u32)
+    } else {
+        index.classes(1).for_each(|class| add(class, index.len_of(class)));
+        let largest = fleet.rules().largest_rack;
+        if size > fleet.rules().empty_room(lane, largest, largest) {
+            return census;
+        }
+        let unhealthy = match fleet.totals().by_empty_room.get(usize::from(lane.number)) {
+            Some(racks) => racks.iter().take(size.into()).sum(),
+            None => fleet.topology().racks().filter(is_unhealthy).count() as u32,
+        };
+        (fleet.topology().rack_count(), unhealthy)
+    };
+    Census { unhealthy, in_use: (racks - open).saturating_sub(unhealthy), ..census }
 }
