@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from random import Random
 from typing import Any
 
 from benches.speed.bad_fleets import BAD_FLEETS, BadFleet
-from rackslice import ActionKind, Decision, Job
+from rackslice import ActionKind, Decision, Job, Scheduler, Topology
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
 from rackslice._bench.timing import read_actions, require
 from rackslice._readers.source import paused_collector
@@ -147,6 +148,19 @@ def outage(state: str, racks: int) -> None:
     _replay(calls, sum(len(decision.actions) for decision in decisions), rehearsal, twin)
 
 
+def task_backlog(racks: int) -> None:
+    """One task's share of a cycle that refills a fleet full of tasks, with more still queued."""
+    scheduler, running = Scheduler(Topology.nvl72(racks)), racks * SLICE_SIZE * 4
+    for serial in range(running + 2 * CALLS):
+        scheduler.submit(Job(f"task-{serial}", gpus=1))
+    scheduler.cycle(0.0)
+    for serial in Random(0).sample(range(running), CALLS):
+        scheduler.release(f"task-{serial}")
+    with counted(CALLS):
+        decision = scheduler.cycle(1.0)
+    require(len(decision.actions) == CALLS, "a task to start for each that has ended")
+
+
 BAD_STATE_LOOPS: dict[str, Callable[[int], None]] = {
     "stalled": partial(in_bad_state, "stalled"),
     "shrunk": partial(in_bad_state, "shrunk"),
@@ -157,6 +171,7 @@ BAD_STATE_LOOPS: dict[str, Callable[[int], None]] = {
     "huge-job": partial(in_bad_state, "huge-job"),
     "huge-job-outage": partial(outage, "huge-job"),
     "mixed-outage": partial(outage, "mixed-outage"),
+    "task-backlog": task_backlog,
 }
 
 if __name__ == "__main__":

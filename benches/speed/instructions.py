@@ -51,6 +51,7 @@ BUDGETS = {
     "huge-job": 40_000,
     "huge-job-outage": 160_000,
     "mixed-outage": 106_000,
+    "task-backlog": 15_500,
 }
 """Instructions a call on x86-64, about a quarter above the count. Lower them after a gain.
 

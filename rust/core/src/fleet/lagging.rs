@@ -158,11 +158,14 @@ impl Fleet {
     /// The rack's load once the side's managed work has left, and a grade that grows with the size
     /// of its largest job. A small job is likelier to end, and less likely to be the claim's own.
     fn after_departures(&self, id: RackId, borrows: bool) -> (Load, u8) {
-        let (mut load, mut largest) = (self.rack(id).load_for(borrows), 1);
-        for resident in self.residents(id, self.may_leave(id, borrows), borrows) {
+        let (rack, nodes) = (self.rack(id), self.may_leave(id, borrows));
+        // An unmanaged task is an asker. While there has been none, the many tasks need not be read.
+        let unread = if self.has_asking_tasks { 0 } else { nodes & rack.shared };
+        let (mut load, mut largest) = (rack.load_for(borrows) - rack.load_on(unread), 1);
+        for resident in self.residents(id, nodes & !unread, borrows) {
             let jobs = || resident.slots.iter().map(|slot| self.job(*slot));
             if jobs().all(|job| job.managed) {
-                load = load - self.rack(id).load_on(resident.nodes);
+                load = load - rack.load_on(resident.nodes);
                 largest = jobs().map(|job| job.ranks()).fold(largest, u32::max);
             }
         }

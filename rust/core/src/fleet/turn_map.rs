@@ -24,6 +24,12 @@ impl<V> TurnMap<V> {
         self.order.is_empty()
     }
 
+    /// Whether it has no turn but this one, if that.
+    #[inline]
+    pub fn has_at_most(&self, turn: Turn) -> bool {
+        self.order.is_empty() || self.order.len() == 1 && self.order.contains(&turn)
+    }
+
     /// Whether it has a turn of a borrower, or else of other work.
     #[inline]
     pub fn has_side(&self, borrows: bool) -> bool {

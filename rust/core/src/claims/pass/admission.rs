@@ -19,8 +19,8 @@ impl Pass<'_, '_> {
     pub(super) fn admit(&mut self, mut turn: Turn, may_defragment: bool) -> bool {
         for admitted in 1_usize.. {
             let first = self.call.actions().len();
-            // While nothing sleeps nothing is reserved, and most jobs simply fit.
-            let is_started = self.claims.nothing_sleeps()
+            // While no other claim sleeps no reservation binds it, and most jobs simply fit.
+            let is_started = self.claims.open.has_at_most(turn)
                 && self.call.fleet.record(turn.slot).group.is_none()
                 && self.call.for_claim(turn.slot, None, self.tie_break, |call| {
                     start(call, turn.slot, Cause::Admission)
