@@ -6,6 +6,7 @@
 
 use super::Claims;
 use super::claim::rescue;
+use super::outlook::waiting_lane;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::load::{Lane, Load};
 use crate::topology::RackId;
@@ -30,8 +31,11 @@ fn first_to_wait_for(fleet: &Fleet, slot: Slot, id: RackId) -> Option<Turn> {
         fleet.residents(id, rack.protected, false).filter(|it| it.slots.iter().all(leaves));
     let mut load = others.fold(rack.load(), |load, other| load - rack.load_on(other.nodes));
     let lacks_room = holds.iter().find(|hold| {
-        let lane =
-            if hold.part == Part::Standby { Lane::GANG } else { fleet.waiting_lane(hold.slot) };
+        let lane = if hold.part == Part::Standby {
+            Lane::GANG
+        } else {
+            waiting_lane(fleet, hold.turn, hold.slot)
+        };
         let room = match hold.home {
             Some(_) => load.available + rack.lost,
             None => fleet.rules().room(lane, rack.size, load).into(),

@@ -7,6 +7,7 @@
 
 use smallvec::SmallVec;
 
+use super::claim::rescue;
 use crate::bits::{self, Mask};
 use crate::fleet::{ClaimKind, Fleet, Hold, Part, Prospect, Resident, Slot, Turn, Wait};
 use crate::job::Size;
@@ -25,6 +26,11 @@ pub(super) fn period(waited_s: f64) -> u8 {
 
 fn period_start_s(period: u8) -> f64 {
     FIRST_PERIOD_S * (1_u64 << period.min(62) >> 1) as f64
+}
+
+/// The lane in which a claim waits for one of its jobs.
+pub(super) fn waiting_lane(fleet: &Fleet, turn: Turn, slot: Slot) -> Lane {
+    rescue(turn).map_or_else(|| fleet.waiting_lane(slot), |rescue| rescue.lane(fleet))
 }
 
 /// A claim, so far as waiting cares.
@@ -79,7 +85,7 @@ impl Waiter {
         };
         let recent_from = since + period_start_s(period);
         let soon_until = since + period_start_s(period.saturating_add(1)).max(SOON_S);
-        let lane = fleet.waiting_lane(slot);
+        let lane = waiting_lane(fleet, turn, slot);
         // An exclusive task shares no node.
         let gpus = if lane.is_exclusive() { fleet.topology().gpus_per_node() } else { gpus };
         Self { turn, slot, lane, gpus, recent_from, soon_until }

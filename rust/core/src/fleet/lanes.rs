@@ -2,7 +2,7 @@
 //!
 //! A lane's indexes are built when its first job comes, in one pass over the racks, and then stay.
 
-use super::{Fleet, Slot};
+use super::{Fleet, Record, Slot};
 use crate::error::rarely;
 use crate::hazard::Hazard;
 use crate::index::{ClassIndex, VIEWS, View, index_number};
@@ -44,6 +44,17 @@ impl Fleet {
         *lane.expect("the lane is made with its first group")
     }
 
+    /// The lane of a job's stalled slices. Automatic spares are there to save it from stalls, so it
+    /// does not stall for them.
+    pub fn stalled_lane(&self, slot: Slot) -> Lane {
+        let Record { job, life, lane, .. } = &self.jobs[slot];
+        if life.hazard.is_none() || job.spares.is_some() || job.exclusive || !job.is_protected() {
+            return *lane;
+        }
+        let bare = self.lanes.made.iter().find(|it| it.spares == Some(0) && !it.is_exclusive());
+        *bare.expect("the lane is made with the first such job")
+    }
+
     /// Gives a job that holds nothing its lane.
     #[inline(always)]
     pub(super) fn join_lane(&mut self, slot: Slot) {
@@ -56,8 +67,10 @@ impl Fleet {
 
     #[inline(never)]
     fn join_own_lane(&mut self, slot: Slot) {
-        if self.policy.spares == Spares::Auto && self.jobs[slot].life.hazard.is_none() {
-            self.jobs[slot].life.hazard = Some(self.health.failures.hazard(&self.policy));
+        if self.policy.spares == Spares::Auto {
+            let Self { jobs, health, policy, .. } = self;
+            jobs[slot].life.hazard.get_or_insert_with(|| health.failures.hazard(policy));
+            self.make_lane(Lane { spares: Some(0), ..Lane::GANG });
         }
         let (lane, is_needy) = self.lane_for(slot, self.job(slot));
         let lane = self.make_lane(lane);

@@ -11,6 +11,7 @@ use crate::action::Cause;
 use crate::call::{Call, Terms};
 use crate::clearing::{Extent, move_for};
 use crate::fleet::{Fleet, Slot};
+use crate::load::Lane;
 use crate::placement::{Request, displace, drop_slice, move_request, ranks_without};
 
 /// A job with more slices to move than this tries its first and its last, which may be short. The
@@ -41,6 +42,14 @@ impl Rescue {
         Vacancy::of(fleet, self.slot, index, self.cause)
     }
 
+    /// The lane with the most room that its slices may take.
+    pub fn lane(self, fleet: &Fleet) -> Lane {
+        match self.cause {
+            Cause::Failure => fleet.stalled_lane(self.slot),
+            _ => fleet.lane_of(self.slot),
+        }
+    }
+
     pub(super) fn any(
         self,
         call: &mut Call,
@@ -55,6 +64,7 @@ impl Rescue {
     pub fn request(self, fleet: &Fleet, terms: Terms, indexes: &BTreeSet<u32>) -> Option<Request> {
         let (first, last) = (*indexes.first()?, *indexes.last()?);
         let mut request = move_request(fleet, self.slot, first, terms);
+        request.lane = self.lane(fleet);
         let size = fleet.record(self.slot).slices[last as usize].len() as u8;
         request.tail = if size < request.slice_size { size } else { 0 };
         request.slices = indexes.len() as u32 - u32::from(request.tail > 0);

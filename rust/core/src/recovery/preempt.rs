@@ -32,7 +32,8 @@ pub fn preempt_for_one(call: &mut Call, vacancy: &Vacancy) -> bool {
             return true;
         }
     }
-    let request = move_request(call.fleet, slot, vacancy.index, call.terms());
+    let mut request = move_request(call.fleet, slot, vacancy.index, call.terms());
+    request.lane = vacancy.rescue().lane(call.fleet);
     let choose = |call: &mut Call, means| {
         let goal = Goal::new(call, slot, &request, means);
         let could_move = vacancy.may_leave(call.fleet) && most_if_evicting(call.fleet, goal, 1) > 0;

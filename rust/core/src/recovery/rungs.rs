@@ -81,15 +81,20 @@ pub(super) fn plan_swap(call: &mut Call, vacancy: &Vacancy, means: Means) -> Opt
 
 /// Moves the slice to the nearest rack that can take it.
 pub fn move_away(call: &mut Call, vacancy: &Vacancy) -> bool {
+    let (own, widest) = (call.fleet.lane_of(vacancy.slot), vacancy.rescue().lane(call.fleet));
+    move_in_lane(call, vacancy, own) || widest != own && move_in_lane(call, vacancy, widest)
+}
+
+fn move_in_lane(call: &mut Call, vacancy: &Vacancy, lane: Lane) -> bool {
     let (slot, index, why) = (vacancy.slot, vacancy.index, vacancy.cause.into());
     let (fleet, size) = (&*call.fleet, call.fleet.job(slot).size);
-    let anywhere = Request::anywhere(fleet.lane_of(slot), vacancy.length.min(255) as u8);
+    let anywhere = Request::anywhere(lane, vacancy.length.min(255) as u8);
     let has_room = matches!(size, Size::Gpus(_)) || most_in_view(fleet, &anywhere, View::Free) > 0;
     if !has_room || !vacancy.may_leave(fleet) {
         return false;
     }
     let from = vacancy.slice(fleet).racks(fleet.topology()).first().copied();
-    let request = move_request(fleet, slot, index, call.terms());
+    let request = Request { lane, ..move_request(fleet, slot, index, call.terms()) };
     if !open_room(call, slot, &request, 1) {
         return false;
     }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::Rescue;
 use crate::action::Cause;
 use crate::bits;
 use crate::fleet::{Fleet, Seat, Slice, Slot};
@@ -69,6 +70,10 @@ impl Vacancy {
             }
             Some(racks)
         });
+    }
+
+    pub(super) fn rescue(&self) -> Rescue {
+        Rescue { slot: self.slot, cause: self.cause }
     }
 
     /// The one rack in which it could swap, and for how many nodes.
