@@ -211,6 +211,6 @@ impl Job {
     /// Whether it stalls when its rack runs out of spares. Only such work needs standby.
     #[inline]
     pub(crate) fn is_rigid_gang(&self) -> bool {
-        self.is_gang() && self.min_nodes.is_none()
+        self.is_gang() && (self.min_nodes.is_none() || self.least_ranks() == self.ranks())
     }
 }

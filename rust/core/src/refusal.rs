@@ -40,6 +40,8 @@ pub(crate) struct Shortfall {
     pub tail: u32,
     pub within: Option<String>,
     pub spread: Option<String>,
+    /// Where its group leaves it to go.
+    pub bounds: Option<String>,
     pub is_exclusive: bool,
     /// The spares that it would have, if the reserve keeps it from any room.
     pub reserve: Option<u8>,
@@ -72,6 +74,9 @@ impl Refusal {
         }
         if let Some(level) = &short.spread {
             write!(out, ", one to a {level},")?;
+        }
+        if let Some(bounds) = &short.bounds {
+            write!(out, " {bounds}")?;
         }
         if short.is_exclusive {
             write!(out, " in racks of its own")?;

@@ -432,7 +432,11 @@ pub fn loss_of_room(fleet: &Fleet, id: RackId, nodes: u32) -> Change {
     let was_whole =
         (room(Lane::GANG) + 1..=room(Lane::GANG) + nodes).contains(&rules.standby_size.into());
     let has_more = room(rules.widest_lane()) > 0 || fleet.policy().preempt;
-    if was_whole && has_more { Change::Freed } else { Change::Touched }
+    // An "auto" standby may shrink with the racks that some job could use.
+    let was_refuge = fleet.has_choosy_jobs()
+        && fleet.policy().standby == Standby::Auto
+        && (was_whole || rack.has_standby_room());
+    if was_whole && has_more || was_refuge { Change::Freed } else { Change::Touched }
 }
 
 /// What it means for a rack that a slice which was there is now `new`.

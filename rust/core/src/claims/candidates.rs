@@ -30,6 +30,11 @@ fn reserved_by_later(fleet: &Fleet, turn: Turn) -> impl Iterator<Item = RackId> 
     later.flat_map(|(_, held)| held.racks())
 }
 
+/// The racks with nodes that await maintenance, which the claim could use. No index counts those.
+fn racks_with_windows(fleet: &Fleet, needs: &Needs) -> impl Iterator<Item = RackId> + use<> {
+    fleet.all_open_until(needs.waiter.gone_by).into_keys()
+}
+
 /// Up to `breadth` racks of each promising kind, ascending, and whether no other could be of use.
 /// Those of later claims are among them only if `takes_over`, or where room is free.
 pub(super) fn sample(
@@ -72,6 +77,11 @@ pub(super) fn sample(
     let before = racks.len();
     racks.extend(racks_of(eventual, eventual.classes(size).collect(), range).take(breadth));
     let mut is_complete = takes_over && racks.len() - before < breadth;
+    if fleet.has_windows_ahead() {
+        let before = racks.len();
+        racks.extend(racks_with_windows(fleet, needs).filter(is_useful).take(breadth));
+        is_complete &= racks.len() - before < breadth;
+    }
     if takes_over {
         let before = racks.len();
         racks.extend(reserved_by_later(fleet, turn).filter(is_useful).take(breadth));
@@ -96,9 +106,9 @@ pub(super) fn could_reserve(fleet: &Fleet, needs: &Needs, damaged: usize, wanted
     let counts_own = own > FEW_SLICES && !request.spread;
     let wanted = wanted + if counts_own { (own - damaged).saturating_sub(1) as u32 } else { 0 };
     let mut slices = most_in_view(fleet, request, View::Eventual);
-    let mut later = reserved_by_later(fleet, turn);
+    let mut others = reserved_by_later(fleet, turn).chain(racks_with_windows(fleet, needs));
     while slices < wanted {
-        let Some(rack) = later.next() else { return false };
+        let Some(rack) = others.next() else { return false };
         slices += request.fit(needs.waiter.eventual_room(fleet, rack));
     }
     true
@@ -124,6 +134,8 @@ pub(super) fn domains(
     let roomy =
         tree.ranked(level).range((needs.request.slices, 0)..).rev().map(|(_, domain)| *domain);
     let mut others: Vec<_> = roomy.take(FEW_RACKS).collect();
-    others.extend(topology.domains_of(level, reserved_by_later(fleet, needs.waiter.turn)));
+    let unindexed =
+        reserved_by_later(fleet, needs.waiter.turn).chain(racks_with_windows(fleet, needs));
+    others.extend(topology.domains_of(level, unindexed));
     [topology.domains_of(level, racks), others]
 }

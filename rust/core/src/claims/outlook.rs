@@ -44,6 +44,8 @@ pub(super) struct Waiter {
     gpus: u8,
     recent_from: f64,
     soon_until: f64,
+    /// When its job would be gone if it were served now.
+    pub gone_by: f64,
 }
 
 /// The room that one hold is for.
@@ -88,12 +90,24 @@ impl Waiter {
         let lane = waiting_lane(fleet, turn, slot);
         // An exclusive task shares no node.
         let gpus = if lane.is_exclusive() { fleet.topology().gpus_per_node() } else { gpus };
-        Self { turn, slot, lane, gpus, recent_from, soon_until }
+        let gone_by = if fleet.has_windows_ahead() { fleet.gone_by(slot) } else { f64::INFINITY };
+        Self { turn, slot, lane, gpus, recent_from, soon_until, gone_by }
     }
 
     /// The same in the lane with the most room, to learn what is left for any later claim.
     pub fn at_widest(self, fleet: &Fleet) -> Self {
-        Self { lane: fleet.rules().widest_lane_of(self.turn.borrows()), ..self }
+        Self {
+            lane: fleet.rules().widest_lane_of(self.turn.borrows()),
+            gone_by: fleet.now(),
+            ..self
+        }
+    }
+
+    /// The nodes of a rack that await maintenance, and that it could still use after this wait.
+    fn open_after(&self, fleet: &Fleet, rack: RackId, wait: Wait) -> Mask {
+        let is_queued = self.turn.kind == ClaimKind::Queued;
+        let wait_s = if is_queued { f64::from_bits(wait.until) - fleet.now() } else { 0.0 };
+        fleet.open_until(rack, self.gone_by + wait_s.max(0.0))
     }
 
     /// `None` for a job that will not make way: unmanaged work, and the claim's own.
@@ -163,7 +177,8 @@ impl Waiter {
 
     /// At most how much more it could reserve in a rack. The eventual view must have caught up.
     pub fn eventual_room(&self, fleet: &Fleet, rack: RackId) -> u8 {
-        let load = fleet.eventual_load(rack, self.turn.borrows()) + self.ahead(fleet, rack);
+        let mut load = fleet.eventual_load(rack, self.turn.borrows()) + self.ahead(fleet, rack);
+        load.available += i32::from(bits::count(fleet.open_until(rack, self.gone_by)));
         fleet.rules().room(self.lane, fleet.rack(rack).size, load)
     }
 }
@@ -193,12 +208,25 @@ impl Outlook {
         let unusable = taken(if turn.borrows() { rack.idle() } else { rack.available() });
         let freed_by = |exit: &Exit| exit.load - taken(exit.nodes);
         let (now, wanted) = (rack.load_for(turn.borrows()) + unusable, i32::from(nodes));
-        let has_room = |freed: Load| match home {
+        // The nodes that await maintenance are in no load, since few jobs may have them.
+        let brief = |wait: Wait, left: Mask| {
+            if part == Part::Standby || !fleet.has_windows_ahead() {
+                return Load::default();
+            }
+            let held = rack.protected | if turn.borrows() { rack.borrowed } else { 0 };
+            let open =
+                self.waiter.open_after(fleet, self.rack, wait) & !fleet.avoided(slot, self.rack);
+            Load { available: bits::count(open & (left | !held)).into(), ..Load::default() }
+        };
+        let has_room = |freed: Load, wait, left| match home {
             // A swap may take any healthy node, whoever else waits for it.
             Some(_) => {
                 i32::from(bits::count(rack.available() & !avoided)) - freed.available >= wanted
             }
-            None => fleet.rules().room(lane, rack.size, now + ahead - freed) >= nodes,
+            None => {
+                fleet.rules().room(lane, rack.size, now + ahead - freed + brief(wait, left))
+                    >= nodes
+            }
         };
         let load = match home {
             // The rack's load counts a lost rank already.
@@ -212,9 +240,10 @@ impl Outlook {
             None => Load::of(wanted, lane),
         };
         let (mut wait, mut freed, mut closed) = (Wait::default(), Load::default(), 0);
-        let (mut exits, mut first_end) = (self.exits.iter(), u64::MAX);
-        while !has_room(freed) {
+        let (mut exits, mut first_end, mut left) = (self.exits.iter(), u64::MAX, 0);
+        while !has_room(freed, wait, left) {
             let exit = exits.next()?;
+            left |= exit.nodes;
             if exit.wait.until != 0 {
                 first_end = first_end.min(exit.wait.until);
             }

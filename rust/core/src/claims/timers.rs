@@ -41,6 +41,17 @@ pub(super) fn times_out_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> Option<f
     Some(claim.since + timeout_s)
 }
 
+/// When a queued claim may have to give up nodes that it has reserved, since their window is too near.
+fn too_late_at(fleet: &Fleet, turn: Turn) -> Option<f64> {
+    (fleet.has_windows_ahead() && turn.kind == ClaimKind::Queued)
+        .then(|| fleet.holds().of(turn))??;
+    fleet
+        .siblings(turn.slot)
+        .chain([turn.slot])
+        .filter_map(|slot| fleet.too_late_at(slot))
+        .reduce(f64::min)
+}
+
 /// The first time still to come at which the claim falls due, times out, reserves or may search
 /// for moves again, or at which a job that it waits for has outrun its duration.
 pub(super) fn wake_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> Option<f64> {
@@ -48,7 +59,11 @@ pub(super) fn wake_at(fleet: &Fleet, turn: Turn, claim: &Claim) -> Option<f64> {
     let retry = claim.retry.filter(|retry| retry.is_owed).map(|retry| retry.due());
     let times =
         [Some(due_at(fleet, turn, claim)), times_out_at(fleet, turn, claim), overrun, retry];
-    let times = times.into_iter().flatten().chain([reserves_from(turn, claim)]);
+    let times = times
+        .into_iter()
+        .flatten()
+        .chain([reserves_from(turn, claim)])
+        .chain(too_late_at(fleet, turn));
     times.filter(|time| *time > fleet.now()).reduce(f64::min)
 }
 

@@ -196,7 +196,8 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
         || request.spread
         || fleet.avoids_any(turn.slot)
         || fleet.record(turn.slot).group.is_some()
-        || fleet.has_windows_ahead() && fleet.job(turn.slot).duration_s.is_some()
+        || fleet.has_windows_ahead()
+            && (turn.kind == ClaimKind::Stalled || fleet.job(turn.slot).duration_s.is_some())
         || has_several_domains(fleet, needs, claim)
         || gpus > 0 && fleet.policy().preempt
         || claim.damage.all.len() > 1 && !claim.damage.stayers.is_empty()

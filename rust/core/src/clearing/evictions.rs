@@ -169,7 +169,7 @@ pub fn with_lowest_victims<T>(
     more: impl IntoIterator<Item = i32>,
     mut choose: impl FnMut(&mut Call, Means) -> Option<T>,
 ) -> Option<T> {
-    let own = call.fleet.job(slot).priority;
+    let own = call.fleet.priority_to_preempt(slot);
     let mut best = choose(call, Means::Evict { below: own })?;
     if call.fleet.policy().victims == Preference::Fewest {
         return Some(best);

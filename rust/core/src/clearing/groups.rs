@@ -118,7 +118,7 @@ pub fn move_for_group(
     domains.first().is_some_and(|domain| call.attempt(|call| start(call, domain)).is_some())
 }
 
-/// Starts a group by preemption. Each member preempts by its own priority.
+/// Starts a group by preemption.
 pub fn evict_for_group(call: &mut Call, group: GroupId, cause: Cause) -> bool {
     let start = |call: &mut Call, domain: &Option<Range<u32>>| {
         start_each(call, group, domain, cause, &mut |call, slot, request, start| {

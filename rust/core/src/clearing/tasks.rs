@@ -69,7 +69,7 @@ pub fn evict_tasks(call: &mut Call, slot: Slot, request: &Request, gpus: u8) -> 
     call.fleet.catch_up_victims(View::Free);
     let (fleet, viewer) = (&*call.fleet, call.viewer());
     let priority = |task: Slot| match task {
-        _ if task == slot => fleet.job(slot).priority,
+        _ if task == slot => fleet.priority_to_preempt(slot),
         _ if fleet.are_siblings(slot, task) => i32::MAX,
         _ => fleet.priority_as_victim(task),
     };

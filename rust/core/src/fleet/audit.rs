@@ -95,6 +95,11 @@ impl Fleet {
         ensure!(self.totals == fresh.totals, Audit, "the fleet's totals are wrong");
         ensure!(self.health == fresh.health, Audit, "the probation timers are wrong");
         ensure!(self.avoidance == fresh.avoidance, Audit, "the avoided nodes are wrong");
+        ensure!(
+            self.choosy == fresh.choosy,
+            Audit,
+            "the list of jobs with their own standby is wrong"
+        );
         ensure!(self.vacancies == fresh.vacancies, Audit, "the list of stalled slices is wrong");
         self.clone().audit_indexes(fresh)
     }

@@ -100,6 +100,11 @@ impl Fleet {
         others.map(|job| job.priority).fold(self.job(slot).priority, i32::max)
     }
 
+    /// The priority by which a job preempts. A group that starts has that of its leader.
+    pub fn priority_to_preempt(&self, slot: Slot) -> i32 {
+        self.job(self.delegate(slot)).priority
+    }
+
     /// The lane in which a job waits. A borrower waits as protected work does if it starts with any.
     pub fn waiting_lane(&self, slot: Slot) -> Lane {
         let is_escorted = self.job(slot).borrows() && !self.job(self.delegate(slot)).borrows();
@@ -139,6 +144,7 @@ impl Fleet {
         by_name.insert(roster.name.clone(), id);
         roster.members.iter().for_each(|slot| self.jobs[*slot].group = Some(id));
         rosters[id.position()] = Some(roster);
+        self.roster(id).members.clone().into_iter().for_each(|slot| self.review_choosy(slot));
         self.prepare_escort(id);
         id
     }

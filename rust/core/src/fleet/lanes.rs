@@ -4,7 +4,7 @@
 
 use super::{Fleet, Record, Slot};
 use crate::error::rarely;
-use crate::hazard::Hazard;
+
 use crate::index::{ClassIndex, VIEWS, View, index_number};
 use crate::job::Job;
 use crate::load::{Lane, Work};
@@ -82,9 +82,9 @@ impl Fleet {
     /// would count toward the standby.
     pub(super) fn lane_for(&self, slot: Slot, job: &Job) -> (Lane, bool) {
         let (plain, record) = (self.plain_lane(job), &self.jobs[slot]);
-        let hazard = record.life.hazard.filter(|_| job.is_protected() && job.spares.is_none());
-        let automatic = hazard.map(|hazard| self.automatic_spares(job, hazard));
-        let spares = job.spares.or(automatic.map(|(given, _)| given)).filter(|spares| {
+        let wanted = record.life.hazard.filter(|_| job.is_protected()).map(|it| it.spares_for(job));
+        let automatic = || wanted.map(|wanted| self.automatic_spares(job, wanted));
+        let spares = job.spares.or_else(automatic).filter(|spares| {
             !job.borrows() && !matches!(self.rules.reserve, Reserve::Count(count) if count == i32::from(*spares))
         });
         let work = if spares.is_some() && self.rules.reserve.is_pooled() {
@@ -93,14 +93,15 @@ impl Fleet {
             plain.work
         };
         let owner = if job.exclusive { Lane::owner_for(record.arrival) } else { 0 };
-        let is_needy = automatic.is_none_or(|(_, wanted)| wanted >= FULL_RESERVE);
+        let is_needy =
+            wanted.is_none_or(|wanted| wanted.max(job.spares.unwrap_or(0)) >= FULL_RESERVE);
         (Lane { work, spares, owner, ..plain }, is_needy)
     }
 
-    /// The spares that a job is given under "auto", and those that it could do with. It is given no
-    /// more than its slices leave over in a rack, nor so many that it could never run.
-    fn automatic_spares(&self, job: &Job, hazard: Hazard) -> (u8, u8) {
-        let (wanted, size) = (hazard.spares_for(job), job.slice_size.min(job.ranks()));
+    /// How many of the spares that it could do with a job is given under "auto": no more than its
+    /// slices leave over in a rack, nor so many that it could never run.
+    fn automatic_spares(&self, job: &Job, wanted: u8) -> u8 {
+        let size = job.slice_size.min(job.ranks());
         let slices_in = |spares: u8| {
             let lane = Lane { spares: Some(spares), ..Lane::BARE };
             let shapes = self.rules.shapes.iter();
@@ -114,7 +115,7 @@ impl Fleet {
             let (with, without) = (slices_in(*spares), slices_in(0));
             with >= job.ranks().div_ceil(size).min(without) && 4 * with > 3 * without
         });
-        (given.unwrap_or(0), wanted)
+        given.unwrap_or(0)
     }
 
     #[inline(always)]

@@ -63,6 +63,9 @@ impl Fleet {
         let (role, index) = (Role::of(record), record.slices.len() as u32);
         record.slices.push(slice.clone());
         self.enter::<true>(role, slot, index, &slice);
+        if index == 0 {
+            self.review_choosy(slot);
+        }
     }
 
     pub fn reserve_slices(&mut self, slot: Slot, more: usize) {
@@ -76,6 +79,9 @@ impl Fleet {
         let slice = record.slices.pop().expect("the job has a slice");
         let (role, index) = (Role::of(record), record.slices.len() as u32);
         self.enter::<false>(role, slot, index, &slice);
+        if index == 0 {
+            self.review_choosy(slot);
+        }
         slice
     }
 
@@ -86,7 +92,7 @@ impl Fleet {
             let (lane, is_needy) = self.lane_for(slot, job);
             let kind =
                 (job.preemptible, job.managed, job.movable, job.is_gang(), job.is_rigid_gang());
-            (kind, lane, is_needy, job.priority, job.slice_size, size)
+            (kind, lane, is_needy, self.is_choosy(slot, job), job.priority, job.slice_size, size)
         };
         let record = &self.jobs[slot];
         let count = if indexed(&job) == indexed(&record.job) { 0 } else { record.slices.len() };

@@ -16,6 +16,8 @@ pub(super) struct Lens {
     /// Whether any job may see the fleet differently from the others.
     is_needed: bool,
     viewpoint: Option<Slot>,
+    /// When the job that looks will be gone, if that is before its end.
+    until: Option<f64>,
     owner: u32,
     /// The nodes whose `usable` bit is not their own.
     flipped: BTreeMap<RackId, Mask>,
@@ -40,6 +42,18 @@ impl Fleet {
         if self.lens.is_needed { self.change_viewpoint(slot) } else { None }
     }
 
+    /// Has the job that looks see the fleet as if it ended at this time, or with `None` no longer.
+    pub fn look_until(&mut self, time: Option<f64>) {
+        let slot = self.look_as(None);
+        self.lens.until = time;
+        self.look_as(slot);
+    }
+
+    /// The racks that the job that looks sees differently.
+    pub fn racks_in_lens(&self) -> impl Iterator<Item = RackId> + '_ {
+        self.lens.flipped.keys().copied()
+    }
+
     /// Must follow any change to what jobs see differently, which no job may be looking at.
     pub(super) fn review_lens(&mut self) {
         self.lens.is_needed = self.has_avoiders()
@@ -57,7 +71,8 @@ impl Fleet {
             self.flip_usable(id, nodes);
         }
         if let Some(slot) = slot {
-            let mut flips = self.masks(self.nodes_free_in_time(slot));
+            let mut flips =
+                self.all_open_until(self.lens.until.unwrap_or_else(|| self.gone_by(slot)));
             for (id, avoided) in self.avoided_racks(slot) {
                 let nodes = flips.entry(id).or_default();
                 *nodes = *nodes & !avoided | avoided & self.rack(id).usable;
@@ -86,7 +101,7 @@ impl Fleet {
     }
 
     /// The rack as it is for other jobs, if that differs.
-    pub(super) fn without_lens(&self, id: RackId) -> Option<Rack> {
+    pub fn without_lens(&self, id: RackId) -> Option<Rack> {
         let (rack, flipped) = (self.rack(id), self.lens.flipped.get(&id)?);
         Some(Rack { usable: rack.usable ^ flipped, ..rack.clone() })
     }

@@ -6,6 +6,7 @@
 mod askers;
 mod audit;
 mod avoidance;
+mod choosy;
 mod groups;
 mod health;
 mod holds;
@@ -82,6 +83,7 @@ pub struct Fleet {
     /// Whether any task has ever been among its rack's askers.
     has_asking_tasks: bool,
     groups: groups::Groups,
+    choosy: choosy::Choosy,
 
     racks: Vec<Rack>,
     /// By node that is in its rack's `in_owner_table`.
@@ -126,6 +128,7 @@ impl Fleet {
             lanes: Default::default(),
             has_asking_tasks: false,
             groups: Default::default(),
+            choosy: Default::default(),
             racks: topology.racks().map(empty_rack).collect(),
             owners: vec![[0; 2]; node_count as usize],
             node_gpus: vec![[0; 3]; node_count as usize],

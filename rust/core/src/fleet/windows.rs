@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fleet, Slot};
-use crate::topology::NodeId;
+use crate::bits::Mask;
+use crate::topology::{NodeId, RackId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Windows {
@@ -82,10 +83,38 @@ impl Fleet {
         }
     }
 
-    /// The draining nodes that a job may still be given.
-    pub(super) fn nodes_free_in_time(&self, slot: Slot) -> impl Iterator<Item = NodeId> + '_ {
-        let nodes = self.health.windows.ahead_from(self.gone_by(slot)).map(|(_, node)| node);
-        nodes.filter(|node| !self.is_failed(*node))
+    /// The first window ahead among a job's nodes, if it has to leave for that. O(its ranks).
+    pub fn first_window(&self, slot: Slot) -> Option<f64> {
+        let nodes = self.has_windows_ahead().then(|| self.nodes_of(slot))?;
+        let windows = nodes.into_iter().flatten().filter_map(|node| self.health.windows.of(node));
+        windows.filter(|time| self.now < *time && *time < self.gone_by(slot)).reduce(f64::min)
+    }
+
+    /// The first time at which a queued job could no longer start and end before some window.
+    pub fn too_late_at(&self, slot: Slot) -> Option<f64> {
+        let duration_s = self.job(slot).duration_s.filter(|_| !self.job(slot).borrows())?;
+        let (window, _) = self.health.windows.ahead_from(self.gone_by(slot)).next()?;
+        let mut times =
+            std::iter::successors(Some(window.next_up() - duration_s), |it| Some(it.next_up()));
+        times.find(|time| time + duration_s > window)
+    }
+
+    /// By rack: the draining nodes that work may be given if it is gone by this time.
+    pub fn all_open_until(&self, time: f64) -> BTreeMap<RackId, Mask> {
+        let nodes = self.health.windows.ahead_from(time).map(|(_, node)| node);
+        self.masks(nodes.filter(|node| !self.is_failed(*node)))
+    }
+
+    /// The same in one rack.
+    #[inline]
+    pub fn open_until(&self, id: RackId, time: f64) -> Mask {
+        if !self.has_windows_ahead() {
+            return 0;
+        }
+        let (rack, nodes) = (self.rack(id), self.topology.nodes_in(id));
+        let windows = self.health.windows.by_node.range(NodeId(nodes.start)..NodeId(nodes.end));
+        let open = windows.filter(|(_, window)| self.now < **window && time <= **window);
+        open.fold(0, |mask, (node, _)| mask | rack.bit(*node)) & !rack.failed
     }
 
     /// For a rank that must leave a draining node: since when it has had to, and its deadline.

@@ -6,6 +6,7 @@
 
 mod borrowers;
 mod capacity;
+mod census;
 mod domains;
 mod gpus;
 mod groups;
@@ -17,18 +18,20 @@ mod reserved;
 mod search;
 mod seating;
 mod sizing;
+mod standby;
 
 pub use borrowers::{displace, make_way};
 pub use capacity::{fits, most, most_in_view, standby_budget, whole_if_empty};
 pub use gpus::{cheapest_tasks, may_join, open_node, part_used_node, take_gpus};
 pub use groups::{group_fits, in_order, member_request, members_fit, start_group, start_member};
 pub use racks::nearest_rack;
-pub use refuse::{never_fits, refuse_growth, refuse_start};
+pub use refuse::{group_bounds, never_fits, refuse_growth, refuse_start};
 pub use request::{
-    Request, group_levels, growth_request, move_request, new_request, request, standby_for,
-    standby_with,
+    Request, group_levels, growth_request, lone_request, move_request, new_request,
+    regroup_request, request,
 };
 pub use reserved::{open_nodes, open_room};
 pub use search::find;
 pub use seating::{could_start, move_slice, plain_seat, start, start_as, take_idle};
 pub use sizing::{drop_slice, grow, ranks_without, shrink};
+pub use standby::{standby_for, standby_with, wants_standby};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Request;
 use super::capacity::{could_ever_fit, fits, fits_if_empty, most};
+use super::census::{Census, Obstacle};
 use super::groups::{group_fits, in_order, member_request, start_member};
 use super::packing::{Member, never_packs};
 use super::request::{group_levels, growth_request, new_request, request};
@@ -12,7 +13,7 @@ use super::sizing::grow;
 use crate::action::Cause;
 use crate::call::{Call, Terms};
 use crate::fleet::{Fleet, GroupId, Slot};
-use crate::index::{Class, grade};
+
 use crate::load::{Lane, Load};
 
 use crate::job::Size;
@@ -106,6 +107,18 @@ fn refuse_group(fleet: &mut Fleet, group: GroupId) -> Refusal {
     Refusal::new(if is_too_large { Reason::TooLarge } else { reason }, needed, fit, sentence)
 }
 
+/// Where the running jobs of its group leave a job to go, in words.
+pub fn group_bounds(fleet: &Fleet, slot: Slot) -> Option<String> {
+    let roster = fleet.roster(fleet.record(slot).group?);
+    fleet.siblings(slot).find(|other| fleet.record(*other).is_running())?;
+    let within = roster.within.as_ref().map(|level| format!("in its group's {level}"));
+    let spread = roster
+        .spread
+        .as_ref()
+        .map(|level| format!("outside the {level}s of its group's other jobs"));
+    within.into_iter().chain(spread).reduce(|within, spread| format!("{within} and {spread}"))
+}
+
 fn refuse_alone(fleet: &mut Fleet, slot: Slot) -> Refusal {
     let job = fleet.job(slot);
     let (size, least) = (job.size, job.least_ranks());
@@ -127,7 +140,10 @@ fn refuse_alone(fleet: &mut Fleet, slot: Slot) -> Refusal {
         _ if has_scattered_gpus(fleet, &request, gpus) => {
             (Reason::Fragmented, "the free GPUs are on different nodes".into())
         }
-        _ => (Reason::NoCapacity, "no node that it may use has room".into()),
+        _ => {
+            let bounds = group_bounds(fleet, slot).unwrap_or("that it may use".into());
+            (Reason::NoCapacity, format!("no node {bounds} has room"))
+        }
     };
     Refusal::new(reason, 1, 0, format!("{needs} and {cause}"))
 }
@@ -167,26 +183,18 @@ fn refuse(
     is_too_large: bool,
 ) -> Refusal {
     fleet.catch_up(request.lane, request.view);
-    let Census {
-        unhealthy: racks_unhealthy,
-        in_use: racks_in_use,
-        mut nodes_free,
-        mut lacks_only_spares,
-    } = census(fleet, request);
-    let mut avoided = Vec::new();
-    if fleet.avoids_any(slot) {
-        let racks = fleet.avoided_racks(slot).map(|(rack, _)| rack);
-        avoided.extend(racks.filter(|rack| request.room(fleet, *rack) >= request.slice_size));
+    let mut census = Census::of(fleet, request);
+    let is_particular = fleet.avoids_any(slot) || fleet.has_windows_ahead();
+    if is_particular {
+        census.recount_for(fleet, slot, request);
     }
     let viewpoint = fleet.look_as(Some(slot));
-    if fleet.avoids_any(slot) || fleet.has_windows_ahead() {
+    if is_particular {
         fleet.catch_up(request.lane, request.view);
-        Census { nodes_free, lacks_only_spares, .. } = census(fleet, request);
-        avoided.retain(|rack| {
-            request.permits(fleet.topology(), *rack)
-                && request.room(fleet, *rack) < request.slice_size
-        });
+        Census { nodes_free: census.nodes_free, lacks_only_spares: census.lacks_only_spares, .. } =
+            Census::of(fleet, request);
     }
+    let Census { racks, nodes_free, lacks_only_spares } = census;
     let relaxed = || Request { standby: 0, ..request.clone() };
     let reason = if is_too_large {
         Reason::TooLarge
@@ -202,8 +210,8 @@ fn refuse(
     };
     let job = fleet.job(slot);
     let slice_size = job.slice_size.min(ranks);
-    let racks_windowed = racks_with_windows(fleet, slot, request);
-    let racks_exclusive = fleet.totals().exclusive.min(racks_in_use);
+    let count = |obstacle: Obstacle| racks[obstacle as usize];
+    let racks_exclusive = fleet.totals().exclusive.min(count(Obstacle::InUse));
     let shortfall = Shortfall {
         slice_size,
         tail: ranks % slice_size,
@@ -211,11 +219,12 @@ fn refuse(
         spread: job.spread_level().map(str::to_owned),
         is_exclusive: job.exclusive,
         reserve: reserve_in_the_way(fleet, slot, request, reason, lacks_only_spares),
-        racks_unhealthy: racks_unhealthy.saturating_sub(racks_windowed),
-        racks_in_use: racks_in_use - racks_exclusive,
+        racks_unhealthy: count(Obstacle::Unhealthy),
+        racks_in_use: count(Obstacle::InUse) - racks_exclusive,
         racks_exclusive,
-        racks_windowed,
-        racks_avoided: avoided.len() as u32,
+        racks_windowed: count(Obstacle::Window),
+        racks_avoided: count(Obstacle::Avoided),
+        bounds: group_bounds(fleet, slot),
         standby: request.standby,
         nodes_free,
     };
@@ -228,26 +237,6 @@ fn refuse(
         detail: Detail::Slices(shortfall),
         behind: None,
     }
-}
-
-/// How many racks would have room for a slice, if the job ended before their maintenance.
-fn racks_with_windows(fleet: &Fleet, slot: Slot, request: &Request) -> u32 {
-    if !fleet.has_windows_ahead() {
-        return 0;
-    }
-    let too_soon =
-        fleet.health().windows.ahead_from(0.0).take_while(|(time, _)| *time < fleet.gone_by(slot));
-    let racks = fleet.masks(too_soon.map(|(_, node)| node)).into_iter().filter(|&(id, nodes)| {
-        let rack = fleet.rack(id);
-        let (load, more) =
-            (rack.load(), (nodes & !rack.failed & !rack.protected).count_ones() as i32);
-        let room =
-            |available| fleet.rules().room(request.lane, rack.size, Load { available, ..load });
-        request.permits(fleet.topology(), id)
-            && (room(load.available) + 1..=room(load.available + more))
-                .contains(&request.slice_size)
-    });
-    racks.count() as u32
 }
 
 /// The spares that the job would have, if some rack has room for a slice only in its reserve.
@@ -288,45 +277,4 @@ fn reserve_in_the_way(
 
 fn nodes_beyond_standby(fleet: &Fleet, request: &Request, nodes_free: u32) -> u32 {
     nodes_free.saturating_sub(request.standby * u32::from(fleet.rules().standby_size))
-}
-
-/// What the racks that a request may use have for it.
-#[derive(Default)]
-struct Census {
-    /// The racks too unhealthy for a slice, those too full for one, and the room in all.
-    unhealthy: u32,
-    in_use: u32,
-    nodes_free: u32,
-    /// Whether one with some room would have enough for a slice with its spares.
-    lacks_only_spares: bool,
-}
-
-fn census(fleet: &Fleet, request: &Request) -> Census {
-    let (lane, size, index) = (request.lane, request.slice_size, request.index(fleet));
-    let (mut census, mut open) = (Census::default(), 0);
-    let mut add = |class: Class, racks: u32| {
-        census.nodes_free += u32::from(class.room()) * racks;
-        if class.room() >= size {
-            open += racks;
-        } else {
-            census.lacks_only_spares |= class.room() + (class.grade() & grade::SPARES) >= size;
-        }
-    };
-    let is_unhealthy = |rack: &RackId| fleet.empty_room(lane, *rack) < size;
-    let (racks, unhealthy) = if let Some(racks) = &request.racks {
-        racks.iter().for_each(|rack| add(index.class_of(rack.0), 1));
-        (racks.len() as u32, racks.iter().copied().filter(is_unhealthy).count() as u32)
-    } else {
-        index.classes(1).for_each(|class| add(class, index.len_of(class)));
-        let largest = fleet.rules().largest_rack;
-        if size > fleet.rules().empty_room(lane, largest, largest) {
-            return census;
-        }
-        let unhealthy = match fleet.totals().by_empty_room.get(usize::from(lane.number)) {
-            Some(racks) => racks.iter().take(size.into()).sum(),
-            None => fleet.topology().racks().filter(is_unhealthy).count() as u32,
-        };
-        (fleet.topology().rack_count(), unhealthy)
-    };
-    Census { unhealthy, in_use: (racks - open).saturating_sub(unhealthy), ..census }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use super::standby::standby_for;
 use crate::call::{Terms, TieBreak};
 use crate::fleet::{Fleet, GroupId, Slot};
 use crate::index::{Class, ClassIndex, Measure, Tier, View, grade};
 use crate::job::Job;
 use crate::load::Lane;
-use crate::policy::Standby;
 use crate::topology::{RackId, Topology};
 
 /// A new slice is placed near this many of its neighbours in rank, so that its cost does not grow
@@ -218,6 +218,16 @@ impl Request {
 /// The request for `ranks` of a job, as if it held nothing and there were no standby.
 #[inline(always)]
 pub fn request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
+    let mut request = lone_request(fleet, slot, ranks, terms);
+    if fleet.record(slot).group.is_some() {
+        keep_to_group(fleet, slot, &mut request);
+    }
+    request
+}
+
+/// The same, wherever the other jobs of its group are.
+#[inline(always)]
+pub fn lone_request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
     let job = fleet.job(slot);
     let mut request = Request::anywhere(fleet.lane_of(slot), 1);
     request.cut(ranks, job.slice_size);
@@ -225,9 +235,6 @@ pub fn request(fleet: &Fleet, slot: Slot, ranks: u32, terms: Terms) -> Request {
     (request.view, request.tie_break) = (terms.view, terms.tie_break);
     if job.scope.is_some() {
         resolve_scope(fleet, job, &mut request);
-    }
-    if fleet.record(slot).group.is_some() {
-        keep_to_group(fleet, slot, &mut request);
     }
     request
 }
@@ -287,6 +294,23 @@ pub fn move_request(fleet: &Fleet, slot: Slot, index: u32, terms: Terms) -> Requ
     Request { anchors: anchors(fleet, slot, index as usize), ..request }
 }
 
+/// For a member of a group that must stay in one rack: the request for another rack, with the least
+/// room that could take all its protected jobs.
+pub fn regroup_request(fleet: &Fleet, slot: Slot, terms: Terms) -> Option<Request> {
+    let (group, topology) = (fleet.record(slot).group?, fleet.topology());
+    group_levels(fleet, group)[0].filter(|level| *level == topology.rack_level())?;
+    let members =
+        || fleet.roster(group).members.iter().filter(|it| fleet.record(**it).is_running());
+    let gpus: u32 =
+        members().filter(|it| fleet.job(**it).is_protected()).map(|it| fleet.gpus_held(*it)).sum();
+    let nodes = gpus.div_ceil(topology.gpus_per_node().into());
+    let mut request = lone_request(fleet, slot, 1, terms);
+    request.cut(nodes, nodes);
+    request.barred =
+        members().flat_map(|it| fleet.all_racks_of(*it)).map(|id| id.0..id.0 + 1).collect();
+    Some(request)
+}
+
 /// The request for `ranks` more, in slices above those that the job has.
 pub fn growth_request(fleet: &Fleet, slot: Slot, mut request: Request, ranks: u32) -> Request {
     request.cut(ranks, fleet.job(slot).slice_size);
@@ -299,26 +323,4 @@ fn anchors(fleet: &Fleet, slot: Slot, index: usize) -> Vec<RackId> {
     let reach = if record.job.spread { record.slices.len() } else { ANCHORS };
     let around = index.saturating_sub(reach)..record.slices.len().min(index + reach + 1);
     fleet.racks_of(slot, around.filter(|other| *other != index))
-}
-
-/// The standby slices that the policy wants once the job has `ranks` more.
-#[inline(always)]
-pub fn standby_for(fleet: &Fleet, slot: Slot, ranks: u32) -> u32 {
-    let job = fleet.job(slot);
-    if job.borrows() {
-        return 0;
-    }
-    standby_with(fleet, if fleet.record(slot).needs_standby() { ranks } else { 0 })
-}
-
-#[inline]
-pub fn standby_with(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
-    match fleet.policy().standby {
-        Standby::Count(slices) => slices,
-        Standby::Auto => {
-            let nodes = fleet.totals().rigid_nodes + more_rigid_nodes;
-            let slices = nodes.div_ceil(fleet.rules().standby_size.into());
-            fleet.standby_model().slices(slices, fleet.totals().exposed)
-        }
-    }
 }

@@ -6,6 +6,7 @@ use super::Request;
 use super::capacity::{keeps_standby, most_in_fleet, spare_standby};
 use super::domains::{Choice, Chooser};
 use super::racks::{Offer, Placement, fill, list_offers, supply, tail_rack};
+use super::standby::spare_refuges;
 use crate::fleet::Fleet;
 use crate::index::{Class, FitTree, Tier, grade};
 
@@ -14,6 +15,16 @@ use crate::topology::RackId;
 /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
 #[inline]
 pub fn find(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
+    let placement = find_anywhere(fleet, request);
+    if request.standby > 0 && fleet.has_choosy_jobs() {
+        return placement.map(|placement| spare_refuges(fleet, request, placement));
+    }
+    placement
+}
+
+/// The same, whichever racks it leaves on standby.
+#[inline(always)]
+pub(super) fn find_anywhere(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
     fleet.catch_up(request.lane, request.view);
     match plain_rack(fleet, request) {
         Some(rack) => Some(Placement::from_buf_and_len([rack; 4], 1)),

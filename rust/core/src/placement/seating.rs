@@ -5,8 +5,9 @@ use super::borrowers::make_way;
 use super::capacity::{fits, most};
 use super::gpus::{node_for_task, open_node, take_gpus};
 use super::racks::Placement;
-use super::request::{new_request, standby_for};
+use super::request::new_request;
 use super::search::{find, plain_rack};
+use super::standby::{find_beside_refuge, standby_for};
 use crate::action::{ActionKind, Cause, Why};
 use crate::bits::Mask;
 use crate::call::{Call, Terms};
@@ -30,7 +31,12 @@ pub fn plain_seat(fleet: &Fleet, slot: Slot) -> Option<(RackId, Mask)> {
     let job = fleet.job(slot);
     let Size::Nodes(ranks) = job.size else { return None };
     let may_take_more = fleet.has_windows_ahead() && job.duration_s.is_some();
-    if ranks > job.slice_size || job.scope.is_some() || job.borrows() || may_take_more {
+    if ranks > job.slice_size
+        || job.scope.is_some()
+        || job.borrows()
+        || may_take_more
+        || fleet.has_choosy_jobs()
+    {
         return None;
     }
     let request = Request {
@@ -50,11 +56,12 @@ pub fn start_as(call: &mut Call, slot: Slot, mut request: Request, cause: Cause)
         let slice = take_gpus(call, slot, node, gpus);
         call.push(slot, slice);
     } else {
-        let Some(placement) =
-            find(call.fleet, &request).or_else(|| find_fewer(call, slot, &mut request))
-        else {
-            return false;
-        };
+        let placement = (request.standby > 0)
+            .then(|| find_beside_refuge(call.fleet, slot, &request))
+            .flatten()
+            .or_else(|| find(call.fleet, &request))
+            .or_else(|| find_fewer(call, slot, &mut request));
+        let Some(placement) = placement else { return false };
         seat(call, slot, &request, &placement);
     }
     call.report_slices(slot, true, ActionKind::Start, cause.into());

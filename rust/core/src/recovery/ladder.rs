@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Vacancy;
 use super::preempt::{preempt_for_all, preempt_for_one};
+use super::regroup::move_group;
 use super::rungs::{move_away, swap, swap_for_neighbours, swap_or_move};
 use crate::action::Cause;
 use crate::call::{Call, Terms};
@@ -102,11 +103,15 @@ pub fn climb(
         displace(call, slot, top, cause.into());
         return true;
     }
-    if mend_one(call, rescue, damage, top) || drop_slice(call, slot, top, cause.into()) {
+    if mend_one(call, rescue, damage, top)
+        || mend_until_window(call, rescue, damage)
+        || drop_slice(call, slot, top, cause.into())
+    {
         return true;
     }
     damage.untried.extend(crowded);
     rescue.any(call, std::iter::from_fn(|| damage.untried.pop_first()), by_own_means)
+        || move_group(call, rescue)
         || defragment(call, damage)
         || call.may_preempt()
             && match cause {
@@ -145,6 +150,19 @@ fn mend_one(call: &mut Call, rescue: Rescue, damage: &mut Damage, top: u32) -> b
     would_shrink
         && (!goes_with_others || call.dry_run(mends_all))
         && rescue.any(call, [top], by_own_means)
+}
+
+/// A job that has to leave some node for maintenance need not stall beside others whose windows come
+/// no sooner.
+fn mend_until_window(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool {
+    let has_lost = rescue.cause == Cause::Failure;
+    let Some(time) = has_lost.then(|| call.fleet.first_window(rescue.slot)).flatten() else {
+        return false;
+    };
+    call.fleet.look_until(Some(time));
+    let is_mended = rescue.any(call, damage.all.iter().copied(), swap_or_move);
+    call.fleet.look_until(None);
+    is_mended
 }
 
 /// Room in another rack that would take the slice may take its smaller neighbours instead.

@@ -11,7 +11,10 @@ use crate::error::Result;
 use crate::fleet::{ClaimKind, Fleet, GroupId, Record, Slice, Slot, Turn};
 use crate::job::Job;
 use crate::names::Name;
-use crate::placement::{could_start, grow, move_request, refuse_growth, refuse_start, request};
+use crate::placement::{
+    could_start, group_bounds, grow, move_request, refuse_growth, refuse_start, regroup_request,
+    request,
+};
 use crate::recovery::{Rescue, climb};
 use crate::refusal::{Reason, Refusal};
 use crate::topology::{NodeId, RackId};
@@ -373,19 +376,16 @@ fn other_obstacles(fleet: &Fleet, slot: Slot) -> String {
 }
 
 fn no_room(fleet: &Fleet, slot: Slot) -> String {
-    let Record { job, slices, group, .. } = fleet.record(slot);
-    let roster = group.map(|group| fleet.roster(group));
-    let [within, spread] =
-        [roster.and_then(|it| it.within.as_deref()), roster.and_then(|it| it.spread.as_deref())]
-            .map(Option::unwrap_or_default);
+    let Record { job, slices, .. } = fleet.record(slot);
+    let bounds = group_bounds(fleet, slot);
     let others: String = match (job.racks(), job.within().filter(|_| slices.len() > 1)) {
         _ if !fleet.policy().move_slices => {
             return "no spare is free, and the policy moves no slice".into();
         }
-        _ if !within.is_empty() => format!("no other rack in its group's {within}"),
-        _ if !spread.is_empty() => {
-            format!("no other rack outside the {spread}s of its group's other jobs")
+        _ if regroup_request(fleet, slot, Terms::DIRECT).is_some() => {
+            return "no spare is free and no other rack has room for all of its group".into();
         }
+        _ if bounds.is_some() => format!("no other rack {}", bounds.unwrap_or_default()),
         (Some(_), _) => "no other rack that it is limited to".into(),
         (_, Some(level)) => format!("no other rack of its {level}"),
         _ if job.spread => {

@@ -94,6 +94,9 @@ impl Scheduler {
     pub(super) fn reach_windows(&mut self) {
         let nodes = Vec::from_iter(std::iter::from_fn(|| self.fleet.pop_window()));
         review_holders(&self.fleet, &mut self.claims, &nodes);
+        for node in &nodes {
+            self.claims.note(&self.fleet, self.fleet.topology().rack_of(*node), Change::Touched);
+        }
         self.revision += nodes.len() as u64;
         if !self.fleet.has_windows_ahead() {
             self.claims.wake_running();
@@ -149,6 +152,9 @@ fn review_holders(fleet: &Fleet, claims: &mut Claims, nodes: &[NodeId]) {
     slices.dedup();
     for (slot, index) in slices {
         claims.review_slice(fleet, slot, index);
+        if fleet.has_windows_ahead() {
+            claims.wake_job(fleet, slot);
+        }
         // A slice that was adopted split may have reserved a spare in another of its racks.
         for rack in fleet.record(slot).slices[index as usize].racks(fleet.topology()) {
             claims.note(fleet, rack, Change::Touched);

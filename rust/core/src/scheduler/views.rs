@@ -115,7 +115,16 @@ impl Scheduler {
     pub fn spares_of(&self, name: &str) -> Result<Vec<NodeId>> {
         let (fleet, slot) = (&self.fleet, self.fleet.jobs().slot_of(name)?);
         let racks = fleet.all_racks_of(slot).into_iter().filter(|_| fleet.job(slot).is_protected());
-        Ok(racks.flat_map(|rack| fleet.rack(rack).nodes(fleet.available_to(slot, rack))).collect())
+        let until = fleet.first_window(slot).unwrap_or(fleet.gone_by(slot));
+        let spares = |id| {
+            let rack = fleet.rack(id);
+            rack.nodes(
+                (rack.usable | fleet.open_until(id, until))
+                    & !rack.protected
+                    & !fleet.avoided(slot, id),
+            )
+        };
+        Ok(racks.flat_map(spares).collect())
     }
 
     pub fn job(&self, name: &str) -> Result<JobStatus> {

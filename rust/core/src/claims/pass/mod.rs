@@ -15,6 +15,7 @@ use super::timers::{damped_until, due_at, times_out_at, wake_at};
 use super::watch::{Line, Watch, Watches};
 use super::{Change, Changes, Claims};
 use crate::action::{Action, ActionKind, Cause};
+use crate::bits;
 use crate::call::{Call, Terms, TieBreak};
 use crate::clearing::could_move_for;
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
@@ -23,7 +24,7 @@ use crate::job::Job;
 use crate::load::Lane;
 use crate::placement::{Request, request};
 use crate::policy::Standby;
-use crate::recovery::{Damage, climb, swap_some};
+use crate::recovery::{Damage, climb, is_group_just_seated, swap_some};
 
 /// How many searches for moves may fail in one cycle.
 const FAILED_SEARCHES: u8 = 2;
@@ -171,10 +172,13 @@ impl<'a, 'f> Pass<'a, 'f> {
                 *known = change.max(*known);
                 let (rack, borrows) = (fleet.rack(id), side == 1);
                 let lane = fleet.rules().widest_lane_of(borrows);
-                let room = fleet.empty_room(lane, id);
+                let brief = fleet.open_until(id, fleet.now());
+                let room =
+                    fleet.rules().empty_room(lane, rack.size, bits::count(rack.usable | brief));
                 // An exclusive job may have room where no other has.
                 if rack.shared != 0
                     || rack.askers.is_some()
+                    || brief != 0
                     || change == Change::Enlarged
                     || fleet.rules().room(lane, rack.size, rack.load_for(borrows)) > 0
                 {
@@ -449,6 +453,9 @@ impl<'a, 'f> Pass<'a, 'f> {
     /// Reserves for a claim that was not met. Returns whether it had a use for any of the offers.
     fn sleep(&mut self, turn: Turn) -> bool {
         let (number, has_acted) = (self.call.number(), !self.call.actions().is_empty());
+        if rescue(turn).is_some() && is_group_just_seated(self.call, turn.slot) {
+            self.claims.deferred.insert(turn);
+        }
         let (fleet, claims) = (&mut *self.call.fleet, &mut *self.claims);
         // A neighbour that this call has seated may be moved by the next.
         let claim = claims.open_claim(fleet, turn);

@@ -16,7 +16,9 @@ use crate::claims::picker::Picks;
 use crate::claims::{Claim, Claims};
 use crate::fleet::{Fleet, Hold, Part, Prospect, Slot, Turn, Wait};
 use crate::index::View;
-use crate::placement::{Request, group_levels, in_order, request, standby_with, whole_if_empty};
+use crate::placement::{
+    Request, group_levels, in_order, request, standby_with, wants_standby, whole_if_empty,
+};
 use crate::topology::RackId;
 
 /// The waits of some holds, the longest first. Less is better.
@@ -30,7 +32,7 @@ fn waits(holds: impl Iterator<Item = Hold>) -> Vec<Wait> {
 fn member_needs(fleet: &Fleet, turn: Turn, claim: &Claim) -> Vec<Needs> {
     let sizes =
         fleet.waiting_group(turn.slot).map(|group| in_order(fleet, group)).unwrap_or_default();
-    let rigid = sizes.iter().filter(|(slot, _)| fleet.record(*slot).needs_standby());
+    let rigid = sizes.iter().filter(|(slot, _)| wants_standby(fleet, *slot));
     let standby = match turn.borrows() || fleet.holds().has_standby_before(turn) {
         true => 0,
         false => {

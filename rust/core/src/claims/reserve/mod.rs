@@ -221,7 +221,7 @@ impl Claims {
     /// Works out again the holds that time has changed.
     fn revise_dated(&mut self, fleet: &mut Fleet, turn: Turn, is_new_period: bool) {
         let Some(held) = fleet.holds().of(turn) else { return };
-        let mut racks: Vec<_> = match is_new_period {
+        let mut racks: Vec<_> = match is_new_period || fleet.has_windows_ahead() {
             true => held.racks().collect(),
             false => held.racks_dated_before(fleet.now()).collect(),
         };

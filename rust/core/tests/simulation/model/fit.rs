@@ -41,10 +41,15 @@ impl Mirror {
         job.spread.then(|| named.unwrap_or(self.topology.levels().len() - 1))
     }
 
-    /// Whether a job whose other slices are in `anchors`, ascending, may put one in this rack.
-    pub fn permits(&self, job: &Job, anchors: &[usize], rack: usize) -> bool {
+    /// Whether the job's `racks` allow this one.
+    pub fn is_listed(&self, job: &Job, rack: usize) -> bool {
         let path = || self.topology.rack_path(rackslice_core::RackId(rack as u32));
         job.racks().is_none_or(|paths| paths.iter().any(|listed| listed == path()))
+    }
+
+    /// Whether a job whose other slices are in `anchors`, ascending, may put one in this rack.
+    pub fn permits(&self, job: &Job, anchors: &[usize], rack: usize) -> bool {
+        self.is_listed(job, rack)
             && self.spread_of(job).is_none_or(|level| {
                 anchors.iter().all(|anchor| self.domain(level, *anchor) != self.domain(level, rack))
             })
@@ -144,6 +149,7 @@ impl Mirror {
             groups: self.groups.clone(),
             rejections: self.rejections.clone(),
             census: Default::default(),
+            until: None,
             ..*self
         }
     }

@@ -69,7 +69,7 @@ impl Mirror {
     }
 
     /// The record of a job that is in a group, and the levels of that group's `within` and `spread`.
-    pub(super) fn membership(&self, job: &Job) -> Option<(&Record, [Option<usize>; 2])> {
+    pub fn membership(&self, job: &Job) -> Option<(&Record, [Option<usize>; 2])> {
         if self.groups.is_empty() {
             return None;
         }

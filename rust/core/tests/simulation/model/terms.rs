@@ -65,7 +65,7 @@ impl Rack {
 pub fn is_rigid_gang(job: &Job) -> bool {
     matches!(job.size, Size::Nodes(2..))
         && job.slice_size > 1
-        && job.min_nodes.is_none()
+        && job.min_nodes.is_none_or(|least| least.next_multiple_of(job.slice_size) >= job.ranks())
         && job.managed
         && !job.preemptible
 }

@@ -1,6 +1,6 @@
 //! Maintenance windows: who may still have a draining node, and when its ranks must leave.
 
-use rackslice_core::Job;
+use rackslice_core::{Job, Name};
 
 use super::{Kind, Mirror, Record, Seat};
 
@@ -22,7 +22,25 @@ impl Mirror {
     /// Whether the node is draining, and the job may be given it all the same.
     pub fn is_free_in_time(&self, job: &Job, node: usize) -> bool {
         let health = &self.health[node];
-        !health.failed && health.window.is_some_and(|at| self.now < at && self.gone_by(job) <= at)
+        let until =
+            self.until.as_ref().filter(|(name, _)| *name == job.name).map(|(_, time)| *time);
+        let is_in_time = |at| self.now < at && until.unwrap_or_else(|| self.gone_by(job)) <= at;
+        !health.failed && health.window.is_some_and(is_in_time)
+    }
+
+    /// The job's name and the first window among its nodes, if it has to leave for that.
+    pub fn first_window(&self, record: &Record) -> Option<(Name, f64)> {
+        let windows =
+            record.nodes().flatten().filter_map(|node| self.health.get(node.0 as usize)?.window);
+        let first = windows
+            .filter(|at| self.now < *at && *at < self.gone_by(&record.job))
+            .reduce(f64::min)?;
+        Some((record.job.name.clone(), first))
+    }
+
+    /// The fleet as a job sees it that would otherwise stall, if that differs.
+    pub fn until_window(&self, record: &Record) -> Option<Self> {
+        self.first_window(record).map(|until| Self { until: Some(until), ..self.clone() })
     }
 
     pub fn is_usable_by(&self, job: &Job, node: usize) -> bool {

@@ -1,6 +1,6 @@
 //! A group starts whole and is evicted whole.
 
-use rackslice_core::{Action, ActionKind, Decision, Group, Standby};
+use rackslice_core::{Action, ActionKind, Cause, Decision, Group, Name, Standby};
 
 use super::Step;
 use crate::model::Mirror;
@@ -63,4 +63,49 @@ pub fn check_request(mirror: &Mirror, group: &Group, decision: &Decision, is_sub
         }
         assert!(!mirror.surely_fits(group), "rule 3: the group fits");
     }
+}
+
+/// A group on its way to another rack: the member that it moves for, the cause, and the rack.
+pub struct GroupMove(Name, Cause, usize);
+
+/// Notes whether the first of these actions starts, goes on with or follows the move of a group.
+pub fn follow_move(moving: &mut Option<GroupMove>, mirror: &Mirror, actions: &[Action]) {
+    if actions.first().is_some_and(|action| action.cause == Cause::Reclaim) {
+        return;
+    }
+    let target = |action: &Action| {
+        let first = action.transfers().next().filter(|_| action.kind == ActionKind::Move)?;
+        mirror.seat_on(first.new).home
+    };
+    if let Some(GroupMove(name, cause, rack)) = moving {
+        let record = mirror.job(name);
+        let mut seats = mirror.siblings(record).chain([record]).flat_map(|it| &it.seats);
+        if seats.any(|seat| seat.home != Some(*rack)) {
+            let action = actions.first().expect("a part of a group has moved");
+            let (member, by) = (mirror.job(&action.job), (action.job != *name).then_some(&*name));
+            let is_evicted = member.borrows() && action.kind == ActionKind::Evict;
+            assert!(member.group == record.group && (is_evicted || target(action) == Some(*rack)));
+            return assert_eq!((action.cause, action.by.as_deref()), (*cause, by));
+        }
+    }
+    *moving = actions.first().and_then(|action| {
+        let (record, rack) = (mirror.job(&action.job), target(action)?);
+        let (_, [within, _]) = mirror.membership(&record.job)?;
+        let is_recovery = |action: &Action| matches!(action.cause, Cause::Failure | Cause::Drain);
+        let takes_others =
+            actions[1..].iter().any(|it| is_recovery(it) && it.by.as_deref() == Some(&action.job));
+        let index = action.transfers().next()?.rank as usize / record.slice_size();
+        let is_apart = !mirror.permits(&record.job, &mirror.anchors(record, Some(index)), rack);
+        if within != Some(mirror.topology.levels().len() - 1)
+            || !is_recovery(action)
+            || !(takes_others || is_apart)
+        {
+            return None;
+        }
+        let mut needy: Vec<_> = mirror.damaged_slices(record).collect();
+        needy.extend(mirror.draining_slices(record));
+        let is_stuck = |index: &usize| !mirror.can_swap(record, &mirror.leavers(record, *index));
+        assert!(mirror.policy.move_slices && needy.iter().any(is_stuck), "the group need not move");
+        Some(GroupMove(action.job.clone(), action.cause, rack))
+    });
 }

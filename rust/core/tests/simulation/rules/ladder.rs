@@ -1,6 +1,6 @@
 //! Recovery takes the first rung that works, by priority, and stalled jobs come first (rule 7).
 
-use rackslice_core::{Action, ActionKind, Cause, ClaimKind};
+use rackslice_core::{Action, ActionKind, Cause, ClaimKind, Name};
 
 use super::Step;
 use super::causes::heir;
@@ -99,6 +99,26 @@ fn check_move(step: &Step, claim: Claim) {
     );
 }
 
+/// For the action that takes nodes next: the window that its job has to leave for anyway, if it takes
+/// any that await maintenance. It does so only if it has no other rung.
+pub fn window_taken(mirror: &Mirror, actions: &[Action]) -> Option<(Name, f64)> {
+    let action = actions.iter().find(|action| action.cause != Cause::Reclaim)?;
+    let at = mirror.position(&action.job)?;
+    let record = &mirror.jobs[at];
+    let mut taken = action.transfers().filter_map(|transfer| transfer.new);
+    let is_mend = action.cause == Cause::Failure
+        && matches!(action.kind, ActionKind::Swap | ActionKind::Move);
+    if !is_mend || taken.all(|node| mirror.is_usable_by(&record.job, node.0 as usize)) {
+        return None;
+    }
+    let index = action.transfers().next()?.rank as usize / record.slice_size();
+    assert!(
+        !mirror.can_swap(record, &mirror.leavers(record, index)),
+        "it had spares with no window"
+    );
+    mirror.first_window(record)
+}
+
 /// No stalled job ahead of the claim could have used the room.
 fn check_first_claim(step: &Step, claim: Claim) {
     let mirror = step.mirror;
@@ -153,5 +173,9 @@ fn slices_of(mirror: &Mirror, claim: Claim) -> Vec<usize> {
 }
 
 fn can_mend(mirror: &Mirror, claim: Claim, index: usize) -> bool {
-    mirror.can_swap_or_move(claim, index) || mirror.can_move_neighbour(claim, index)
+    let wider = || mirror.until_window(&mirror.jobs[claim.at]);
+    mirror.can_swap_or_move(claim, index)
+        || mirror.can_move_neighbour(claim, index)
+        || claim.kind == ClaimKind::Stalled
+            && wider().is_some_and(|it| it.can_swap_or_move(claim, index))
 }

@@ -40,6 +40,8 @@ pub struct Step<'a> {
     later: &'a [Action],
     /// The group whose eviction the actions before have begun, and not finished.
     evicted_group: Option<&'a Name>,
+    /// Whether it is a part of the move of a whole group to another rack.
+    is_group_move: bool,
 }
 
 impl Step<'_> {
@@ -67,11 +69,15 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
     let is_exact = mirror.is_exact();
     let whole_at_first = (call.is_compaction() && is_exact && mirror.census.damaged.is_empty())
         .then(|| mirror.whole_racks());
+    let mut moving = None;
     let (mut transfers, mut whole_before, mut evicted) = (Vec::new(), None, None::<Name>);
     for (position, action) in actions.iter().enumerate() {
         transfers.clear();
         transfers.extend(action.transfers());
         let at = mirror.position(&action.job).expect("the action is for an unknown job");
+        mirror.until = ladder::window_taken(mirror, &actions[position..]);
+        groups::follow_move(&mut moving, mirror, &actions[position..]);
+        let is_group_move = moving.is_some() && action.cause != Cause::Reclaim;
         let (record, earlier, later) =
             (&mirror.jobs[at], &actions[..position], &actions[position + 1..]);
         let evicted_group = evicted.as_ref();
@@ -85,10 +91,11 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
             earlier,
             later,
             evicted_group,
+            is_group_move,
         };
         let seats = encoding::seats_after(&step);
         groups::check(&step);
-        if !step.is_collateral() {
+        if !step.is_collateral() && !is_group_move {
             causes::check(&step);
         }
         placement::check(&step);
@@ -97,7 +104,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         harm::check_moves(&step);
         if is_exact && !step.is_collateral() {
             waiting::check_order(&step);
-            if !step.is_for_group() {
+            if !step.is_for_group() && !is_group_move {
                 ladder::check(&step);
                 harm::check_victims(&step);
             }
@@ -121,12 +128,13 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         let opened = placement::opened_racks(&step);
         let job = record.job.clone();
         carry_out(mirror, call, action, at, seats);
-        evicted = next_evicted;
+        (evicted, mirror.until) = (next_evicted, None);
         if let Some(before) = whole_before.filter(|_| is_new_work) {
             assert!(mirror.whole_racks() >= kept.min(before), "the standby was given away");
         }
         borrowers::check_off_reserve(mirror, &job, &opened);
     }
+    groups::follow_move(&mut moving, mirror, &[]);
     assert!(whole_at_first.is_none_or(|racks| mirror.whole_racks() > racks), "no rack was freed");
     ladder::check_settled(mirror, is_cycle_due && !matches!(call, Call::Cycle(_)));
     harm::check_heirs_run(mirror, actions);

@@ -45,7 +45,11 @@ pub fn check(step: &Step) {
                 "rule 1: growth splits a slice"
             );
         } else {
-            assert!(mirror.permits(&record.job, &anchors, rack), "rack {rack} is out of scope");
+            let is_permitted = match step.is_group_move {
+                true => mirror.is_listed(&record.job, rack),
+                false => mirror.permits(&record.job, &anchors, rack),
+            };
+            assert!(is_permitted, "rack {rack} is out of scope");
             anchors.push(rack);
         }
     }

@@ -2,7 +2,7 @@
 
 use rackslice_core::{Action, Job, NodeId, RackId, Scope, Size, Spares};
 
-use crate::model::{Kind, Mirror, Want};
+use crate::model::{Kind, Mirror, Record, Want, is_rigid_gang};
 
 /// More healthy spares than this are all the same to the core.
 const SPARES_COMPARED: i32 = 7;
@@ -25,7 +25,16 @@ pub fn check(mirror: &Mirror, job: &Job, start: &Action, standby: u32) {
     assert!(racks[..want.slices as usize].is_sorted(), "rule 4: neighbouring ranks are apart");
     check_nodes(mirror, &want, &nodes, racks[0]);
     // Keeping the standby comes first, and may cost a block or a better rack.
-    if want.standby > 0 && mirror.whole_racks() < want.standby + racks.len() as u32 {
+    let is_choosy = |record: &Record| {
+        is_rigid_gang(&record.job)
+            && (record.job.scope.is_some()
+                || record.group.is_some()
+                || record.slice_size() > mirror.standby_size as usize)
+    };
+    let has_choice = || job.within().is_none() && !mirror.jobs.iter().any(is_choosy);
+    if want.standby > 0
+        && (mirror.whole_racks() < want.standby + racks.len() as u32 || !has_choice())
+    {
         return;
     }
     let want = Want { standby: 0, ..want };
