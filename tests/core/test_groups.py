@@ -94,8 +94,69 @@ def test_a_group_stays_in_its_rack_through_recovery():
     assert racks_of(scheduler, "prefill") == racks_of(scheduler, "decode") == [1]
     scheduler.fail(*(node for node in nodes(scheduler, 1) if not scheduler.node(node).jobs))
     assert told(scheduler.fail(scheduler.nodes_of("prefill")[0])) == ["stall prefill"]
-    assert "no other rack in its group's rack" in str(scheduler.explain("serve"))
-    assert told(scheduler.release("decode")) == ["stop decode", "swap prefill"]
+    assert "no other rack has room for all of its group" in str(scheduler.explain("serve"))
+    assert told(scheduler.release("old")) == ["stop old", "move prefill", "move decode"]
+    assert racks_of(scheduler, "prefill") == racks_of(scheduler, "decode") == [0]
+
+
+def test_a_group_whose_rack_dies_moves_as_one_and_its_tasks_still_share_a_node():
+    scheduler = fleet(3)
+    tasks = [Job(f"router-{at}", gpus=2) for at in range(2)]
+    scheduler.place(Group("serve", [*SERVE.jobs, *tasks], within="rack"))
+    put(scheduler, 1, "old", 6)
+    decision = scheduler.fail(*nodes(scheduler, 0))
+    assert [(a.kind, a.cause, a.by) for a in decision.actions] == [
+        ("move", "failure", by) for by in (None, "prefill", "prefill", "prefill")
+    ]
+    assert {racks_of(scheduler, job.name)[0] for job in (*SERVE.jobs, *tasks)} == {2}
+    assert scheduler.nodes_of("router-0") == scheduler.nodes_of("router-1")
+    scheduler.audit()
+
+
+def test_a_group_leaves_a_draining_rack_for_one_that_all_its_jobs_may_use():
+    scheduler = fleet(3)
+    jobs = [
+        Job("prefill", 2),
+        Job("decode", 8, avoid=nodes(scheduler, 1)),
+        Job("batch", 2, preemptible=True),
+    ]
+    scheduler.submit(Group("serve", jobs, within="rack"))
+    scheduler.cycle(0)
+    scheduler.drain(*nodes(scheduler, 0))
+    assert told(scheduler.cycle(3600)) == [
+        "move prefill",
+        "move decode",
+        "evict batch",
+        "start batch",
+    ]
+    assert [racks_of(scheduler, job.name) for job in jobs] == [[2]] * 3
+
+
+def test_a_group_that_has_just_swapped_moves_in_the_next_cycle():
+    scheduler = fleet(2)
+    scheduler.place(Group("serve", [Job("prefill", 8), Job("decode", 8)], within="rack"))
+    lost = (*scheduler.nodes_of("prefill")[:2], scheduler.nodes_of("decode")[0])
+    assert told(scheduler.fail(*lost)) == ["swap prefill", "stall decode"]
+    assert scheduler.next_due() == 0
+    assert told(scheduler.cycle(0)) == ["move decode", "move prefill"]
+
+
+def test_a_member_that_waits_alone_names_its_groups_bounds():
+    scheduler = fleet(2)
+    jobs = [Job("train", 16), Job("rollout", 2, preemptible=True)]
+    scheduler.submit(Group("rl", jobs, within="rack"))
+    scheduler.cycle(0)
+    assert told(scheduler.fail(scheduler.nodes_of("train")[0])) == ["evict rollout", "swap train"]
+    assert "1 slice of 2 in its group's rack and 0 fit" in str(scheduler.explain("rollout"))
+
+
+@pytest.mark.parametrize("size", [{"nodes": 16}, {"gpus": 4}])
+def test_a_group_preempts_by_its_highest_priority(size):
+    scheduler = fleet(2, preempt=True)
+    for rack in range(2):
+        put(scheduler, rack, f"old-{rack}", 16, priority=5)
+    decision = scheduler.place(Group("g", [Job("high", 16, priority=9), Job("low", **size)]))
+    assert sorted(told(decision)) == ["evict old-0", "evict old-1", "start high", "start low"]
 
 
 def test_a_group_that_fits_only_across_racks_says_so():

@@ -1,8 +1,10 @@
 """Jobs that ask for their own reserve, for racks to themselves, or to be spread over a level."""
 
+import pickle
+
 import pytest
 
-from rackslice import InvalidValueError, Job, Reason, Scheduler, UnknownNameError
+from rackslice import Group, InvalidValueError, Job, Reason, Scheduler, UnknownNameError
 from tests.core.stories import fleet, idle, nodes, put, racks_of, states, told
 
 
@@ -248,3 +250,32 @@ def test_auto_learns_that_a_fleet_hardly_fails():
     scheduler = Scheduler.restore(scheduler.snapshot())
     scheduler.place(Job("large", 1024))
     assert set(reserves(scheduler)) == {0}
+
+
+def test_a_slice_does_not_stall_for_its_automatic_spares():
+    scheduler = fleet(50, spares="auto")
+    scheduler.place(Job("train", 768))
+    for rack in (48, 49):
+        put(scheduler, rack, f"small-{rack}", 2)
+    assert not scheduler.place(Job("own", 16, spares=2))
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["move train"]
+    scheduler.audit()
+
+
+def test_automatic_spares_never_keep_a_job_from_running():
+    scheduler = fleet(48, spares="auto")
+    assert scheduler.submit(Job("tail", 48 * 16 + 2))
+    assert scheduler.submit(Group("g", [Job("train", 48 * 16), Job("head", 2)]))
+    assert told(scheduler.cycle(0)) == ["start tail"]
+    scheduler = pickle.loads(pickle.dumps(scheduler))
+    scheduler.release("tail")
+    assert told(scheduler.cycle(0)) == ["start train", "start head"]
+
+
+def test_an_exclusive_borrower_gets_a_rack_from_which_protected_work_has_evicted_the_others():
+    scheduler = fleet(1)
+    scheduler.place(Job("first", 16, preemptible=True))
+    scheduler.submit(Job("alone", 2, preemptible=True, exclusive=True))
+    assert told(scheduler.cycle(0)) == []
+    assert told(scheduler.place(Job("train", 16))) == ["evict first", "start train"]
+    assert told(scheduler.cycle(0)) == ["start alone"]

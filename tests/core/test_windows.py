@@ -134,3 +134,79 @@ def test_a_time_that_is_none_is_an_error(at):
     with pytest.raises(InvalidValueError, match="at must be from 0"):
         scheduler.drain("r0-n00", at=at)
     assert not scheduler.node("r0-n00").draining
+
+
+def test_a_refusal_does_not_call_a_rack_with_a_window_unhealthy():
+    scheduler = with_window(1)
+    scheduler.place(Job("first", 8, duration_s=100))
+    short, long = (scheduler.place(Job("next", 16, duration_s=s)).refusal for s in (100, None))
+    assert str(short).endswith("0 fit: 1 rack is in use")
+    assert str(long).endswith("0 fit: 1 rack has a maintenance window before it would end")
+
+
+def running_into_a_window(racks, **fields):
+    scheduler = fleet(racks)
+    scheduler.place(Job("train", 16, **fields))
+    scheduler.drain(*scheduler.topology.nodes, at=AT)
+    return scheduler
+
+
+@pytest.mark.parametrize("fields", [{}, {"slice_size": 8, "min_nodes": 8}, {"duration_s": 100}])
+def test_a_job_that_must_leave_for_a_window_anyway_still_has_its_spares(fields):
+    scheduler = running_into_a_window(2, **fields)
+    assert list(scheduler.spares_of("train")) == list(nodes(scheduler, 0)[16:])
+    decisions = [told(scheduler.fail(scheduler.nodes_of("train")[0])) for _ in range(3)]
+    assert decisions == [["swap train"], ["swap train"], ["move train"]]
+    scheduler.audit()
+
+
+def test_it_takes_no_spare_that_it_would_have_to_leave_sooner():
+    scheduler = running_into_a_window(1)
+    scheduler.drain(*nodes(scheduler, 0)[16:], at=AT - 1)
+    assert told(scheduler.fail(scheduler.nodes_of("train")[0])) == ["stall train"]
+    assert told(scheduler.drain(nodes(scheduler, 0)[17], at=AT + 1)) == ["swap train"]
+
+
+def test_it_moves_clear_of_the_window_if_it_can():
+    scheduler = running_into_a_window(2)
+    scheduler.undrain(*nodes(scheduler, 1))
+    assert told(scheduler.fail(scheduler.nodes_of("train")[0])) == ["move train"]
+
+
+@pytest.mark.parametrize("racks", [2, 80])
+@pytest.mark.parametrize("fields", [{}, {"within": "block"}])
+def test_small_jobs_do_not_starve_a_large_one_that_also_ends_in_time(racks, fields):
+    scheduler = fleet(racks)
+    scheduler.drain(*scheduler.topology.nodes, at=AT)
+    for at in range(2 * racks):
+        assert scheduler.place(Job(f"small-{at}", 8, duration_s=100 + 50 * (at % 2)))
+    scheduler.submit(Job("large", 32, duration_s=1000, **fields))
+    for at in range(4 * racks):
+        scheduler.submit(Job(f"later-{at}", 8, duration_s=100))
+    scheduler.cycle(0)
+    for now, first in ((100, 0), (150, 1)):
+        scheduler.advance(now)
+        for at in range(first, 2 * racks, 2):
+            scheduler.release(f"small-{at}")
+        scheduler.cycle(now)
+    assert scheduler.job("large").state == "running"
+    scheduler.audit()
+
+
+def test_a_reservation_is_given_up_once_its_job_could_not_end_in_time():
+    scheduler = with_window(1)
+    scheduler.place(Job("overdue", 8, duration_s=0))
+    scheduler.advance(1)
+    scheduler.submit(Job("large", 16, duration_s=AT - 1000))
+    scheduler.submit(Job("small", 8, duration_s=2000))
+    assert told(scheduler.cycle(1)) == []
+    assert scheduler.next_due() == pytest.approx(1000)
+    assert told(scheduler.cycle(scheduler.next_due())) == ["start small"]
+
+
+def test_nothing_is_reserved_that_would_be_free_too_late():
+    scheduler = with_window(1)
+    scheduler.place(Job("first", 8, duration_s=2000))
+    scheduler.submit(Job("large", 16, duration_s=AT - 1000))
+    scheduler.submit(Job("small", 8, duration_s=5000))
+    assert told(scheduler.cycle(0)) == ["start small"]

@@ -455,7 +455,9 @@ fn departure(fleet: &Fleet, job: &Job, old: &Slice, new: Option<&Slice>, id: Rac
     let was_staying = !job.managed || job.exclusive || old.is_damaged() || job.min_nodes.is_some();
     // A lost rank that takes a node which another job avoids leaves that job more of the rest.
     let may_help_avoider = fleet.has_avoiders() && old.is_damaged();
-    if after.len() < before.len() && was_staying {
+    // An exclusive borrower may have the rest of a rack whose last borrower has left.
+    let was_last = job.borrows() && rack.borrowed == 0 && fleet.has_had_exclusive_jobs();
+    if after.len() < before.len() && (was_staying || was_last) {
         Change::Enlarged
     } else if may_help_avoider
         || old.gpus() != 0

@@ -142,9 +142,10 @@ impl Waiter {
                 shared: 0,
             });
         }
-        // A shared node is of use once enough of its tasks have ended.
+        // A shared node is of use once enough of its tasks have ended: all, if it may not join them.
         let held: u32 = resident.slots.iter().map(|task| fleet.gpus_held(*task)).sum();
-        let missing = (held + u32::from(self.gpus)).saturating_sub(per_node.into());
+        let wanted = if fleet.admits_task(self.lane, id) { self.gpus } else { per_node };
+        let missing = (held + u32::from(wanted)).saturating_sub(per_node.into());
         let waits = resident
             .slots
             .iter()

@@ -31,14 +31,15 @@ fn start_each(
     cause: Cause,
     clear: Clear,
 ) -> Option<()> {
-    let are_started = in_order(call.fleet, group).into_iter().all(|(slot, ranks)| {
+    let sizes = in_order(call.fleet, group);
+    let are_started = sizes.iter().all(|&(slot, ranks)| {
         let request = member_request(call, slot, ranks, domain.as_ref());
         let start = |call: &mut Call| start_member(call, slot, request.clone(), cause);
         start(call)
             || call.fleet.job(slot).is_protected()
                 && call.seen_by(slot, |call| clear(call, slot, &request, &start))
     });
-    (are_started && members_fit(call.fleet, group)).then_some(())
+    (are_started && members_fit(call.fleet, &sizes)).then_some(())
 }
 
 /// The domains to try: on a large fleet, those of the `promising` racks. `None` is anywhere.

@@ -2,8 +2,9 @@
 //!
 //! A lane's indexes are built when its first job comes, in one pass over the racks, and then stay.
 
-use super::{Fleet, Record, Slot};
+use super::{Fleet, Life, Record, Slot};
 use crate::error::rarely;
+use crate::hazard::Hazard;
 
 use crate::index::{ClassIndex, VIEWS, View, index_number};
 use crate::job::Job;
@@ -44,12 +45,31 @@ impl Fleet {
         *lane.expect("the lane is made with its first group")
     }
 
+    pub fn has_had_exclusive_jobs(&self) -> bool {
+        self.lanes.made.iter().any(|lane| lane.is_exclusive())
+    }
+
+    /// Whether the policy has given a job spares that it did not ask for.
+    #[inline]
+    pub fn has_automatic_spares(&self, slot: Slot) -> bool {
+        let Record { job, life, lane, .. } = &self.jobs[slot];
+        life.hazard.is_some()
+            && job.spares.is_none()
+            && job.is_protected()
+            && lane.spares != Some(0)
+    }
+
+    /// Takes them from a job that holds nothing, as if it had come to a fleet that never fails.
+    pub fn forgo_automatic_spares(&mut self, slot: Slot) {
+        let hazard = Some(Hazard { rate: 0.0, down: 0.0 });
+        self.set_life(slot, Life { hazard, ..self.jobs[slot].life });
+    }
+
     /// The lane of a job's stalled slices. Automatic spares are there to save it from stalls, so it
     /// does not stall for them.
     pub fn stalled_lane(&self, slot: Slot) -> Lane {
-        let Record { job, life, lane, .. } = &self.jobs[slot];
-        if life.hazard.is_none() || job.spares.is_some() || job.exclusive || !job.is_protected() {
-            return *lane;
+        if !self.has_automatic_spares(slot) || self.job(slot).exclusive {
+            return self.lane_of(slot);
         }
         let bare = self.lanes.made.iter().find(|it| it.spares == Some(0) && !it.is_exclusive());
         *bare.expect("the lane is made with the first such job")

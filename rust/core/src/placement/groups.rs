@@ -98,7 +98,7 @@ fn start_at(call: &mut Call, group: GroupId, sizes: &Sizes, cause: Cause) -> boo
             let are_started = members.all(|&(slot, ranks)| {
                 start_member(call, slot, member_request(call, slot, ranks, domain), cause)
             });
-            (are_started && members_fit(call.fleet, group)).then_some(())
+            (are_started && members_fit(call.fleet, sizes)).then_some(())
         };
         call.attempt(start).is_some()
     };
@@ -131,9 +131,9 @@ fn start_at(call: &mut Call, group: GroupId, sizes: &Sizes, cause: Cause) -> boo
     false
 }
 
-/// Whether every member runs. One that displaces borrowers may have displaced another.
-pub fn members_fit(fleet: &Fleet, group: GroupId) -> bool {
-    fleet.roster(group).members.iter().all(|slot| fleet.record(*slot).is_running())
+/// Whether every member has its ranks. One that displaces borrowers may have displaced another.
+pub fn members_fit(fleet: &Fleet, sizes: &Sizes) -> bool {
+    sizes.iter().all(|(slot, ranks)| fleet.record(*slot).ranks() == *ranks)
 }
 
 /// The racks that the claim being served has reserved.
@@ -306,7 +306,7 @@ fn start_packed(
         let are_started = sizes.iter().zip(&packing).all(|(size, racks)| {
             call.seen_by(size.0, |call| start_in(call, size.0, request(call, size), racks, cause))
         });
-        (are_started && members_fit(call.fleet, group)).then_some(())
+        (are_started && members_fit(call.fleet, sizes)).then_some(())
     };
     call.attempt(start).is_some()
 }

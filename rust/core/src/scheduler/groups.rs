@@ -68,6 +68,8 @@ impl Scheduler {
     fn enroll_group(&mut self, group: &Group) -> Result<Slot> {
         group.check_on(self.fleet.topology())?;
         let id = self.fleet.add_group(group)?;
-        Ok(self.fleet.leader(id))
+        let leader = self.fleet.leader(id);
+        self.review_spares(leader);
+        Ok(leader)
     }
 }

@@ -172,7 +172,21 @@ impl Scheduler {
     #[inline(always)]
     fn enroll(&mut self, job: &Job) -> Result<Slot> {
         job.check_on(self.fleet.topology())?;
-        self.fleet.add_job(job)
+        let slot = self.fleet.add_job(job)?;
+        if self.fleet.has_automatic_spares(slot) {
+            self.review_spares(slot);
+        }
+        Ok(slot)
+    }
+
+    /// Automatic spares never keep a new job, or its group, from running at all.
+    #[cold]
+    fn review_spares(&mut self, slot: Slot) {
+        let mut members = Vec::from_iter(self.fleet.siblings(slot).chain([slot]));
+        members.retain(|member| self.fleet.has_automatic_spares(*member));
+        if !members.is_empty() && never_fits(&mut self.fleet, slot) {
+            members.into_iter().for_each(|member| self.fleet.forgo_automatic_spares(member));
+        }
     }
 
     /// Refuses a job that has just been enrolled, and forgets it.

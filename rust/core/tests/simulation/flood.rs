@@ -58,7 +58,11 @@ pub fn run(seed: u64, ticks: u64, is_traced: bool) -> u64 {
         flood.starved.retain(|claim, _| could_be_met.contains(claim));
         for claim in could_be_met {
             let since = *flood.starved.entry(claim.clone()).or_insert(tick);
-            assert!(tick < since + PATIENCE, "rule 9: {claim:?} starves, since tick {since}");
+            assert!(
+                tick < since + PATIENCE,
+                "rule 9: {claim:?} starves, since tick {since}: {}",
+                flood.world.scheduler.explain_known(&claim.0).unwrap()
+            );
         }
     }
     flood.steps

@@ -3,7 +3,7 @@
 use rackslice_core::{Job, Size, Spares};
 
 use super::census::Rack;
-use super::{Kind, Mirror};
+use super::{Kind, Mirror, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Terms {
@@ -104,8 +104,28 @@ impl Mirror {
     /// Whether it is a task that its reserve may keep from a node in use. Nobody is evicted for that.
     pub fn may_be_kept_from_nodes(&self, job: &Job) -> bool {
         matches!(job.size, Size::Gpus(_))
-            && !job.exclusive
-            && (job.spares.is_some() || self.has_askers())
+            && (job.spares.is_some() || !job.exclusive && self.has_askers())
+    }
+
+    /// The fleet without a job's possible victims. Room is made by whole nodes, so a task that shares
+    /// one with a task that stays makes way only for another task.
+    pub fn without_victims(&self, job: &Job, may_go: impl Fn(&Record) -> bool) -> Self {
+        let stays = |record: &Record| !may_go(record) && !record.borrows();
+        let shares_node = |task: &Record| {
+            let mut others = self.jobs.iter().filter(|other| other.is_task() && stays(other));
+            task.is_task()
+                && !task.is_queued()
+                && task.seats[0].node.is_some()
+                && others.any(|other| other.seats == task.seats)
+        };
+        let mut cleared = self.clone();
+        for (record, after) in self.jobs.iter().zip(&mut cleared.jobs) {
+            if may_go(record) && (matches!(job.size, Size::Gpus(_)) || !shares_node(record)) {
+                after.seats.clear();
+            }
+        }
+        cleared.recount();
+        cleared
     }
 
     /// What a rack keeps back once work that asks for `spares` has joined it.

@@ -95,7 +95,8 @@ pub fn follow_move(moving: &mut Option<GroupMove>, mirror: &Mirror, actions: &[A
         let takes_others =
             actions[1..].iter().any(|it| is_recovery(it) && it.by.as_deref() == Some(&action.job));
         let index = action.transfers().next()?.rank as usize / record.slice_size();
-        let is_apart = !mirror.permits(&record.job, &mirror.anchors(record, Some(index)), rack);
+        let is_apart = !mirror.permits(&record.job, &mirror.anchors(record, Some(index)), rack)
+            || mirror.leavers(record, index).is_empty();
         if within != Some(mirror.topology.levels().len() - 1)
             || !is_recovery(action)
             || !(takes_others || is_apart)

@@ -128,7 +128,12 @@ fn check_first_claim(step: &Step, claim: Claim) {
     }
     for &at in mirror.census.damaged.iter().filter(|at| mirror.jobs[**at].is_protected()) {
         let stalled = Claim { at, kind: ClaimKind::Stalled };
-        let could = mirror.turn(stalled) < mirror.turn(claim) && mirror.can_serve(stalled, 0);
+        // A borrower of its group, which has just been evicted, may have kept it from that room.
+        let was_barred = mirror.jobs[at].group.is_some()
+            && step.earlier.last().is_some_and(|it| it.cause == Cause::Reclaim);
+        let could = !was_barred
+            && mirror.turn(stalled) < mirror.turn(claim)
+            && mirror.can_serve(stalled, 0);
         assert!(!could, "rule 7: {} had first claim", mirror.jobs[at].job.name);
     }
 }

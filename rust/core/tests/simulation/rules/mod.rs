@@ -117,7 +117,15 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         // The standby is counted before anything is cleared away for the job.
         let kept = match mirror.policy.standby {
             Standby::Count(slices) => slices,
-            Standby::Auto if matches!(call, Call::Place(_) | Call::Resize(..)) => standby,
+            Standby::Auto if matches!(call, Call::Place(_)) => standby,
+            // A job that grows may become elastic, or one that fewer racks can take.
+            Standby::Auto
+                if matches!(call, Call::Resize(..))
+                    && record.job.min_nodes.is_none()
+                    && record.slice_size() <= mirror.standby_size as usize =>
+            {
+                standby
+            }
             Standby::Auto => 0,
         };
         if kept > 0 && is_exact && !step.follows_clearing() {

@@ -69,9 +69,7 @@ fn check_place(mirror: &Mirror, job: &Job, decision: &Decision, standby: u32) {
         && at_most == 0
         && mirror.jobs.iter().any(is_lower)
     {
-        let mut cleared = mirror.clone();
-        cleared.jobs.retain(|other| !is_lower(other));
-        cleared.recount();
+        let cleared = mirror.without_victims(job, is_lower);
         assert_eq!(cleared.ranks_that_fit(job, 0), 0, "rule 3: it fits if it preempts");
     }
 }

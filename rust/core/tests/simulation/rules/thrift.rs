@@ -79,9 +79,7 @@ pub fn check_preemption(mirror: &Mirror, job: &Job, earlier: &[Action]) {
     let highest = victims.clone().map(|action| mirror.job(&action.job).job.priority).max().unwrap();
     let wants_lowest = mirror.policy.victims == Victims::Lowest;
     if wants_lowest {
-        let mut cleared = mirror.clone();
-        cleared.jobs.retain(|other| !other.is_protected() || other.job.priority >= highest);
-        cleared.recount();
+        let cleared = mirror.without_victims(job, |other| mirror.is_below(other, highest));
         assert_eq!(cleared.ranks_that_fit(job, 0), 0, "victims of lower priority would do");
     }
     if !victims.clone().all(is_plain) {

@@ -101,13 +101,8 @@ pub fn check_first_preempts(mirror: &Mirror) {
     {
         return;
     }
-    let mut cleared = mirror.clone();
-    for other in &mut cleared.jobs {
-        if mirror.is_below(other, record.job.priority) {
-            other.seats.clear();
-        }
-    }
-    cleared.recount();
+    let cleared =
+        mirror.without_victims(&record.job, |other| mirror.is_below(other, record.job.priority));
     assert!(
         !cleared.can_serve(claim, 0),
         "rule 9: {} ({:?}) could preempt",
