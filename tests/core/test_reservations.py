@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import Job, Reason, Scheduler
-from tests.core.stories import fleet, idle, path, put, told
+from tests.core.stories import fleet, idle, nodes, path, put, told
 
 
 def busy(ends_s, size=12, racks_per_block=16, **policy):
@@ -135,3 +135,29 @@ def test_unmanaged_work_does_not_backfill():
     scheduler.submit(Job("foreign", 1, managed=False, duration_s=10))
     scheduler.submit(Job("short", 1, duration_s=10))
     assert told(scheduler.cycle(0)) == ["start short"]
+
+
+def test_a_claim_whose_only_reserved_rack_fails_reserves_another():
+    scheduler = fleet(2)
+    put(scheduler, 0, "soon", 8, duration_s=100)
+    put(scheduler, 1, "late", 8, duration_s=200)
+    put(scheduler, 1, "short", 8, duration_s=10)
+    scheduler.submit(Job("gang", 16))
+    scheduler.cycle(0)
+    scheduler.fail(*nodes(scheduler, 0)[8:])
+    scheduler.cycle(0)
+    scheduler.release("short")
+    scheduler.submit(Job("later", 8))
+    assert told(scheduler.cycle(10)) == []
+
+
+def test_a_task_reserves_no_gpus_beside_tasks_that_it_may_not_join():
+    scheduler = fleet(2)
+    scheduler.place(Job("alone", gpus=1, exclusive=True))
+    for at in range(64):
+        assert scheduler.place(Job(f"old-{at}", gpus=1, duration_s=100))
+    scheduler.submit(Job("pair", gpus=2))
+    scheduler.submit(Job("later", gpus=1))
+    scheduler.cycle(0)
+    scheduler.release("old-0")
+    assert told(scheduler.cycle(50)) == []

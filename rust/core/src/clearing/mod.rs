@@ -4,8 +4,10 @@
 //! lift from which racks so that some slices fit. `survey` copies a few promising racks into a
 //! [`model`], and `search` solves that by branch and bound; `rounds` does so bit by bit for a large
 //! request. `moves` and `evictions` carry plans out, and `reprieve` spares the needless victims.
-//! `compact` frees whole racks when no job is waiting for them.
+//! `compact` frees whole racks when no job is waiting for them, and `ahead` empties a stalled job's
+//! reserved racks while no whole plan exists.
 
+mod ahead;
 mod builder;
 mod choices;
 mod compact;
@@ -22,6 +24,7 @@ mod tasks;
 
 use std::collections::BTreeSet;
 
+pub use ahead::clear_ahead;
 pub use compact::compact;
 pub use evictions::{Victims, evict_for, with_lowest_victims};
 pub use groups::{evict_for_group, move_for_group};

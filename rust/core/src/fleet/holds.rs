@@ -107,6 +107,14 @@ impl Reservation {
         self.holds.iter().flat_map(|holds| holds.keys().map(|(_, rack)| *rack))
     }
 
+    /// The racks in which it still waits for room, those with the longest wait first.
+    pub fn awaited_racks(&self) -> impl Iterator<Item = RackId> + '_ {
+        let holds = self.holds.iter().flat_map(|holds| {
+            holds.keys().rev().take_while(|(wait, _)| wait.prospect > Prospect::Ready)
+        });
+        holds.map(|(_, rack)| *rack)
+    }
+
     /// The racks of its holds for this part and the later ones.
     pub fn racks_from(&self, part: Part) -> impl Iterator<Item = RackId> + '_ {
         self.holds[part as usize..].iter().flat_map(|holds| holds.keys()).map(|(_, rack)| *rack)

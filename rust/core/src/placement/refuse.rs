@@ -39,12 +39,24 @@ pub fn never_fits(fleet: &mut Fleet, slot: Slot) -> bool {
     let (members, topology) = (Vec::from_iter(sizes.iter().map(member)), fleet.topology());
     let whole = sizes.iter().filter(|(slot, _)| matches!(fleet.job(*slot).size, Size::Nodes(_)));
     let nodes: u64 = whole.map(|(_, ranks)| u64::from(*ranks)).sum();
+    let protected = members.iter().filter(|it| {
+        fleet.job(it.slot).is_protected() && matches!(fleet.job(it.slot).size, Size::Nodes(_))
+    });
+    let largest = u64::from(fleet.rules().largest_rack);
+    // Each rack of a member keeps its spares.
+    let spares = |Member { request, .. }: &Member| {
+        let room = fleet.rules().empty_room(request.lane, largest as u8, largest as u8);
+        (largest - u64::from(room)) * u64::from(request.nodes().div_ceil(room.max(1).into()))
+    };
+    let with_spares = protected.clone().map(|it| u64::from(it.request.nodes())).sum::<u64>()
+        + protected.filter(|_| !fleet.rules().reserve.is_pooled()).map(spares).max().unwrap_or(0);
     let [within, spread] = group_levels(fleet, group);
     let is_too_small = |racks: Range<u32>| {
         let [first, last] = [racks.start, racks.end - 1].map(RackId);
         let domains =
             |level| topology.domain_of(level, last) - topology.domain_of(level, first) + 1;
         nodes > u64::from(topology.nodes_in(last).end - topology.nodes_in(first).start)
+            || with_spares > largest * racks.len() as u64
             || spread.is_some_and(|level| (domains(level) as usize) < members.len())
             || never_packs(fleet, group, &members, racks)
     };

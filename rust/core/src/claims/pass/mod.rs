@@ -17,7 +17,7 @@ use super::{Change, Changes, Claims};
 use crate::action::{Action, ActionKind, Cause};
 use crate::bits;
 use crate::call::{Call, Terms, TieBreak};
-use crate::clearing::could_move_for;
+use crate::clearing::{clear_ahead, could_move_for};
 use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::index::View;
 use crate::job::Job;
@@ -355,7 +355,22 @@ impl<'a, 'f> Pass<'a, 'f> {
             self.stepped.extend(rescue(turn).map(|_| turn));
             self.claims.book(self.call);
         }
-        is_served
+        is_served || may_defragment && turn.kind == ClaimKind::Stalled && self.clear_ahead(turn)
+    }
+
+    /// Moves one job out of the way of a stalled one, and books that.
+    fn clear_ahead(&mut self, turn: Turn) -> bool {
+        let (viewer, damage) = (Viewer::new(turn, f64::INFINITY), &self.claims.open[&turn].damage);
+        let has_moved = self.call.for_claim(turn.slot, viewer, self.tie_break, |call| {
+            let request =
+                rescue(turn).and_then(|it| it.request(call.fleet, call.terms(), &damage.movers));
+            request.is_some_and(|request| clear_ahead(call, turn, &request))
+        });
+        if has_moved {
+            self.claims.woken.insert(turn);
+            self.claims.book(self.call);
+        }
+        has_moved
     }
 
     /// One step for a running job's claim, behind the reservations that bind the viewer.

@@ -65,7 +65,7 @@ impl Claims {
                 self.woken.insert(turn);
             }
             let date = |hold: Hold| (hold.wait.prospect, hold.wait.until);
-            if new.is_some_and(|new| date(new) > date(*hold)) {
+            if new.is_none_or(|new| date(new) > date(*hold)) {
                 self.open.get_mut(&turn).expect("the claim is open").is_unplanned = true;
             }
             keeps_less |= new.is_some_and(|new| {
