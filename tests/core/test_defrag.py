@@ -259,3 +259,35 @@ def test_failed_nodes_count_as_a_pooled_rack_s_spares_in_a_plan():
     put(scheduler, 0, "small", 1, movable=True)
     put(scheduler, 1, "large", 15)
     assert told(scheduler.plan_defrag(Job("train", 16))) == ["move small", "start train"]
+
+
+def stalled_beside_a_backlog(size, **fields):
+    """Two racks of pairs, a queue of more, and a job that has lost a rack."""
+    scheduler = fleet(size // 16 + 2, defrag=True)
+    scheduler.place(Job("train", size))
+    for at in range(32):
+        scheduler.submit(Job(f"pair-{at}", 2, **{"movable": True, **fields}))
+    scheduler.cycle(0)
+    assert told(scheduler.fail(*scheduler.nodes_of("train")[:3])) == ["stall train"]
+    return scheduler
+
+
+def end_the_pairs_of_one_rack(scheduler):
+    """All that happens meanwhile. The first pair to end draws the reservation to the other rack."""
+    actions = []
+    for at in (0, *range(8, 15)):
+        scheduler.release(f"pair-{at}")
+        actions += scheduler.cycle(0).actions
+    scheduler.audit()
+    return [(action.kind, action.cause, action.by) for action in actions]
+
+
+def test_room_that_comes_free_bit_by_bit_goes_to_empty_a_rack_for_a_stalled_job():
+    actions = end_the_pairs_of_one_rack(stalled_beside_a_backlog(64))
+    assert actions == [("move", "defrag", "train")] * 7 + [("move", "failure", None)]
+
+
+@pytest.mark.parametrize(("size", "fields"), [(48, {}), (64, {"movable": False})])
+def test_no_job_is_moved_ahead_for_a_small_gain_or_if_it_may_not_be(size, fields):
+    actions = end_the_pairs_of_one_rack(stalled_beside_a_backlog(size, **fields))
+    assert ("move", "defrag", "train") not in actions

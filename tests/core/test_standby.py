@@ -98,3 +98,16 @@ def test_who_counts_toward_an_automatic_standby(policy, fields, kept):
     scheduler = fleet(8, standby="auto", **policy)
     scheduler.place(Job("train", 64, **fields))
     assert bool(racks_kept(scheduler)) is kept
+
+
+def test_a_small_job_leaves_an_automatic_standby_to_the_job_that_it_is_kept_for():
+    scheduler = fleet(50, spares="auto", standby="auto")
+    put(scheduler, 48, "small", 9)
+    put(scheduler, 48, "other", 9)
+    scheduler.adopt(
+        Job("train", 768), [n for rack in range(48) for n in nodes(scheduler, rack)[:16]]
+    )
+    assert told(scheduler.fail(scheduler.nodes_of("small")[0])) == ["stall small"]
+    assert "the standby is kept for larger jobs" in str(scheduler.explain("small"))
+    assert kill_rack(scheduler, "train") == ["move train"]
+    assert told(scheduler.release("other")) == ["stop other", "swap small"]

@@ -456,7 +456,7 @@ fn departure(fleet: &Fleet, job: &Job, old: &Slice, new: Option<&Slice>, id: Rac
     // A lost rank that takes a node which another job avoids leaves that job more of the rest.
     let may_help_avoider = fleet.has_avoiders() && old.is_damaged();
     // An exclusive borrower may have the rest of a rack whose last borrower has left.
-    let was_last = job.borrows() && rack.borrowed == 0 && fleet.has_had_exclusive_jobs();
+    let was_last = job.borrows() && rack.borrowed == 0;
     if after.len() < before.len() && (was_staying || was_last) {
         Change::Enlarged
     } else if may_help_avoider

@@ -50,9 +50,7 @@ impl Needs {
                 placement::request(fleet, slot, record.job.least_ranks(), Terms::DIRECT)
             }
             ClaimKind::Shrunk if claims.is_stalled(fleet, slot) => return None,
-            ClaimKind::Shrunk => {
-                Request { standby: 0, ..regrowth_request(fleet, turn, Terms::DIRECT) }
-            }
+            ClaimKind::Shrunk => regrowth_request(fleet, turn, Terms::DIRECT),
             // A borrower leaves a draining node by giving it up.
             _ if turn.borrows() => return None,
             ClaimKind::Stalled | ClaimKind::Draining => {
@@ -68,10 +66,9 @@ impl Needs {
         };
         // One standby is enough for all who wait.
         let standby = match rescue(turn) {
-            None if !fleet.holds().has_standby_before(turn) => {
-                standby_for(fleet, slot, request.nodes())
-            }
-            _ => 0,
+            _ if fleet.holds().has_standby_before(turn) => 0,
+            None => standby_for(fleet, slot, request.nodes()),
+            Some(_) => request.standby,
         };
         // Backfill itself may raise an "auto" standby, and so the start up to which it is allowed. If
         // the holds followed it back down, that could go on for ever.
@@ -85,7 +82,7 @@ impl Needs {
                 ClaimKind::Shrunk | ClaimKind::Queued => true,
             },
             is_divisible: matches!(turn.kind, ClaimKind::Shrunk | ClaimKind::Draining),
-            request,
+            request: Request { standby: 0, ..request },
         })
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Shape {
     /// That of its reservation.
     prospect: Option<Prospect>,
     lane: Lane,
+    /// Whether it must leave the standby, if it is a recovery.
+    keeps_standby: bool,
     /// The nodes of a full slice and of a short one, and a task's GPUs.
     sizes: [u8; 3],
     /// The full slices that it must have at once.
@@ -97,6 +99,7 @@ const FIRST_LINE: Line = Line::Alike(Shape {
     is_due: false,
     prospect: None,
     lane: Lane::GANG,
+    keeps_standby: false,
     sizes: [0; 3],
     slices: 0,
     domain: None,
@@ -150,7 +153,8 @@ fn watches(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Watches {
         Line::Alike(shape(fleet, needs, claim))
     };
     // Room in any rack may take a job that is moved for it, or make up the standby.
-    let keeps_standby = policy.standby != Standby::Count(0) && turn.kind >= ClaimKind::Shrunk;
+    let keeps_standby = policy.standby != Standby::Count(0)
+        && (turn.kind >= ClaimKind::Shrunk || fleet.record(turn.slot).forgoes_standby);
     // So may room for another member of its group, or one that moves and takes its domain along.
     let looks_further = !turn.borrows() && (policy.defrag || keeps_standby)
         || fleet.record(turn.slot).group.is_some();
@@ -208,6 +212,7 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
         prospect: held.map(|held| held.prospect()),
         // A lane's number depends on which jobs came before.
         lane: Lane { number: 0, ..request.lane },
+        keeps_standby: rescue(turn).is_some_and(|rescue| rescue.is_left_out(fleet)),
         sizes: [
             request.slice_size,
             if turn.kind == ClaimKind::Shrunk { 0 } else { request.tail },

@@ -45,10 +45,6 @@ impl Fleet {
         *lane.expect("the lane is made with its first group")
     }
 
-    pub fn has_had_exclusive_jobs(&self) -> bool {
-        self.lanes.made.iter().any(|lane| lane.is_exclusive())
-    }
-
     /// Whether the policy has given a job spares that it did not ask for.
     #[inline]
     pub fn has_automatic_spares(&self, slot: Slot) -> bool {

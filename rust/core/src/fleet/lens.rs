@@ -56,8 +56,9 @@ impl Fleet {
 
     /// Must follow any change to what jobs see differently, which no job may be looking at.
     pub(super) fn review_lens(&mut self) {
-        self.lens.is_needed =
-            self.has_avoiders() || self.has_windows_ahead() || self.has_had_exclusive_jobs();
+        self.lens.is_needed = self.has_avoiders()
+            || self.has_windows_ahead()
+            || self.lanes.made.iter().any(|lane| lane.is_exclusive());
     }
 
     #[inline(never)]

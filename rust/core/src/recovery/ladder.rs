@@ -13,7 +13,8 @@ use crate::call::{Call, Terms};
 use crate::clearing::{Extent, move_for};
 use crate::fleet::{Fleet, Slot};
 use crate::load::Lane;
-use crate::placement::{Request, displace, drop_slice, move_request, ranks_without};
+use crate::placement::{Request, displace, drop_slice, move_request, ranks_without, standby_with};
+use crate::policy::Standby;
 
 /// A job with more slices to move than this tries its first and its last, which may be short. The
 /// others ask for the same as the first.
@@ -51,6 +52,20 @@ impl Rescue {
         }
     }
 
+    /// Whether it must leave the standby alone. A small job that has no part in an automatic one waits
+    /// for other room: on a busy fleet, a rack that it broke would be filled for good.
+    pub fn is_left_out(self, fleet: &Fleet) -> bool {
+        let record = fleet.record(self.slot);
+        record.forgoes_standby
+            && self.cause == Cause::Failure
+            && fleet.policy().standby == Standby::Auto
+            && record.job.ranks() <= fleet.rules().standby_size.into()
+    }
+
+    pub fn standby(self, fleet: &Fleet) -> u32 {
+        if self.is_left_out(fleet) { standby_with(fleet, 0).min(fleet.totals().whole) } else { 0 }
+    }
+
     pub(super) fn any(
         self,
         call: &mut Call,
@@ -61,11 +76,19 @@ impl Rescue {
         indexes.any(|index| self.vacancy(call.fleet, index).is_some_and(|it| rung(call, &it)))
     }
 
+    /// The request for a new rack for one slice.
+    pub(super) fn move_request(self, fleet: &Fleet, index: u32, terms: Terms) -> Request {
+        Request {
+            lane: self.lane(fleet),
+            standby: self.standby(fleet),
+            ..move_request(fleet, self.slot, index, terms)
+        }
+    }
+
     /// The request for new racks for these of its slices.
     pub fn request(self, fleet: &Fleet, terms: Terms, indexes: &BTreeSet<u32>) -> Option<Request> {
         let (first, last) = (*indexes.first()?, *indexes.last()?);
-        let mut request = move_request(fleet, self.slot, first, terms);
-        request.lane = self.lane(fleet);
+        let mut request = self.move_request(fleet, first, terms);
         let size = fleet.record(self.slot).slices[last as usize].len() as u8;
         request.tail = if size < request.slice_size { size } else { 0 };
         request.slices = indexes.len() as u32 - u32::from(request.tail > 0);

@@ -10,7 +10,7 @@ use crate::clearing::{
     reprieve, with_lowest_victims,
 };
 use crate::job::Size;
-use crate::placement::{self, move_request};
+use crate::placement;
 
 /// Slices that must leave their racks are planned together if there are more than this many.
 const FEW_SLICES: usize = 4;
@@ -32,8 +32,7 @@ pub fn preempt_for_one(call: &mut Call, vacancy: &Vacancy) -> bool {
             return true;
         }
     }
-    let mut request = move_request(call.fleet, slot, vacancy.index, call.terms());
-    request.lane = vacancy.rescue().lane(call.fleet);
+    let request = vacancy.rescue().move_request(call.fleet, vacancy.index, call.terms());
     let choose = |call: &mut Call, means| {
         let goal = Goal::new(call, slot, &request, means);
         let could_move = vacancy.may_leave(call.fleet) && most_if_evicting(call.fleet, goal, 1) > 0;

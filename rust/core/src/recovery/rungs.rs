@@ -10,8 +10,8 @@ use crate::index::View;
 use crate::job::Size;
 use crate::load::{Lane, Load};
 use crate::placement::{
-    self, Request, make_way, most_in_view, move_request, move_slice, nearest_rack, open_node,
-    open_nodes, open_room, part_used_node, take_gpus, take_idle,
+    self, Request, find, make_way, most_in_view, move_slice, nearest_rack, open_node, open_nodes,
+    open_room, part_used_node, take_gpus, take_idle,
 };
 use crate::topology::{NodeId, RackId};
 
@@ -74,7 +74,8 @@ pub fn swap_for_neighbours(call: &mut Call, vacancy: &Vacancy) -> bool {
 
 pub(super) fn plan_swap(call: &mut Call, vacancy: &Vacancy, means: Means) -> Option<Plan> {
     let (id, count) = vacancy.home()?;
-    let request = Request::anywhere(call.fleet.lane_of(vacancy.slot), count);
+    let mut request = Request::anywhere(call.fleet.lane_of(vacancy.slot), count);
+    request.standby = vacancy.rescue().standby(call.fleet);
     let goal = Goal::new(call, vacancy.slot, &request, means).swapping_in(id);
     plan_clearing(call.fleet, goal)
 }
@@ -94,7 +95,7 @@ fn move_in_lane(call: &mut Call, vacancy: &Vacancy, lane: Lane) -> bool {
         return false;
     }
     let from = vacancy.slice(fleet).racks(fleet.topology()).first().copied();
-    let request = Request { lane, ..move_request(fleet, slot, index, call.terms()) };
+    let request = Request { lane, ..vacancy.rescue().move_request(fleet, index, call.terms()) };
     if !open_room(call, slot, &request, 1) {
         return false;
     }
@@ -108,7 +109,11 @@ fn move_in_lane(call: &mut Call, vacancy: &Vacancy, lane: Lane) -> bool {
         }
     }
     let near = from.or(request.anchors.first().copied());
-    let Some(rack) = nearest_rack(call.fleet, &request, near) else { return false };
+    let rack = match request.standby {
+        0 => nearest_rack(call.fleet, &request, near),
+        _ => find(call.fleet, &request).map(|racks| racks[0]),
+    };
+    let Some(rack) = rack else { return false };
     move_slice(call, slot, index, &request, rack, why);
     true
 }

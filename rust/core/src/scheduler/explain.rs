@@ -360,7 +360,10 @@ fn other_obstacles(fleet: &Fleet, slot: Slot) -> String {
     let has_window = windows.any(|(time, node)| {
         time < fleet.gone_by(slot) && !fleet.is_failed(node) && fleet.holders(node).is_empty()
     });
+    let has_standby = Rescue { slot, cause: Cause::Failure }.standby(fleet) > 0
+        && record.slices.iter().any(Slice::is_damaged);
     let causes = [
+        (has_standby, "; the standby is kept for larger jobs"),
         (has_reserve, "; a rack has the nodes, but only with its reserve of spares"),
         (
             has_exclusive && lane.is_exclusive(),

@@ -1,6 +1,6 @@
 //! What a job asks of its racks beyond the policy: its own reserve, or to be alone there.
 
-use rackslice_core::{Job, Size, Spares};
+use rackslice_core::{Job, Size, Spares, Standby};
 
 use super::census::Rack;
 use super::{Kind, Mirror, Record};
@@ -93,7 +93,10 @@ impl Mirror {
     /// Whether the mirror's room is the core's. Otherwise it is only an upper bound.
     pub fn is_exact(&self) -> bool {
         self.policy.spares != Spares::Auto
-            || !self.jobs.iter().any(|record| self.hides_ask(&record.job))
+            || !self.jobs.iter().any(|record| {
+                self.hides_ask(&record.job)
+                    || self.policy.standby == Standby::Auto && is_rigid_gang(&record.job)
+            })
     }
 
     /// Whether any job may take more of a rack's room than its own nodes.

@@ -22,6 +22,7 @@ pub fn check(step: &Step) {
         _ => record.slice(step.index()),
     };
     let has_lost = || seats().iter().any(|seat| mirror.is_lost(record, *seat));
+    let is_stalled = |name: &str| mirror.damaged_slices(mirror.job(name)).next().is_some();
     let is_allowed = match (action.cause, action.kind) {
         (Cause::Request, kind) => {
             is_subject
@@ -58,8 +59,9 @@ pub fn check(step: &Step) {
             let is_asked = matches!(call, Call::Apply(_))
                 || policy.defrag
                     && (is_cycle
-                        || action.by.as_deref() == call.subject()
-                            && matches!(call, Call::Checkpointed(_)));
+                        || matches!(call, Call::Checkpointed(_))
+                            && (action.by.as_deref() == call.subject()
+                                || action.by.as_deref().is_some_and(|by| is_stalled(by))));
             record.job.movable && record.is_protected() && (is_recovery || is_asked && is_rested)
         }
         (Cause::Regrowth, Grow) => {
@@ -86,6 +88,17 @@ pub fn check(step: &Step) {
         Cause::Defrag | Cause::Preemption => heir(step),
         _ => None,
     };
+    // A stalled job's reserved racks may be emptied before there is a whole plan.
+
+    let is_ahead = action.cause == Cause::Defrag
+        && policy.defrag
+        && (is_cycle || matches!(call, Call::Checkpointed(_)))
+        && action.by.as_deref().is_some_and(|by| {
+            is_stalled(by) && 4 * record.seats.len() <= mirror.job(by).seats.len()
+        });
+    if is_ahead {
+        return;
+    }
     // Room that is made for a group may be said to be for any of its members.
     let gainer = |name: &str| &mirror.delegate(mirror.job(name)).job.name;
     assert_eq!(
