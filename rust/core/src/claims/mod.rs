@@ -1,7 +1,7 @@
 //! Everything that waits: a queued job, a stalled slice, a job below its size, and a rank that must
 //! leave a draining node. Each is a claim, and all go through the same steps.
 //!
-//! 1. `book` reads what a call has changed, opens and closes claims, and notes the changed racks.
+//! 1. `journal` reads what a call has changed and notes the racks, and `book` opens and closes claims.
 //! 2. `pass` wakes the claims that those racks could serve, which `watch` finds, in their turns.
 //! 3. `serve` tries to meet a claim.
 //! 4. If it cannot, `reserve` keeps room for it, and the claim sleeps again.
@@ -11,6 +11,7 @@ mod candidates;
 mod claim;
 mod forecast;
 mod inversion;
+mod journal;
 mod losses;
 mod needs;
 mod offers;
@@ -26,9 +27,10 @@ mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use book::{Waits, loss_of_room};
+pub use book::Waits;
 pub use claim::Claim;
 pub use forecast::{awaited, in_turn, keeper};
+pub use journal::loss_of_room;
 pub use pass::{Occasion, Pass};
 pub use retry::Retry;
 pub use serve::{regrow, start_by_any_means};
