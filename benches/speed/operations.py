@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from rackslice import ActionKind, Decision, Job, Reason
+from rackslice import ActionKind, Decision, Group, Job, Reason
 from rackslice._bench import operations as basic
 from rackslice._bench.fleets import (
     RACK_SIZE,
@@ -52,6 +52,34 @@ def refuse_block(fleet: Fleet) -> Trials:
     racks = np.flatnonzero(fleet.scheduler.occupancy().room >= SLICE_SIZE)
     slices = int(np.bincount(racks // RACKS_PER_BLOCK, minlength=1).max()) + 1
     return _refusals(fleet, Job("refused", slices * SLICE_SIZE, within="block"))
+
+
+def place_group(fleet: Fleet, within: str | None = None) -> Trials:
+    """Eight jobs of the fleet's usual sizes, up to a slice."""
+    scheduler, sizes = fleet.scheduler, (16, 16, 8, 8, 4, 2, 1, 1)
+
+    def new_group() -> Group:
+        jobs = [Job(fleet.fresh_name(), nodes) for nodes in sizes]
+        return Group(fleet.fresh_name(), jobs, within=within)
+
+    # Like `place`, it leaves its groups for a while, so that each lands on racks of its own.
+    while not scheduler.explain(new_group()).refusal:
+        wave = [new_group() for _ in range(min(scheduler.capacity() // 16 + 1, 500))]
+        for group in wave:
+            if (yield Trial(scheduler.place, (group,))).refusal:
+                break
+        for group in wave:
+            if group.jobs[0].name in scheduler.jobs:
+                scheduler.release(group.name)
+
+
+def place_avoiding(fleet: Fleet) -> Trials:
+    """A slice that avoids 100 random nodes, so nearly as many racks."""
+    scheduler, names = fleet.scheduler, node_names(fleet.racks)
+    while scheduler.capacity():
+        job = Job(fleet.fresh_name(), SLICE_SIZE, avoid=fleet.random.sample(names, 100))
+        if (yield Trial(scheduler.place, (job,))):
+            scheduler.release(job.name)
 
 
 def swap_unread(fleet: Fleet) -> Trials:
@@ -157,6 +185,9 @@ OPERATIONS: dict[str, Operation] = {
     "swap-lent": swap_lent,
     "place-16384": partial(place, nodes=16_384),
     "place-block": partial(place, nodes=64, within="block"),
+    "place-group": place_group,
+    "place-group-block": partial(place_group, within="block"),
+    "place-avoiding": place_avoiding,
     "refuse": refuse,
     "refuse-block": refuse_block,
     "fail-rack": fail_rack,

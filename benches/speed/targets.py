@@ -86,6 +86,8 @@ def _latency_targets(results: Results) -> Iterator[Verdict]:
     yield _judge("every operation, p99, 56,000 racks", p99(OPERATIONS, [LARGEST]), MS, duration)
     yield _judge("place-256, p99, every fleet", p99(["place-256"], RACKS), 50 * US, duration)
     yield _judge("a swap, p99, every fleet", p99(["swap", "swap-lent"], RACKS), 50 * US, duration)
+    choosy = p99(["place-group", "place-group-block", "place-avoiding"], [5_600])
+    yield _judge("a group of 8, or 100 avoided nodes, p99, 5,600 racks", choosy, 100 * US, duration)
     plans = [name for name in OPERATIONS if name.startswith("defrag")]
     yield _judge("a defragmentation plan, p99, 5,600 racks", p99(plans, [5_600]), MS, duration)
 

@@ -115,8 +115,13 @@ impl Asks {
     }
 
     /// The largest reserve that a job has asked for.
+    #[inline(always)]
     pub fn most_spares(&self) -> Option<u8> {
-        self.spares.iter().rposition(|nodes| *nodes > 0).map(|spares| spares as u8)
+        // All the counts at once. The top bit of a byte ends up set if it is above 0.
+        const LOW: u128 = u128::from_le_bytes([0x7f; 16]);
+        let counts = u128::from_le_bytes(self.spares.map(i8::cast_unsigned));
+        let positive = ((counts & LOW) + LOW) & !counts & !LOW;
+        positive.checked_ilog2().map(|bit| (bit / 8) as u8)
     }
 }
 
@@ -178,3 +183,18 @@ macro_rules! field_by_field {
 
 field_by_field!(Add, add, wrapping_add);
 field_by_field!(Sub, sub, wrapping_sub);
+
+#[cfg(test)]
+mod tests {
+    use super::Asks;
+
+    #[test]
+    fn the_largest_reserve_is_the_last_with_a_count_above_zero() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for _ in 0..10_000 {
+            let spares = std::array::from_fn(|_| if rng.u8(..4) == 0 { rng.i8(..) } else { 0 });
+            let expected = spares.iter().rposition(|nodes| *nodes > 0).map(|at| at as u8);
+            assert_eq!(Asks { spares, ..Asks::default() }.most_spares(), expected);
+        }
+    }
+}
