@@ -306,3 +306,44 @@ def test_a_group_is_a_value():
     assert {SERVE, pickle.loads(pickle.dumps(SERVE)), eval(repr(SERVE))} == {SERVE}
     data = json.loads(json.dumps(SERVE.to_dict()))
     assert Group(**data | {"jobs": [Job(**job) for job in data["jobs"]]}) == SERVE
+
+
+@pytest.mark.parametrize("bounds", [{"within": "block"}, {"spread": "block"}])
+def test_a_groups_borrowers_do_not_keep_its_trainer_from_moving(bounds):
+    scheduler = fleet(2, racks_per_block=1)
+    scheduler.place(Group("rl", [Job("train", 8), Job("rollout", 2, preemptible=True)], **bounds))
+    kept = scheduler.nodes_of("rollout")
+    home = nodes(scheduler, racks_of(scheduler, "train")[0])
+    decision = scheduler.fail(*(node for node in home if node not in kept))
+    assert told(decision) == ["evict rollout", "move train"]
+
+
+def serving_beside_a_backlog(**policy):
+    scheduler = fleet(3, **policy)
+    jobs = [job.replace(priority=9) for job in SERVE.jobs]
+    scheduler.place(Group("serve", jobs, within="rack"))
+    put(scheduler, 0, "neighbour", 6, managed=False)
+    for at in range(40):
+        scheduler.submit(Job(f"pair-{at}", 2))
+    scheduler.cycle(0)
+    return scheduler
+
+
+@pytest.mark.parametrize("event", ["fail", "drain"])
+def test_a_group_that_must_leave_its_rack_reserves_one_other(event):
+    scheduler = serving_beside_a_backlog(drain_deadline_s=0)
+    getattr(scheduler, event)(*nodes(scheduler, 0))
+    scheduler.cycle(0)
+    actions = []
+    for at in range(10):
+        actions += told(scheduler.release(f"pair-{at // 2 + 8 * (at % 2)}"))
+        actions += told(scheduler.cycle(0))
+    assert [action for action in actions if "pair" not in action] == ["move prefill", "move decode"]
+    assert sum(action.startswith("start") for action in actions) == 5
+    scheduler.audit()
+
+
+def test_it_preempts_for_all_its_jobs():
+    scheduler = serving_beside_a_backlog(preempt=True)
+    kinds = [action.kind for action in scheduler.fail(*nodes(scheduler, 0)).actions]
+    assert kinds == ["evict"] * 5 + ["move"] * 2

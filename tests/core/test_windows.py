@@ -2,8 +2,8 @@
 
 import pytest
 
-from rackslice import InvalidValueError, Job, Scheduler, Topology
-from tests.core.stories import fleet, nodes, racks_of, told
+from rackslice import Group, InvalidValueError, Job, Scheduler, Topology
+from tests.core.stories import fleet, nodes, put, racks_of, told
 
 AT = 10_000
 
@@ -210,3 +210,45 @@ def test_nothing_is_reserved_that_would_be_free_too_late():
     scheduler.submit(Job("large", 16, duration_s=AT - 1000))
     scheduler.submit(Job("small", 8, duration_s=5000))
     assert told(scheduler.cycle(0)) == ["start small"]
+
+
+def test_a_job_that_has_lost_all_its_nodes_comes_back_before_the_window():
+    scheduler = running_into_a_window(1)
+    assert told(scheduler.fail(*nodes(scheduler, 0))) == ["stall train"]
+    assert told(scheduler.repair(*nodes(scheduler, 0))) == ["swap train"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields", "cleared"),
+    [({"preempt": True}, {"priority": -1}, "evict"), ({"defrag": True}, {"movable": True}, "move")],
+)
+def test_a_window_keeps_no_stalled_job_from_the_rest_of_the_ladder(policy, fields, cleared):
+    scheduler = fleet(3, **policy)
+    put(scheduler, 0, "train", 16)
+    put(scheduler, 1, "small", 1, **fields)
+    put(scheduler, 2, "fixed", 1)
+    scheduler.drain(*scheduler.topology.nodes, at=AT)
+    actions = told(scheduler.fail(*nodes(scheduler, 0))) + told(scheduler.cycle(0))
+    assert actions[-2:] == [f"{cleared} small", "move train"]
+    scheduler.audit()
+
+
+def test_nor_a_group_from_moving():
+    scheduler = fleet(2)
+    scheduler.place(Group("serve", [Job("prefill", 2), Job("decode", 8)], within="rack"))
+    scheduler.drain(*scheduler.topology.nodes, at=AT)
+    assert told(scheduler.fail(*nodes(scheduler, 0))) == ["move prefill", "move decode"]
+
+
+@pytest.mark.parametrize(("later", "actions"), [(AT, []), (10 * AT, ["move train"])])
+def test_in_a_rolling_maintenance_a_job_goes_to_a_rack_whose_turn_comes_later(later, actions):
+    scheduler = running_into_a_window(2)
+    scheduler.drain(*nodes(scheduler, 1), at=later)
+    scheduler.advance(AT - 60)
+    assert told(scheduler.checkpointed("train")) == actions
+
+
+def test_a_sick_node_is_swapped_out_while_a_window_is_announced():
+    scheduler = running_into_a_window(1, slice_size=8, min_nodes=8)
+    scheduler.drain(scheduler.nodes_of("train")[0])
+    assert told(scheduler.checkpointed("train")) == ["swap train"]

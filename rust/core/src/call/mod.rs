@@ -114,6 +114,17 @@ impl<'a> Call<'a> {
         outcome
     }
 
+    /// Runs `decide` with the nodes open that await maintenance from `floor` on, if there is one.
+    pub fn seen_wider<T>(&mut self, floor: Option<f64>, decide: impl FnOnce(&mut Self) -> T) -> T {
+        if floor.is_none() {
+            return decide(self);
+        }
+        self.fleet.look_wider(floor);
+        let outcome = decide(self);
+        self.fleet.look_wider(None);
+        outcome
+    }
+
     #[inline]
     pub fn may_preempt(&self) -> bool {
         self.fleet.policy().preempt && !self.expects_room

@@ -7,7 +7,9 @@ use super::outlook::{Waiter, Want};
 use super::{Claim, Claims};
 use crate::call::Terms;
 use crate::fleet::{ClaimKind, Fleet, Part, Turn};
-use crate::placement::{self, Request, growth_request, standby_for, whole_if_empty};
+use crate::placement::{
+    self, Request, growth_request, regroup_request, standby_for, whole_if_empty,
+};
 use crate::topology::RackId;
 
 pub(super) const PARTS: [Part; 3] = [Part::Full, Part::Tail, Part::Standby];
@@ -22,6 +24,8 @@ pub(super) struct Needs {
     pub may_leave: bool,
     /// Whether some of its full slices are worth having without the rest.
     pub is_divisible: bool,
+    /// Whether its one slice stands for all of its group.
+    pub moves_group: bool,
 }
 
 /// What a job that is below its size asks for next. A short last slice grows first, in its own rack.
@@ -41,10 +45,24 @@ pub(super) fn regrowth_request(fleet: &Fleet, turn: Turn, terms: Terms) -> Reque
     request
 }
 
+/// Whether it is the first of the claims that could move a group, so that one of them reserves for that.
+fn speaks_for_group(fleet: &Fleet, claims: &Claims, turn: Turn) -> bool {
+    let members = || fleet.siblings(turn.slot).chain([turn.slot]);
+    let first = |kind| {
+        members()
+            .map(|slot| fleet.jobs().turn(slot, kind))
+            .filter(|turn| claims.open.contains_key(turn))
+            .min()
+    };
+    first(ClaimKind::Stalled).or_else(|| first(ClaimKind::Draining)) == Some(turn)
+}
+
 impl Needs {
     /// `None` if the claim reserves nothing.
     pub fn of(fleet: &Fleet, claims: &Claims, turn: Turn, claim: &Claim) -> Option<Self> {
         let (slot, record) = (turn.slot, fleet.record(turn.slot));
+        let regroup = rescue(turn).and_then(|_| regroup_request(fleet, slot, Terms::DIRECT));
+        let regroup = regroup.filter(|_| speaks_for_group(fleet, claims, turn));
         let request = match turn.kind {
             ClaimKind::Queued => {
                 placement::request(fleet, slot, record.job.least_ranks(), Terms::DIRECT)
@@ -53,6 +71,7 @@ impl Needs {
             ClaimKind::Shrunk => regrowth_request(fleet, turn, Terms::DIRECT),
             // A borrower leaves a draining node by giving it up.
             _ if turn.borrows() => return None,
+            ClaimKind::Stalled | ClaimKind::Draining if regroup.is_some() => regroup.clone()?,
             ClaimKind::Stalled | ClaimKind::Draining => {
                 let request = rescue(turn)?.request(fleet, Terms::DIRECT, &claim.damage.all)?;
                 // A short slice stays a tail when it is the only one left, so that it keeps its hold.
@@ -82,6 +101,7 @@ impl Needs {
                 ClaimKind::Shrunk | ClaimKind::Queued => true,
             },
             is_divisible: matches!(turn.kind, ClaimKind::Shrunk | ClaimKind::Draining),
+            moves_group: regroup.is_some(),
             request: Request { standby: 0, ..request },
         })
     }
@@ -102,8 +122,8 @@ impl Needs {
     /// The hold with which one of its slices would wait in its own rack.
     pub fn home(&self, fleet: &Fleet, index: u32) -> Option<(RackId, Want)> {
         let vacancy = rescue(self.waiter.turn)?.vacancy(fleet, index)?;
-        let part =
-            if vacancy.length < self.request.slice_size.into() { Part::Tail } else { Part::Full };
+        let is_short = !self.moves_group && vacancy.length < self.request.slice_size.into();
+        let part = if is_short { Part::Tail } else { Part::Full };
         vacancy.home().map(|(rack, nodes)| (rack, Want { part, nodes, home: Some(index) }))
     }
 

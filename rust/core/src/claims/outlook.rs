@@ -90,7 +90,11 @@ impl Waiter {
         let lane = waiting_lane(fleet, turn, slot);
         // An exclusive task shares no node.
         let gpus = if lane.is_exclusive() { fleet.topology().gpus_per_node() } else { gpus };
-        let gone_by = if fleet.has_windows_ahead() { fleet.gone_by(slot) } else { f64::INFINITY };
+        let gone_by = match rescue(turn).and_then(|rescue| rescue.floor(fleet)) {
+            Some(floor) => fleet.earliest_window(slot, floor),
+            None if fleet.has_windows_ahead() => fleet.gone_by(slot),
+            None => f64::INFINITY,
+        };
         Self { turn, slot, lane, gpus, recent_from, soon_until, gone_by }
     }
 
@@ -265,7 +269,8 @@ impl Outlook {
 /// Whether the slice's own rack would have the nodes for a swap once other managed jobs had left.
 pub(super) fn could_swap(fleet: &Fleet, vacancy: &Vacancy) -> bool {
     vacancy.home().is_some_and(|(rack, nodes)| {
-        let turn = fleet.jobs().turn(vacancy.slot, ClaimKind::Stalled);
+        // The kind makes no difference to a swap, and this one costs least.
+        let turn = fleet.jobs().turn(vacancy.slot, ClaimKind::Shrunk);
         let want = Want { part: Part::Full, nodes, home: Some(vacancy.index) };
         let outlook = || Waiter::new(fleet, turn, 0.0, 0).outlook(fleet, rack);
         bits::count(fleet.available_to(vacancy.slot, rack)) >= nodes

@@ -201,7 +201,7 @@ fn shape(fleet: &Fleet, needs: &Needs, claim: &Claim) -> Shape {
         || fleet.avoids_any(turn.slot)
         || fleet.record(turn.slot).group.is_some()
         || fleet.has_windows_ahead()
-            && (turn.kind == ClaimKind::Stalled || fleet.job(turn.slot).duration_s.is_some())
+            && (rescue(turn).is_some() || fleet.job(turn.slot).duration_s.is_some())
         || has_several_domains(fleet, needs, claim)
         || gpus > 0 && fleet.policy().preempt
         || claim.damage.all.len() > 1 && !claim.damage.stayers.is_empty()

@@ -16,8 +16,8 @@ pub(super) struct Lens {
     /// Whether any job may see the fleet differently from the others.
     is_needed: bool,
     viewpoint: Option<Slot>,
-    /// When the job that looks will be gone, if that is before its end.
-    until: Option<f64>,
+    /// See `look_wider`.
+    floor: Option<f64>,
     owner: u32,
     /// The nodes whose `usable` bit is not their own.
     flipped: BTreeMap<RackId, Mask>,
@@ -42,10 +42,10 @@ impl Fleet {
         if self.lens.is_needed { self.change_viewpoint(slot) } else { None }
     }
 
-    /// Has the job that looks see the fleet as if it ended at this time, or with `None` no longer.
-    pub fn look_until(&mut self, time: Option<f64>) {
+    /// Shows jobs all the nodes that `earliest_window` allows them, or with `None` no longer.
+    pub fn look_wider(&mut self, floor: Option<f64>) {
         let slot = self.look_as(None);
-        self.lens.until = time;
+        self.lens.floor = floor;
         self.look_as(slot);
     }
 
@@ -71,8 +71,10 @@ impl Fleet {
             self.flip_usable(id, nodes);
         }
         if let Some(slot) = slot {
-            let mut flips =
-                self.all_open_until(self.lens.until.unwrap_or_else(|| self.gone_by(slot)));
+            let mut flips = self.all_open_until(match self.lens.floor {
+                Some(floor) => self.earliest_window(slot, floor),
+                None => self.gone_by(slot),
+            });
             for (id, avoided) in self.avoided_racks(slot) {
                 let nodes = flips.entry(id).or_default();
                 *nodes = *nodes & !avoided | avoided & self.rack(id).usable;

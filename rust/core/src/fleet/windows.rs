@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fleet, Slot};
+use super::{Fleet, Slice, Slot};
 use crate::bits::Mask;
 use crate::topology::{NodeId, RackId};
 
@@ -83,11 +83,24 @@ impl Fleet {
         }
     }
 
-    /// The first window ahead among a job's nodes, if it has to leave for that. O(its ranks).
-    pub fn first_window(&self, slot: Slot) -> Option<f64> {
-        let nodes = self.has_windows_ahead().then(|| self.nodes_of(slot))?;
-        let windows = nodes.into_iter().flatten().filter_map(|node| self.health.windows.of(node));
-        windows.filter(|time| self.now < *time && *time < self.gone_by(slot)).reduce(f64::min)
+    /// When a running job has to leave some node: for the first of its windows, or at its end. A slice
+    /// with no node left has the window of its rack, if all of that has one. O(its ranks).
+    pub fn first_to_leave(&self, slot: Slot) -> f64 {
+        let window = |node| self.health.windows.of(node).unwrap_or(f64::INFINITY);
+        let of_slice = |slice: &Slice| {
+            let seats = slice.seats(&self.topology);
+            let of_rack = |id| self.topology.nodes_in(id).map(NodeId).map(window).reduce(f64::max);
+            let shown = seats.iter().filter_map(|seat| seat.shown()).map(window).reduce(f64::min);
+            shown.or_else(|| of_rack(seats.first()?.rack(&self.topology)?))
+        };
+        let slices = self.jobs[slot].slices.iter().take_while(|_| self.has_windows_ahead());
+        slices.filter_map(of_slice).fold(self.gone_by(slot), f64::min)
+    }
+
+    /// The earliest window of the nodes that recovery may give a job which has to leave others anyway.
+    /// None is sooner than `floor`, unless the job ends before.
+    pub fn earliest_window(&self, slot: Slot, floor: f64) -> f64 {
+        self.first_to_leave(slot).max(floor).min(self.gone_by(slot))
     }
 
     /// The first time at which a queued job could no longer start and end before some window.

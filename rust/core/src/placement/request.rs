@@ -295,12 +295,14 @@ pub fn move_request(fleet: &Fleet, slot: Slot, index: u32, terms: Terms) -> Requ
 }
 
 /// For a member of a group that must stay in one rack: the request for another rack, with the least
-/// room that could take all its protected jobs.
+/// room that could take all its protected jobs. `None` if it has one slice, which can go alone.
 pub fn regroup_request(fleet: &Fleet, slot: Slot, terms: Terms) -> Option<Request> {
     let (group, topology) = (fleet.record(slot).group?, fleet.topology());
     group_levels(fleet, group)[0].filter(|level| *level == topology.rack_level())?;
     let members =
         || fleet.roster(group).members.iter().filter(|it| fleet.record(**it).is_running());
+    let slices: usize = members().map(|it| fleet.record(*it).slices.len()).sum();
+    (slices > 1 && fleet.policy().move_slices).then_some(())?;
     let gpus: u32 =
         members().filter(|it| fleet.job(**it).is_protected()).map(|it| fleet.gpus_held(*it)).sum();
     let nodes = gpus.div_ceil(topology.gpus_per_node().into());

@@ -4,17 +4,13 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
-use super::Vacancy;
 use super::preempt::{preempt_for_all, preempt_for_one};
-use super::regroup::move_group;
-use super::rungs::{move_away, swap, swap_for_neighbours, swap_or_move};
+use super::regroup::{move_group, move_past_borrowers, preempt_for_group};
+use super::rungs::{move_away, swap, swap_for_neighbours};
+use super::{Rescue, Vacancy};
 use crate::action::Cause;
-use crate::call::{Call, Terms};
-use crate::clearing::{Extent, move_for};
-use crate::fleet::{Fleet, Slot};
-use crate::load::Lane;
-use crate::placement::{Request, displace, drop_slice, move_request, ranks_without, standby_with};
-use crate::policy::Standby;
+use crate::call::Call;
+use crate::placement::{displace, drop_slice, ranks_without};
 
 /// A job with more slices to move than this tries its first and its last, which may be short. The
 /// others ask for the same as the first.
@@ -30,80 +26,6 @@ pub struct Damage {
     pub stayers: BTreeSet<u32>,
     /// Those whose rack has changed since they last tried to swap.
     pub untried: BTreeSet<u32>,
-}
-
-/// One job's recovery from one cause.
-#[derive(Clone, Copy)]
-pub struct Rescue {
-    pub slot: Slot,
-    pub cause: Cause,
-}
-
-impl Rescue {
-    pub fn vacancy(self, fleet: &Fleet, index: u32) -> Option<Vacancy> {
-        Vacancy::of(fleet, self.slot, index, self.cause)
-    }
-
-    /// The lane with the most room that its slices may take.
-    pub fn lane(self, fleet: &Fleet) -> Lane {
-        match self.cause {
-            Cause::Failure => fleet.stalled_lane(self.slot),
-            _ => fleet.lane_of(self.slot),
-        }
-    }
-
-    /// Whether it must leave the standby alone. A small job that has no part in an automatic one waits
-    /// for other room: on a busy fleet, a rack that it broke would be filled for good.
-    pub fn is_left_out(self, fleet: &Fleet) -> bool {
-        let record = fleet.record(self.slot);
-        record.forgoes_standby
-            && self.cause == Cause::Failure
-            && fleet.policy().standby == Standby::Auto
-            && record.job.ranks() <= fleet.rules().standby_size.into()
-    }
-
-    pub fn standby(self, fleet: &Fleet) -> u32 {
-        if self.is_left_out(fleet) { standby_with(fleet, 0).min(fleet.totals().whole) } else { 0 }
-    }
-
-    pub(super) fn any(
-        self,
-        call: &mut Call,
-        indexes: impl IntoIterator<Item = u32>,
-        mut rung: impl FnMut(&mut Call, &Vacancy) -> bool,
-    ) -> bool {
-        let mut indexes = indexes.into_iter();
-        indexes.any(|index| self.vacancy(call.fleet, index).is_some_and(|it| rung(call, &it)))
-    }
-
-    /// The request for a new rack for one slice.
-    pub(super) fn move_request(self, fleet: &Fleet, index: u32, terms: Terms) -> Request {
-        Request {
-            lane: self.lane(fleet),
-            standby: self.standby(fleet),
-            ..move_request(fleet, self.slot, index, terms)
-        }
-    }
-
-    /// The request for new racks for these of its slices.
-    pub fn request(self, fleet: &Fleet, terms: Terms, indexes: &BTreeSet<u32>) -> Option<Request> {
-        let (first, last) = (*indexes.first()?, *indexes.last()?);
-        let mut request = self.move_request(fleet, first, terms);
-        let size = fleet.record(self.slot).slices[last as usize].len() as u8;
-        request.tail = if size < request.slice_size { size } else { 0 };
-        request.slices = indexes.len() as u32 - u32::from(request.tail > 0);
-        Some(request)
-    }
-
-    /// Defragments for as many of the slices as it can, and mends them.
-    pub fn defragment(self, call: &mut Call, damage: &Damage, request: &Request) -> bool {
-        move_for(call, self.slot, request, (Extent::Any, None), |call| {
-            let mut movers = damage.movers.iter();
-            let mended =
-                movers.by_ref().take_while(|index| self.any(call, [**index], swap_or_move));
-            mended.count() > 0
-        })
-    }
 }
 
 /// Takes the first rung that helps any of the slices, and returns whether there was one. What that
@@ -126,26 +48,39 @@ pub fn climb(
         displace(call, slot, top, cause.into());
         return true;
     }
-    if mend_one(call, rescue, damage, top)
-        || mend_until_window(call, rescue, damage)
+    if mend_one(call, rescue, damage, top) {
+        return true;
+    }
+    let floor = rescue.floor(call.fleet);
+    let mend_any = |call: &mut Call| rescue.any(call, damage.all.iter().copied(), by_own_means);
+    if floor.is_some() && call.seen_wider(floor, mend_any)
         || drop_slice(call, slot, top, cause.into())
     {
         return true;
     }
     damage.untried.extend(crowded);
-    rescue.any(call, std::iter::from_fn(|| damage.untried.pop_first()), by_own_means)
+    if rescue.any(call, std::iter::from_fn(|| damage.untried.pop_first()), by_own_means)
         || move_group(call, rescue)
-        || defragment(call, damage)
-        || call.may_preempt()
-            && match cause {
-                // A job that is stalled gains nothing from a part of its slices.
-                Cause::Failure => preempt_for_all(call, rescue, damage),
-                _ => {
-                    let indexes =
-                        samples(&damage.movers).into_iter().chain(samples(&damage.stayers));
-                    rescue.any(call, BTreeSet::from_iter(indexes), preempt_for_one)
-                }
-            }
+    {
+        return true;
+    }
+    call.seen_wider(floor, |call| {
+        floor.is_some() && move_group(call, rescue)
+            || defragment(call, damage)
+            || call.may_preempt() && preempt(call, rescue, damage)
+    })
+}
+
+fn preempt(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool {
+    let is_mended = match rescue.cause {
+        // A job that is stalled gains nothing from a part of its slices.
+        Cause::Failure => preempt_for_all(call, rescue, damage),
+        _ => {
+            let indexes = samples(&damage.movers).into_iter().chain(samples(&damage.stayers));
+            rescue.any(call, BTreeSet::from_iter(indexes), preempt_for_one)
+        }
+    };
+    is_mended || preempt_for_group(call, rescue)
 }
 
 /// The rungs below the shrink, which would take the slice `top`.
@@ -175,29 +110,19 @@ fn mend_one(call: &mut Call, rescue: Rescue, damage: &mut Damage, top: u32) -> b
         && rescue.any(call, [top], by_own_means)
 }
 
-/// A job that has to leave some node for maintenance need not stall beside others whose windows come
-/// no sooner.
-fn mend_until_window(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool {
-    let has_lost = rescue.cause == Cause::Failure;
-    let Some(time) = has_lost.then(|| call.fleet.first_window(rescue.slot)).flatten() else {
-        return false;
-    };
-    call.fleet.look_until(Some(time));
-    let is_mended = rescue.any(call, damage.all.iter().copied(), swap_or_move);
-    call.fleet.look_until(None);
-    is_mended
-}
-
 /// Room in another rack that would take the slice may take its smaller neighbours instead.
 fn use_other_rack(call: &mut Call, vacancy: &Vacancy) -> bool {
     match vacancy.crowding(call.fleet) {
-        None => move_away(call, vacancy),
+        None => move_away(call, vacancy) || move_past_borrowers(call, vacancy),
         Some(_) => call.dry_run(|call| move_away(call, vacancy)) && by_own_means(call, vacancy),
     }
 }
 
 fn by_own_means(call: &mut Call, vacancy: &Vacancy) -> bool {
-    swap(call, vacancy) || swap_for_neighbours(call, vacancy) || move_away(call, vacancy)
+    swap(call, vacancy)
+        || swap_for_neighbours(call, vacancy)
+        || move_away(call, vacancy)
+        || move_past_borrowers(call, vacancy)
 }
 
 fn samples(indexes: &BTreeSet<u32>) -> SmallVec<[u32; FEW_SLICES]> {

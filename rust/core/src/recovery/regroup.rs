@@ -1,12 +1,16 @@
-//! Moving a group that must stay in one rack. No slice of it can leave alone, so all of them do.
+//! Moves that a group's `within` or `spread` would otherwise forbid. Its borrowers give way, and a
+//! group that must stay in one rack moves as a whole.
 
-use super::Rescue;
-use crate::action::{ActionKind, Why};
+use super::rungs::move_away;
+use super::{Rescue, Vacancy};
+use crate::action::{ActionKind, Cause, Why};
 use crate::call::Call;
+use crate::clearing::{Extent, evict_for};
 use crate::fleet::Slot;
 use crate::job::Size;
 use crate::placement::{
-    lone_request, move_slice, nearest_rack, open_room, part_used_node, regroup_request, take_gpus,
+    group_levels, lone_request, move_slice, nearest_rack, open_room, part_used_node,
+    regroup_request, take_gpus,
 };
 use crate::topology::RackId;
 
@@ -24,7 +28,7 @@ pub fn is_group_just_seated(call: &Call, slot: Slot) -> bool {
 pub(super) fn move_group(call: &mut Call, rescue: Rescue) -> bool {
     let (fleet, slot) = (&*call.fleet, rescue.slot);
     let Some(mut request) = regroup_request(fleet, slot, call.terms()) else { return false };
-    if !fleet.policy().move_slices || is_group_just_seated(call, slot) {
+    if is_group_just_seated(call, slot) {
         return false;
     }
     let from = request.barred.first().map(|racks| RackId(racks.start));
@@ -40,6 +44,40 @@ pub(super) fn move_group(call: &mut Call, rescue: Rescue) -> bool {
         request.barred.push(rack.0..rack.0 + 1);
     }
     false
+}
+
+/// The same, on room that it takes from lower priorities.
+pub(super) fn preempt_for_group(call: &mut Call, rescue: Rescue) -> bool {
+    let request = regroup_request(call.fleet, rescue.slot, call.terms());
+    request.is_some_and(|request| {
+        evict_for(call, rescue.slot, &request, Extent::All, |call| move_group(call, rescue))
+    })
+}
+
+/// Moves a slice to a rack that only its group's borrowers keep it from, and evicts those.
+pub(super) fn move_past_borrowers(call: &mut Call, vacancy: &Vacancy) -> bool {
+    let (fleet, slot) = (&*call.fleet, vacancy.slot);
+    let Some(group) = fleet.record(slot).group else { return false };
+    let [within, spread] = group_levels(fleet, group);
+    let is_lent = |other: &Slot| fleet.job(*other).borrows() && fleet.record(*other).is_running();
+    let mut borrowers = Vec::from_iter(fleet.siblings(slot).filter(is_lent));
+    let move_past = |call: &mut Call, borrowers: &[Slot]| {
+        borrowers
+            .iter()
+            .for_each(|other| call.vacate(*other, ActionKind::Evict, Cause::Reclaim.by(slot)));
+        move_away(call, vacancy).then(|| vacancy.slice(call.fleet).racks(call.fleet.topology())[0])
+    };
+    let is_bound = !borrowers.is_empty() && within.or(spread).is_some();
+    let Some(rack) = is_bound.then(|| call.dry_run(|call| move_past(call, &borrowers))).flatten()
+    else {
+        return false;
+    };
+    let is_near =
+        |level, other: RackId| call.fleet.topology().around(level, rack).contains(&other.0);
+    let clashes =
+        |other: RackId| !is_near(within, other) || spread.is_some() && is_near(spread, other);
+    borrowers.retain(|other| call.fleet.all_racks_of(*other).into_iter().any(clashes));
+    call.attempt(|call| move_past(call, &borrowers)).is_some()
 }
 
 fn move_members(call: &mut Call, Rescue { slot, cause }: Rescue, rack: RackId) -> Option<()> {

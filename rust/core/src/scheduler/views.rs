@@ -115,7 +115,7 @@ impl Scheduler {
     pub fn spares_of(&self, name: &str) -> Result<Vec<NodeId>> {
         let (fleet, slot) = (&self.fleet, self.fleet.jobs().slot_of(name)?);
         let racks = fleet.all_racks_of(slot).into_iter().filter(|_| fleet.job(slot).is_protected());
-        let until = fleet.first_window(slot).unwrap_or(fleet.gone_by(slot));
+        let until = fleet.first_to_leave(slot);
         let spares = |id| {
             let rack = fleet.rack(id);
             rack.nodes(

@@ -80,8 +80,8 @@ impl Pass<'_, '_> {
     fn clear_ahead(&mut self, turn: Turn) -> bool {
         let (viewer, damage) = (Viewer::new(turn, f64::INFINITY), &self.claims.open[&turn].damage);
         let has_moved = self.call.for_claim(turn.slot, viewer, self.tie_break, |call| {
-            let request =
-                rescue(turn).and_then(|it| it.request(call.fleet, call.terms(), &damage.movers));
+            let request = rescue(turn)
+                .and_then(|it| it.request_away(call.fleet, call.terms(), &damage.movers));
             request.is_some_and(|request| clear_ahead(call, turn, &request))
         });
         if has_moved {
@@ -108,7 +108,7 @@ impl Pass<'_, '_> {
             };
             let crowded = claim.crowded.keys().copied().take_while(|_| has_stepped);
             climb(call, rescue, &mut claim.damage, crowded, |call: &mut Call, damage: &Damage| {
-                let request = rescue.request(call.fleet, call.terms(), &damage.movers);
+                let request = rescue.request_away(call.fleet, call.terms(), &damage.movers);
                 let Some(request) = request.filter(|_| may_defragment) else { return false };
                 let one = Request { slices: 1, tail: 0, ..request.clone() };
                 could_move_for(call.fleet, turn.slot, &one)

@@ -44,7 +44,7 @@ fn member_needs(fleet: &Fleet, turn: Turn, claim: &Claim) -> Vec<Needs> {
         let waiter = Waiter::for_member(fleet, turn, slot, claim.since, claim.period);
         let request = Request { lane: waiter.lane, ..request(fleet, slot, ranks, Terms::DIRECT) };
         let standby = if Some(slot) == last { standby } else { 0 };
-        Needs { waiter, request, standby, may_leave: true, is_divisible: false }
+        Needs { waiter, request, standby, may_leave: true, is_divisible: false, moves_group: false }
     };
     sizes.iter().map(needs).collect()
 }

@@ -221,7 +221,8 @@ impl Claims {
     /// Works out again the holds that time has changed.
     fn revise_dated(&mut self, fleet: &mut Fleet, turn: Turn, is_new_period: bool) {
         let Some(held) = fleet.holds().of(turn) else { return };
-        let mut racks: Vec<_> = match is_new_period || fleet.has_windows_ahead() {
+        let may_be_too_late = fleet.has_windows_ahead() && turn.kind == ClaimKind::Queued;
+        let mut racks: Vec<_> = match is_new_period || may_be_too_late {
             true => held.racks().collect(),
             false => held.racks_dated_before(fleet.now()).collect(),
         };

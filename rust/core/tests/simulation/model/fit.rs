@@ -149,7 +149,7 @@ impl Mirror {
             groups: self.groups.clone(),
             rejections: self.rejections.clone(),
             census: Default::default(),
-            until: None,
+            floor: None,
             ..*self
         }
     }

@@ -69,13 +69,18 @@ impl Mirror {
     }
 
     /// The record of a job that is in a group, and the levels of that group's `within` and `spread`.
-    pub fn membership(&self, job: &Job) -> Option<(&Record, [Option<usize>; 2])> {
+    pub(super) fn membership(&self, job: &Job) -> Option<(&Record, [Option<usize>; 2])> {
         if self.groups.is_empty() {
             return None;
         }
         let record = &self.jobs[self.position(&job.name)?];
         let Roster { within, spread, .. } = &self.groups[record.group.as_ref()?];
         Some((record, [within, spread].map(|name| self.level_named(name.as_deref()?))))
+    }
+
+    pub fn is_bound_to_a_rack(&self, job: &Job) -> bool {
+        self.membership(job)
+            .is_some_and(|(_, [within, _])| within == Some(self.topology.levels().len() - 1))
     }
 
     /// Whether the job's siblings leave it this rack. Where adoption has put them in several domains,

@@ -72,8 +72,8 @@ pub struct Mirror {
     /// By gang nodes in a rack: how many nodes the policy keeps back there.
     spares: Vec<i32>,
     pub standby_size: u32,
-    /// A job that is taken to be gone by this time, as it is on the last rung before a shrink.
-    pub until: Option<(Name, f64)>,
+    /// Set for the rungs that give a job nodes which await maintenance: the soonest such window.
+    pub floor: Option<f64>,
 }
 
 impl Mirror {
@@ -88,7 +88,7 @@ impl Mirror {
             census: Census::default(),
             spares: Vec::new(),
             standby_size: 0,
-            until: None,
+            floor: None,
             topology,
             policy,
         };

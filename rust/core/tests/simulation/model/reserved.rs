@@ -91,6 +91,15 @@ impl Mirror {
         // A hold keeps the avoided nodes of its rack as well.
         let avoided = self.avoided(job).len() as u32;
         let mut reservations = vec![Reservation { size: size + avoided, slices, racks }];
+        // A group that must stay in one rack reserves another for all of it.
+        if kind < ClaimKind::Shrunk && self.is_bound_to_a_rack(job) {
+            let nodes: usize = self.siblings(record).chain([record]).map(|it| it.seats.len()).sum();
+            reservations.push(Reservation {
+                size: nodes as u32 + avoided,
+                slices: 1,
+                racks: self.racks().collect(),
+            });
+        }
         if kind >= ClaimKind::Shrunk && !borrows && self.policy.standby != Standby::Count(0) {
             let racks: Vec<_> = self.racks().collect();
             let slices = match self.policy.standby {

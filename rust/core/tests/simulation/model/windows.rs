@@ -1,6 +1,6 @@
 //! Maintenance windows: who may still have a draining node, and when its ranks must leave.
 
-use rackslice_core::{Job, Name};
+use rackslice_core::Job;
 
 use super::{Kind, Mirror, Record, Seat};
 
@@ -22,25 +22,34 @@ impl Mirror {
     /// Whether the node is draining, and the job may be given it all the same.
     pub fn is_free_in_time(&self, job: &Job, node: usize) -> bool {
         let health = &self.health[node];
-        let until =
-            self.until.as_ref().filter(|(name, _)| *name == job.name).map(|(_, time)| *time);
-        let is_in_time = |at| self.now < at && until.unwrap_or_else(|| self.gone_by(job)) <= at;
+        let is_wider =
+            |at: f64| self.floor.is_some_and(|floor| floor <= at && self.first_window(job) <= at);
+        let is_in_time = |at| self.now < at && (self.gone_by(job) <= at || is_wider(at));
         !health.failed && health.window.is_some_and(is_in_time)
     }
 
-    /// The job's name and the first window among its nodes, if it has to leave for that.
-    pub fn first_window(&self, record: &Record) -> Option<(Name, f64)> {
-        let windows =
-            record.nodes().flatten().filter_map(|node| self.health.get(node.0 as usize)?.window);
-        let first = windows
-            .filter(|at| self.now < *at && *at < self.gone_by(&record.job))
-            .reduce(f64::min)?;
-        Some((record.job.name.clone(), first))
+    /// The first window among a job's nodes. A slice with none left has the last of its rack.
+    fn first_window(&self, job: &Job) -> f64 {
+        let window =
+            |node: usize| self.health.get(node).and_then(|it| it.window).unwrap_or(f64::INFINITY);
+        let of_slice = |seats: &[Seat]| {
+            let own = seats.iter().filter_map(|seat| seat.node).map(|node| window(node.0 as usize));
+            own.reduce(f64::min)
+                .or_else(|| self.nodes_in(seats[0].home?).map(window).reduce(f64::max))
+        };
+        let slices = self.position(&job.name).into_iter().flat_map(|at| self.jobs[at].slices());
+        slices.filter_map(of_slice).fold(f64::INFINITY, f64::min)
     }
 
-    /// The fleet as a job sees it that would otherwise stall, if that differs.
-    pub fn until_window(&self, record: &Record) -> Option<Self> {
-        self.first_window(record).map(|until| Self { until: Some(until), ..self.clone() })
+    pub fn floor_for(&self, is_drain: bool) -> f64 {
+        (self.now + if is_drain { self.policy.drain_deadline_s } else { 0.0 }).next_up()
+    }
+
+    /// The fleet as a job sees it that has no other rung, if that may differ.
+    pub fn wider(&self, record: &Record, is_drain: bool) -> Option<Self> {
+        let differs =
+            self.has_windows() && self.first_window(&record.job) < self.gone_by(&record.job);
+        differs.then(|| Self { floor: Some(self.floor_for(is_drain)), ..self.clone() })
     }
 
     pub fn is_usable_by(&self, job: &Job, node: usize) -> bool {

@@ -1,6 +1,6 @@
 //! Borrowers have no say, and only those in the way are evicted (rule 6).
 
-use rackslice_core::{Cause, Job, Scheduler, Size};
+use rackslice_core::{ActionKind, Cause, Job, Scheduler, Size};
 
 use super::Step;
 use crate::call::Call;
@@ -19,6 +19,13 @@ pub fn check_in_the_way(step: &Step) {
     // A rejected node is kept from the neighbours that are moved for its job.
     if matches!(step.call, Call::Reject(..)) && taker.cause == Cause::Defrag {
         return;
+    }
+    if taker.kind == ActionKind::Move && gainer.group.is_some() && gainer.group == step.record.group
+    {
+        let rack = mirror.seat_on(taker.transfers().next().unwrap().new).home.unwrap();
+        if !mirror.permits(&gainer.job, &[], rack) {
+            return;
+        }
     }
     let taken: Vec<_> = taker.transfers().filter_map(|transfer| transfer.new).collect();
     let is_in_the_way = |node| {

@@ -90,14 +90,14 @@ pub fn follow_move(moving: &mut Option<GroupMove>, mirror: &Mirror, actions: &[A
     }
     *moving = actions.first().and_then(|action| {
         let (record, rack) = (mirror.job(&action.job), target(action)?);
-        let (_, [within, _]) = mirror.membership(&record.job)?;
+
         let is_recovery = |action: &Action| matches!(action.cause, Cause::Failure | Cause::Drain);
         let takes_others =
             actions[1..].iter().any(|it| is_recovery(it) && it.by.as_deref() == Some(&action.job));
         let index = action.transfers().next()?.rank as usize / record.slice_size();
         let is_apart = !mirror.permits(&record.job, &mirror.anchors(record, Some(index)), rack)
             || mirror.leavers(record, index).is_empty();
-        if within != Some(mirror.topology.levels().len() - 1)
+        if !mirror.is_bound_to_a_rack(&record.job)
             || !is_recovery(action)
             || !(takes_others || is_apart)
         {

@@ -1,6 +1,6 @@
 //! Recovery takes the first rung that works, by priority, and stalled jobs come first (rule 7).
 
-use rackslice_core::{Action, ActionKind, Cause, ClaimKind, Name};
+use rackslice_core::{Action, ActionKind, Cause, ClaimKind};
 
 use super::Step;
 use super::causes::heir;
@@ -99,24 +99,30 @@ fn check_move(step: &Step, claim: Claim) {
     );
 }
 
-/// For the action that takes nodes next: the window that its job has to leave for anyway, if it takes
-/// any that await maintenance. It does so only if it has no other rung.
-pub fn window_taken(mirror: &Mirror, actions: &[Action]) -> Option<(Name, f64)> {
-    let action = actions.iter().find(|action| action.cause != Cause::Reclaim)?;
-    let at = mirror.position(&action.job)?;
-    let record = &mirror.jobs[at];
-    let mut taken = action.transfers().filter_map(|transfer| transfer.new);
-    let is_mend = action.cause == Cause::Failure
-        && matches!(action.kind, ActionKind::Swap | ActionKind::Move);
-    if !is_mend || taken.all(|node| mirror.is_usable_by(&record.job, node.0 as usize)) {
+/// The floor of the recovery that these actions lead to, if a job takes nodes there that it will have
+/// to leave. It does so only if it has no spares without a window.
+pub fn floor_used(mirror: &Mirror, actions: &[Action]) -> Option<f64> {
+    let clears = |action: &Action| {
+        matches!(action.cause, Cause::Preemption | Cause::Defrag | Cause::Reclaim)
+    };
+    let (last, mend) = actions.iter().enumerate().find(|(_, action)| !clears(action))?;
+    let takes_window = |action: &Action| {
+        let mut taken = action.transfers().filter_map(|transfer| transfer.new);
+        matches!(action.kind, ActionKind::Swap | ActionKind::Move)
+            && taken.any(|node| !mirror.is_usable_by(&mirror.job(&action.job).job, node.0 as usize))
+    };
+    if !matches!(mend.cause, Cause::Failure | Cause::Drain)
+        || !actions[..=last].iter().any(takes_window)
+    {
         return None;
     }
-    let index = action.transfers().next()?.rank as usize / record.slice_size();
-    assert!(
-        !mirror.can_swap(record, &mirror.leavers(record, index)),
-        "it had spares with no window"
-    );
-    mirror.first_window(record)
+    let record = mirror.job(&mend.job);
+    let leavers =
+        mirror.leavers(record, mend.transfers().next()?.rank as usize / record.slice_size());
+    let is_first =
+        last == 0 && mend.kind == ActionKind::Swap && leavers.len() == mend.transfers().len();
+    assert!(!is_first || !mirror.can_swap(record, &leavers), "it had spares with no window");
+    Some(mirror.floor_for(mend.cause == Cause::Drain))
 }
 
 /// No stalled job ahead of the claim could have used the room.
@@ -178,9 +184,8 @@ fn slices_of(mirror: &Mirror, claim: Claim) -> Vec<usize> {
 }
 
 fn can_mend(mirror: &Mirror, claim: Claim, index: usize) -> bool {
-    let wider = || mirror.until_window(&mirror.jobs[claim.at]);
+    let wider = || mirror.wider(&mirror.jobs[claim.at], claim.kind == ClaimKind::Draining);
     mirror.can_swap_or_move(claim, index)
         || mirror.can_move_neighbour(claim, index)
-        || claim.kind == ClaimKind::Stalled
-            && wider().is_some_and(|it| it.can_swap_or_move(claim, index))
+        || wider().is_some_and(|it| it.can_swap_or_move(claim, index))
 }

@@ -75,7 +75,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         transfers.clear();
         transfers.extend(action.transfers());
         let at = mirror.position(&action.job).expect("the action is for an unknown job");
-        mirror.until = ladder::window_taken(mirror, &actions[position..]);
+        mirror.floor = ladder::floor_used(mirror, &actions[position..]);
         groups::follow_move(&mut moving, mirror, &actions[position..]);
         let is_group_move = moving.is_some() && action.cause != Cause::Reclaim;
         let (record, earlier, later) =
@@ -136,7 +136,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         let opened = placement::opened_racks(&step);
         let job = record.job.clone();
         carry_out(mirror, call, action, at, seats);
-        (evicted, mirror.until) = (next_evicted, None);
+        (evicted, mirror.floor) = (next_evicted, None);
         if let Some(before) = whole_before.filter(|_| is_new_work) {
             assert!(mirror.whole_racks() >= kept.min(before), "the standby was given away");
         }

@@ -82,7 +82,7 @@ fn check_spares(mirror: &Mirror, scheduler: &Scheduler, record: &Record) {
     let racks = if record.is_protected() { record.racks() } else { Vec::new() };
     let nodes = racks.into_iter().flat_map(|rack| mirror.nodes_in(rack));
     let avoided = mirror.avoided(&record.job);
-    let wider = mirror.until_window(record);
+    let wider = mirror.wider(record, false);
     let spares = nodes.filter(|node| !avoided.contains(node)).filter(|node| {
         wider.as_ref().unwrap_or(mirror).is_usable_by(&record.job, *node)
             && mirror.census.nodes[*node].protected == 0
