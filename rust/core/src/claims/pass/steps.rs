@@ -41,7 +41,8 @@ impl Pass<'_, '_> {
         let has_timed_out = timeout.is_some_and(|time| time <= fleet.now());
         let wants_cycle = !is_servable
             || has_timed_out
-            || fleet.policy().defrag && fleet.clearable().has_members();
+            || fleet.policy().defrag
+                && (fleet.clearable().has_members() || fleet.has_windows_ahead());
         if has_come && (wants_cycle && self.occasion != Occasion::Cycle || !is_servable) {
             self.claims.deferred.insert(turn);
         } else if has_timed_out {
