@@ -39,11 +39,20 @@ def test_a_topology_with_its_own_fault_log(tmp_path, monkeypatch):
     rows = [f"n0{node},2026-01-01T00:00:00,2026-01-11T00:00:00" for node in (1, 2, 3)]
     rows.append("n20,2026-04-10T00:00:00,2026-04-11T00:00:00")
     (tmp_path / "faults.csv").write_text("\n".join(["node,start,end", *rows]))
-    arguments = ["plan", "--topology", "topology.conf", "--faults", "faults.csv"]
+    arguments = ["plan", "--topology", "topology.conf", "--faults", "faults.csv", "--risk", 0.01]
     document = json.loads(run(*arguments, "--json").stdout)
     assert document["usable_nodes"]["16"] == pytest.approx(16 * 1.9)
     assert document["recommended"]["standby"] == 1
     assert "if independent" in run(*arguments).stdout
+
+
+def test_it_names_a_slice_size_that_would_do_better():
+    assert "Slices of 8, with 2 spares" in run("plan", "--racks", 128, "--slice-size", 18).stdout
+    assert "Slices of" not in run("plan", "--racks", 128, "--slice-size", 8).stdout
+    # Where next to nothing fails, spares are a waste.
+    reliable = rackslice.plan(128, unavailability=0.0004)
+    assert reliable.best_slice_size == 9
+    assert reliable.sizings[18].working_nodes > reliable.recommended.working_nodes + 0.06 * 2304
 
 
 def test_racks_too_small_for_the_usual_slices():
@@ -59,6 +68,13 @@ def test_racks_too_small_for_the_usual_slices():
         ("--racks 8 --unavailable 0.1 --mtbf-h 9", "--unavailable and --mtbf-h both"),
         ("--racks 8 --fault-nodes 9", "--fault-nodes needs --faults"),
         ("--racks 8 --rack-mtbf-h never", "--rack-mtbf-h must be a number"),
+        (
+            "--racks 8 --fault-model fitted --unavailable 0.1",
+            "--unavailable and --fault-model both",
+        ),
+        ("--racks 8 --fault-model fitted --mtbf-h 9", "--mtbf-h must be at least 100"),
+        ("--racks 8 --training-jobs 0", "--training-jobs must be from 1"),
+        ("--racks 8 --zones 2 --check", "--check cannot be given with --zones"),
     ],
 )
 def test_bad_input_is_one_line(arguments, cause):
@@ -98,6 +114,7 @@ def test_rates_mean_what_they_mean_to_the_simulator(rates):
         ({"mtbf_h": 0, "repair_h": 1}, InvalidValueError, "mtbf_h"),
         ({"mtbf_h": 10**400, "repair_h": 1}, InvalidValueError, "mtbf_h"),
         ({"mtbf_h": 9, "repair_h": 1, "rack_repair_h": 1}, InvalidValueError, "rack_mtbf_h"),
+        ({"fault_model": "bursty"}, InvalidValueError, "fault_model"),
         ({"faults": 3}, InvalidTypeError, "faults"),
         ({"risk": 0}, InvalidValueError, "risk"),
         ({"slice_size": 19}, InvalidValueError, "more than 18 nodes"),

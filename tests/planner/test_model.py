@@ -132,9 +132,33 @@ def test_a_missing_node_spends_the_reserve():
     assert plan.usable_nodes[18] == 0
 
 
-def test_the_policy_leaves_the_scheduler_the_promised_nodes():
-    plan = rackslice.plan(128, unavailability=0.05, slice_size=8)
-    scheduler = rackslice.Scheduler(Topology.nvl72(128), plan.policy)
+def test_the_policy_leaves_the_scheduler_the_promised_nodes_on_a_usual_day():
+    plan = rackslice.plan(1400, unavailability=0.05)
+    topology = Topology.nvl72(1400)
+    scheduler = rackslice.Scheduler(topology, plan.policy)
+    short = round(1400 * binomial_tail(18, 0.05, 2))
+    for nodes in list(topology.racks.values())[:short]:
+        scheduler.fail(*nodes[:3])
     promised = plan.recommended.protected_nodes
-    assert not scheduler.place(rackslice.Job("more", promised + 8, slice_size=8))
-    assert scheduler.place(rackslice.Job("all", promised, slice_size=8))
+    assert not scheduler.place(rackslice.Job("more", promised + 16))
+    assert scheduler.place(rackslice.Job("all", promised))
+
+
+@pytest.mark.parametrize("jobs", [1, 3, 40])
+def test_without_a_risk_the_standby_gives_the_most_work(jobs):
+    short = binomial_tail(18, 0.05, 2)
+    lost = [math.comb(40, n) * short**n * (1 - short) ** (40 - n) for n in range(41)]
+
+    def working(standby):
+        running = (p * (1 - 1 / jobs) ** max(n - standby, 0) for n, p in enumerate(lost))
+        return 16 * (40 - standby) * sum(running)
+
+    plan = rackslice.plan(40, unavailability=0.05, training_jobs=jobs)
+    assert (plan.goal, plan.recommended.standby) == ("work", max(range(41), key=working))
+    assert plan.recommended.working_nodes == pytest.approx(working(plan.recommended.standby))
+    assert plan.recommended.stall_chance <= plan.risk
+
+
+def test_a_fitted_fleet_that_never_fails_needs_no_standby():
+    plan = rackslice.plan(40, fault_model="fitted", mtbf_h=1e12, rack_mtbf_h="none")
+    assert (plan.recommended.standby, round(plan.usable_nodes[18])) == (0, 720)

@@ -47,4 +47,4 @@ def test_byterobust_standby_machines():
         rackslice.plan(machines, rack_size=1, unavailability=0.0012, risk=0.01)
         for machines in (128, 256, 512, 1024)
     ]
-    assert [plan.policy.standby for plan in plans] == [2, 2, 3, 4]
+    assert [plan.recommended.standby for plan in plans] == [2, 2, 3, 4]

@@ -1,5 +1,7 @@
 """Planning from a fault trace."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ TWO_RACKS = {"a": ["a0", "a1", "a2"], "b": ["b0", "b1", "b2"]}
 
 
 def replay(*outages, span_s=100):
-    return rackslice.plan(Topology(TWO_RACKS), faults=fault_log(outages, span_s), slice_size=2)
+    log = fault_log(outages, span_s)
+    return rackslice.plan(Topology(TWO_RACKS), faults=log, slice_size=2, risk=0.01)
 
 
 def test_a_log_of_the_fleet_is_replayed_on_its_racks():
@@ -67,22 +70,32 @@ def test_an_independent_trace_shows_no_bursts(fault_nodes):
 
 def test_one_huge_outage_is_not_averaged_away():
     log = fault_log([(f"n{node}", 0, 2) for node in range(5000)], span_s=100)
-    plan = rackslice.plan(56_000, faults=log, fault_nodes=5000)
+    plan = rackslice.plan(56_000, faults=log, fault_nodes=5000, risk=0.01)
     assert plan.recommended.standby > 55_900
     assert plan.stall_chance_if_misled == pytest.approx(0.02)
     assert rackslice.plan(56_000, faults=log, fault_nodes=5000, risk=0.03).policy.standby == 0
 
 
 def test_local_bad_spells_average_out():
-    # Ten racks are all down for a tenth of the time. Of 100 such groups, 18 is the p99.
+    # 180 nodes are all down for a tenth of the time, and the fleet has 100 such parts.
     log = fault_log([(f"n{node}", 0, 10) for node in range(180)], span_s=100)
-    plan = rackslice.plan(1000, faults=log, fault_nodes=180)
-    assert (plan.recommended.standby, plan.standby_if_local) == (1000, 180)
+    random = np.random.default_rng(0)
+    down = random.binomial(100, 0.1, 200_000) / 100
+    whole = sum(math.comb(18, n) * down**n * (1 - down) ** (18 - n) for n in range(3))
+    lost = random.binomial(1000, 1 - whole)
+
+    plan = rackslice.plan(1000, faults=log, fault_nodes=180, risk=0.01)
+    assert plan.recommended.standby == 1000
+    assert plan.standby_if_local == pytest.approx(np.quantile(lost, 0.99), rel=0.02)
+    hopeful = rackslice.plan(1000, faults=log, fault_nodes=180)
+    assert hopeful.recommended.short_racks == pytest.approx(lost.mean(), rel=0.01)
+    assert hopeful.stall_chance_if_fleetwide == pytest.approx(0.1)
     assert rackslice.plan(10, faults=log, fault_nodes=180).standby_if_local is None
 
 
 def test_the_real_trace_needs_more_than_independence_says(data):
-    plan = rackslice.plan(22, faults=data / "faults" / "infinitehbd.json", fault_nodes=400)
+    path = data / "faults" / "infinitehbd.json"
+    plan = rackslice.plan(22, faults=path, fault_nodes=400, risk=0.01)
     trace, real, naive = plan.trace, plan.recommended, plan.if_independent[16]
     assert (trace.outages, round(100 * plan.unavailability, 2)) == (582, 2.31)
     assert (trace.down_p99, trace.down_p99_if_independent, trace.down_peak) == (31, 17, 35)

@@ -1,6 +1,7 @@
 """`rackslice plan`: usable nodes by slice size, and the spares and standby to keep."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,17 @@ import click
 from rackslice._cli.failures import failure_options
 from rackslice._cli.options import log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._cli.progress import progress_bar
 from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._planner import wording
 from rackslice._planner.plan import plan
+from rackslice._planner.rates import RACK_MTBF_H
 from rackslice._planner.result import Plan
 from rackslice._policy_file import write_policy
 from rackslice._readers.fleet import Fleet
 from rackslice._report import write_plan_report
 from rackslice._report.option import report_option
+from rackslice._simulation.check import check_plan, check_wording
 
 
 def _claim_rack_size(arguments: dict[str, Any]) -> None:
@@ -43,7 +47,12 @@ def _claim_rack_size(arguments: dict[str, Any]) -> None:
     help="The share of nodes that is down on average.  [default: 0.02]",
 )
 @log_options(jobs=False)
-@failure_options(rack_mtbf_h="none")
+@failure_options(rack_mtbf_h=f"none; {RACK_MTBF_H:g} if fitted")
+@click.option(
+    "--fault-model",
+    type=click.Choice(("independent", "fitted")),
+    help="Fitted failures come in bursts, as in `simulate`.  [default: independent]",
+)
 @click.option(
     "--slice-size", type=int, metavar="N", help="The slice size to recommend for.  [default: 16]"
 )
@@ -52,11 +61,18 @@ def _claim_rack_size(arguments: dict[str, Any]) -> None:
 )
 @click.option(
     "--risk",
-    default=0.01,
-    show_default=True,
+    type=float,
     metavar="SHARE",
-    help="The accepted share of the time that standby is too small.",
+    help="The accepted share of the time that standby is too small.  "
+    "[default: whatever gives the most work]",
 )
+@click.option(
+    "--training-jobs",
+    type=int,
+    metavar="N",
+    help="How many jobs of fixed size fill the fleet.  [default: one for every 64 racks]",
+)
+@click.option("--check", is_flag=True, help="Also simulate the advice, and the choices beside it.")
 @click.option(
     "--save-policy",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
@@ -68,7 +84,7 @@ def command(
     racks: int | None,
     nodes_a_rack: int | None,
     fleet: Fleet | None,
-    rack_mtbf_h: float | str | None,
+    check: bool,
     save_policy: Path | None,
     report: Path | None,
     as_json: bool,
@@ -86,24 +102,35 @@ def command(
     racks_or_topology = fleet.topology if fleet else racks
     if racks_or_topology is None or (fleet and racks is not None):
         raise click.UsageError("give the fleet as either --racks or --topology")
-    if rack_mtbf_h != "none":
-        arguments["rack_mtbf_h"] = rack_mtbf_h
+    checked = None
     try:
         result = plan(racks_or_topology, rack_size=nodes_a_rack, **arguments)
+        if check:
+            with progress_bar() as progress:
+                checked = check_plan(result, fleet.topology if fleet else None, arguments, progress)
     except (InvalidTypeError, InvalidValueError) as error:
         raise click.UsageError(_with_flags(str(error))) from None
 
     if save_policy:
-        comment = [wording.fleet_sentence(result), *wording.recommendation(result)[:2]]
+        comment = [
+            wording.fleet_sentence(result),
+            *wording.recommendation(result)[:2],
+            *wording.policy_remark(result),
+        ]
         write_policy(save_policy, result.policy, "\n".join(comment))
         click.echo(f"Wrote {printable(str(save_policy))}", err=True)
     if report:
-        write_plan_report(report, result)
+        write_plan_report(report, result, checked)
         click.echo(f"Wrote {printable(str(report))}", err=True)
     if as_json:
-        echo_json(result.to_dict())
-    else:
-        _echo_plan(result)
+        echo_json(result.to_dict() | ({"check": asdict(checked)} if checked else {}))
+        return
+    _echo_plan(result)
+    if checked:
+        lead, table, verdict = check_wording(result, checked)
+        click.echo(f"\n{lead}\n")
+        echo_table(*table)
+        click.secho(f"\n{verdict}", bold=True)
 
 
 def _with_flags(message: str) -> str:
@@ -112,7 +139,7 @@ def _with_flags(message: str) -> str:
 
 
 def _echo_plan(result: Plan) -> None:
-    for sentence in (wording.fleet_sentence(result), *result.notes, ""):
+    for sentence in (*wording.assumptions(result), ""):
         click.echo(printable(sentence))
     echo_table(*wording.sizing_table(result))
     if comparison := wording.trace_comparison(result):

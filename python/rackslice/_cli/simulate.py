@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import click
 from rackslice._cli.failures import failure_options, number_or_word
 from rackslice._cli.options import Decorator, log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._cli.progress import progress_bar
 from rackslice._errors import InvalidValueError
 from rackslice._planner.rates import RACK_MTBF_H
 from rackslice._report import write_simulation_report
@@ -19,7 +19,7 @@ from rackslice._simulation import tables
 from rackslice._simulation.faults import MODELS
 from rackslice._simulation.presets import COSTS, POLICIES, SCENARIOS
 from rackslice._simulation.results import SimulationResult
-from rackslice._simulation.scenario import Scenario, build_scenario
+from rackslice._simulation.scenario import build_scenario
 from rackslice._simulation.sweep import run_scenario
 
 _SETTINGS = {
@@ -51,8 +51,6 @@ _SETTINGS = {
     **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COSTS},
 }
 """Each option's key in a scenario file, and its flag."""
-
-_PROGRESS_STEPS = 1000
 
 
 def _claim_borrower_log(arguments: dict[str, Any]) -> None:
@@ -93,7 +91,7 @@ def _cost(flag: str, what: str) -> Decorator:
 )
 @click.option("--training-jobs", type=int, metavar="N", help="How many endless training jobs.")
 @click.option(
-    "--slices", type=int, metavar="N", help="Slices of each.  [default: 20 for every 22 racks]"
+    "--slices", type=int, metavar="N", help="Slices of each.  [default: what `plan` advises]"
 )
 @click.option("--min-slices", type=int, metavar="N", help="The fewest, under an elastic policy.")
 @click.option("--max-slices", type=int, metavar="N", help="The most, under an elastic policy.")
@@ -139,7 +137,8 @@ def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -
         raise click.UsageError(str(error)) from None
     for note in built.notes:
         click.echo(printable(f"rackslice: note: {note}"), err=True)
-    result = _run(built, maps=report is not None)
+    with progress_bar() as progress:
+        result = run_scenario(built, maps=report is not None, progress=progress)
     # Neither a report that cannot be written nor a closed pipe may cost the other output.
     try:
         if report is not None:
@@ -161,21 +160,14 @@ def _changes(options: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _run(scenario: Scenario, maps: bool) -> SimulationResult:
-    bar = click.progressbar(
-        length=_PROGRESS_STEPS, label="Simulating", file=sys.stderr, hidden=not sys.stderr.isatty()
-    )
-    with bar:
-
-        def show(share: float) -> None:
-            bar.update(round(share * _PROGRESS_STEPS) - bar.pos)
-
-        return run_scenario(scenario, maps=maps, progress=show)
-
-
 def _echo(result: SimulationResult) -> None:
     for sentence in tables.introduction(result):
         click.echo(printable(sentence))
     for table in tables.tables(result):
         click.echo(f"\n{table.caption}")
         echo_table(table.header, table.rows)
+    click.echo("\nAssumed:")
+    for sentence in result.assumptions:
+        click.echo(printable(f"  {sentence}"))
+    for sentence in result.warnings:
+        click.secho("\n" + printable(f"Warning: {sentence}"), bold=True)

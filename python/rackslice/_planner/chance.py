@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,8 +35,6 @@ class ChanceHealth:
     rack_unavailability: float = 0.0
     rack_failure_ratio: float = 0.0
     """A rack's rate of whole outages, over one node's rate of failures."""
-    spell_nodes: int | None = None
-    """Groups of this many nodes have spells of their own. By default the fleet shares them."""
 
     @classmethod
     def independent(cls, shape: Shape, zones: int, unavailability: float) -> Self:
@@ -60,8 +58,6 @@ class ChanceHealth:
         )
 
     def lost(self, loss: Mapping[RackKind, Counts]) -> Floats:
-        if self.spell_nodes:
-            return self._lost_by_groups(loss, self.spell_nodes)
         down = {kind: self._down_by_spell(kind) for kind in self.shape}
         windows = []
         for spell, weight in enumerate(self.over_time.weight):
@@ -75,18 +71,6 @@ class ChanceHealth:
         for low, window in windows:
             shares[low : low + len(window)] += window
         return shares
-
-    def _lost_by_groups(self, loss: Mapping[RackKind, Counts], nodes: int) -> Floats:
-        terms = []
-        for kind, racks in self.shape.items():
-            group = max(nodes // max(kind.nodes, 1), 1)
-            groups, rest = divmod(racks // self.zones, group)
-            for size, count in ((group, groups), (rest, 1)):
-                if size and count:
-                    alone = replace(self, shape={kind: size}, zones=1, spell_nodes=None)
-                    terms.append((alone.lost(loss), count))
-        low, cumulative = sum_distribution(terms)
-        return np.concatenate([np.zeros(low), np.diff(cumulative**self.zones, prepend=0)])
 
     def _down_by_spell(self, kind: RackKind) -> Floats:
         down = _binomial(kind.nodes, self.over_time.unavailability) * (1 - self.rack_unavailability)

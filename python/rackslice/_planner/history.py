@@ -1,15 +1,19 @@
 """A fault log as a sequence of changes, and what it shows of good and bad spells."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from rackslice._planner.chance import ChanceHealth, Spells
 from rackslice._planner.result import TraceSummary
-from rackslice._planner.shape import Counts, Floats, Shape
+from rackslice._planner.shape import Counts, Floats, Shape, nodes_of
 from rackslice._planner.sums import sum_distribution
 
 _MOST_SPELLS = 128
+_GRID_STEPS = 512
+_NEGLIGIBLE = 1e-10
 _DAY_S = 86_400.0
 
 
@@ -46,6 +50,41 @@ def fit_spells(history: History, covered: int, shape: Shape, zones: int) -> Chan
     return ChanceHealth(shape, zones, over_time, at_failures)
 
 
+def in_parts(health: ChanceHealth, covered: int) -> ChanceHealth:
+    """The same, if each `covered` nodes have spells of their own, as in the simulator.
+
+    Every rack has nodes of every part, so its nodes fail at the mean of the parts' levels.
+    """
+    parts = -(-nodes_of(health.shape) // covered)
+    if parts == 1:
+        return health
+    others = (health.over_time, parts - 1)
+    return replace(
+        health,
+        over_time=_mean_of([(health.over_time, parts)]),
+        at_failures=_mean_of([(health.at_failures, 1), others]),
+    )
+
+
+def _mean_of(draws: Sequence[tuple[Spells, int]]) -> Spells:
+    """The distribution of the mean level, over so many draws from each."""
+    unit = max(float(spells.unavailability.max()) for spells, _ in draws) / _GRID_STEPS
+    if not unit:
+        return Spells.steady(0.0)
+    terms = []
+    for spells, count in draws:
+        # A level is split between the two nearest steps, which keeps its mean.
+        rest, below = np.modf(spells.unavailability / unit)
+        steps = np.concatenate([below, below + 1]).astype(np.int64)
+        weights = np.concatenate([spells.weight * (1 - rest), spells.weight * rest])
+        terms.append((np.bincount(steps, weights).astype(np.float64), count))
+    low, cumulative = sum_distribution(terms)
+    first, last = np.searchsorted(cumulative, [_NEGLIGIBLE, 1 - _NEGLIGIBLE])
+    shares = np.diff(cumulative, prepend=0)[first : last + 1]
+    level = (low + np.arange(first, last + 1)) * unit / sum(count for _, count in draws)
+    return _binned(level.clip(0, 1), shares)
+
+
 def _spells(shares: Floats, covered: int) -> Spells:
     """Turn the distribution of nodes down into that of the chance behind it.
 
@@ -60,8 +99,10 @@ def _spells(shares: Floats, covered: int) -> Spells:
     if covered == 1 or variance <= by_chance:
         return Spells.steady(mean)
     scale = np.sqrt((variance - by_chance) / (1 - 1 / covered) / variance)
-    level = (mean + scale * (level - mean)).clip(0, 1)
+    return _binned((mean + scale * (level - mean)).clip(0, 1), shares)
 
+
+def _binned(level: Floats, shares: Floats) -> Spells:
     # Half of the bins are of equal weight and half of equal width, so that neither the usual
     # days nor one rare, huge outage is blurred.
     position = np.cumsum(shares) + np.arange(len(shares)) / len(shares)

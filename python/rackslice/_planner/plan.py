@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rackslice._core import Policy, Topology
 from rackslice._errors import InvalidValueError
 from rackslice._planner import checks, sources
 from rackslice._planner.chance import ChanceHealth
 from rackslice._planner.health import Health
+from rackslice._planner.rates import checked_rates
 from rackslice._planner.result import Plan
-from rackslice._planner.shape import RackKind, Shape, commonest_size, kinds_of
-from rackslice._planner.sizing import Layout
+from rackslice._planner.shape import RackKind, Shape, commonest_size, kinds_of, nodes_of
+from rackslice._planner.sizing import Layout, usual_jobs
 from rackslice._readers.limits import MAX_NODES, MAX_RACK_NODES
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 SLICE_SIZES = (8, 9, 16, 17, 18)
 _NVL72_NODES = 18
+_INDEPENDENT = "if independent"
+_FLEETWIDE = "if bad spells hit the whole fleet"
 # Well above the rounding error of the largest fleet's distribution.
 _LEAST_RISK = 1e-6
 # A policy takes no more. With fixed spares and standby, its value has no effect.
@@ -31,13 +34,15 @@ def plan(
     unavailability: float | None = None,
     mtbf_h: float | None = None,
     repair_h: float | None = None,
-    rack_mtbf_h: float | None = None,
+    rack_mtbf_h: float | Literal["none"] | None = None,
     rack_repair_h: float | None = None,
+    fault_model: Literal["independent", "fitted"] | None = None,
     faults: "str | os.PathLike[str] | FaultLog | None" = None,
     fault_nodes: int | None = None,
     slice_size: int | None = None,
     spares: int | None = None,
-    risk: float = 0.01,
+    risk: float | None = None,
+    training_jobs: int | None = None,
     rack_size: int | None = None,
     zones: int = 1,
 ) -> Plan:
@@ -48,17 +53,23 @@ def plan(
 
     - `unavailability`: the share of nodes that is down, on average.
     - `mtbf_h` and `repair_h`: a node's mean hours up (5,622) and down (133).
-      `rack_mtbf_h` adds whole-rack outages, which last `rack_repair_h` (24).
+      `rack_mtbf_h` adds whole-rack outages, which last `rack_repair_h` (24). With
+      `fault_model="fitted"` they come in bursts and bad spells, as the simulator's do by default.
     - `faults`: a fault log that covers `fault_nodes` nodes, or that names the topology's nodes.
 
     The recommendation is for slices of `slice_size`: 16, or the largest power of two that a
-    smaller rack holds. `spares` fixes the reserve instead of choosing it. `risk` is the accepted
-    share of the time that the standby is too small.
+    smaller rack holds. `spares` fixes the reserve instead of choosing it. The standby gets
+    the most work from `training_jobs` jobs of fixed size (one for every 64 racks). With `risk`, it
+    is instead the least that is too small for at most that share of the time.
     """
     shape = _shape(racks, rack_size, zones)
     zones = int(zones)
     rack_size = commonest_size(shape)
-    risk = checks.share("risk", risk, _LEAST_RISK)
+    if risk is not None:
+        risk = checks.share("risk", risk, _LEAST_RISK)
+    jobs = usual_jobs(sum(shape.values()))
+    if training_jobs is not None:
+        jobs = checks.whole("training_jobs", training_jobs, 1, nodes_of(shape))
     if spares is not None:
         spares = checks.whole("spares", spares, 0, rack_size - 1)
     slice_size = _slice_size(shape, slice_size, spares or 0)
@@ -68,8 +79,9 @@ def plan(
         "repair_h": repair_h,
         "rack_mtbf_h": rack_mtbf_h,
         "rack_repair_h": rack_repair_h,
+        "fault_model": fault_model,
     }
-    rate = next((name for name, value in rates.items() if value is not None), None)
+    rate = next((name for name, value in rates.items() if value not in (None, "none")), None)
     ways = {"unavailability": unavailability, rate: rate, "faults": faults}
     given = [name for name, value in ways.items() if value is not None]
     if len(given) > 1:
@@ -80,14 +92,14 @@ def plan(
         topology = racks if isinstance(racks, Topology) else None
         source = sources.from_trace(shape, zones, topology, faults, fault_nodes)
     elif rate:
-        source = sources.from_rates(shape, zones, **rates)
+        source = sources.from_rates(shape, zones, checked_rates(**rates))
     elif unavailability is not None:
         source = sources.from_unavailability(shape, zones, unavailability)
     else:
         source = sources.from_unavailability(shape, zones, Policy().unavailability)
         assumed = "No failure data was given, so the unavailability is a typical one."
         source = source._replace(notes=(assumed, *source.notes))
-    return _build(shape, zones, source, slice_size, spares, risk)
+    return _build(shape, zones, source, slice_size, spares, risk, jobs)
 
 
 def _shape(racks: int | Topology, rack_size: int | None, zones: int) -> Shape:
@@ -125,7 +137,8 @@ def _build(
     source: sources.Source,
     slice_size: int,
     spares: int | None,
-    risk: float,
+    risk: float | None,
+    jobs: int,
 ) -> Plan:
     rack_size = commonest_size(shape)
 
@@ -138,45 +151,60 @@ def _build(
         return {size: Layout(shape, zones, health, size, reserves[size]) for size in sizes}
 
     sizes = sorted({*SLICE_SIZES, slice_size})
-    real = layouts(source.health)
-    sizings = {size: layout.sizing(risk) for size, layout in real.items()}
-    drawn = [real[slice_size]]
-    if_independent = if_misled = if_local = None
+    models = {source.name: layouts(source.health)}
     if source.trace:
-        naive = layouts(ChanceHealth.independent(shape, zones, source.unavailability))
-        if_independent = {size: layout.sizing(risk) for size, layout in naive.items()}
-        if_misled = real[slice_size].stall_chance(if_independent[slice_size].standby)
-        drawn.append(naive[slice_size])
-    if source.local:
-        drawn.append(layouts(source.local)[slice_size])
-        if_local = drawn[-1].sizing(risk).standby
+        independent = ChanceHealth.independent(shape, zones, source.unavailability)
+        models[_INDEPENDENT] = layouts(independent)
+    if source.fleetwide:
+        models[_FLEETWIDE] = layouts(source.fleetwide)
+    # A risk is a promise, so it must hold in the worst case that the trace leaves open.
+    basis = _FLEETWIDE if source.fleetwide and risk is not None else source.name
+    by_model = {
+        name: {size: layout.sizing(risk, jobs) for size, layout in model.items()}
+        for name, model in models.items()
+    }
+    chosen = by_model[basis][slice_size]
 
-    chosen = sizings[slice_size]
     notes = source.notes
+    if_independent = by_model.get(_INDEPENDENT)
+    if_misled = if_local = if_fleetwide = None
+    if if_independent:
+        if_misled = models[basis][slice_size].stall_chance(if_independent[slice_size].standby)
+    if source.fleetwide:
+        if_local = by_model[source.name][slice_size].standby
+        if_fleetwide = models[_FLEETWIDE][slice_size].stall_chance(chosen.standby)
+        reach = "all of it at once" if basis == _FLEETWIDE else "each part of that size separately"
+        notes += (f"The fleet is larger than the trace; bad spells are taken to hit {reach}.",)
     if missing := sum((kind.size - kind.nodes) * racks for kind, racks in shape.items()):
         notes += (f"Nodes missing from their racks spend the reserve: {missing:,} in all.",)
     if not chosen.protected_nodes:
-        notes += (f"No slice of {slice_size} can be promised at this risk.",)
+        notes += (f"No slice of {slice_size} can be promised.",)
+    policy = Policy(
+        spares=chosen.spares,
+        standby=chosen.free_standby,
+        standby_slice_size=slice_size,
+        unavailability=min(float(f"{source.unavailability:.6g}"), _MOST_POLICY_UNAVAILABILITY),
+        risk=risk or Policy().risk,
+    )
+    drawn = sorted(models, key=lambda name: name != basis)
     return Plan(
         racks=sum(shape.values()),
-        nodes=sum(kind.nodes * racks for kind, racks in shape.items()),
+        nodes=nodes_of(shape),
         rack_size=rack_size,
         zones=zones,
         unavailability=source.unavailability,
-        risk=risk,
+        goal="work" if risk is None else "risk",
+        risk=risk or max(policy.risk, chosen.stall_chance),
+        training_jobs=jobs,
         slice_size=slice_size,
-        sizings=sizings,
-        policy=Policy(
-            spares=chosen.spares,
-            standby=chosen.standby,
-            standby_slice_size=slice_size,
-            unavailability=min(float(f"{source.unavailability:.6g}"), _MOST_POLICY_UNAVAILABILITY),
-            risk=risk,
-        ),
+        sizings=by_model[basis],
+        policy=policy,
         notes=notes,
         trace=source.trace,
         if_independent=if_independent,
         stall_chance_if_misled=if_misled,
         standby_if_local=if_local,
-        _layouts=tuple(drawn),
+        stall_chance_if_fleetwide=if_fleetwide,
+        _layouts=tuple(models[name][slice_size] for name in drawn),
+        _models=tuple(drawn),
     )

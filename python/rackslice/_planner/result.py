@@ -1,7 +1,7 @@
 """What the planner found."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rackslice._core import Policy
 
@@ -25,9 +25,13 @@ class Sizing:
     slices: int
     """How many fit outside the reserve when every node is healthy."""
     standby: int
-    """How many of those to leave free, to stay within the risk."""
+    """How many of those to keep out of jobs, for slices whose racks run out of spares."""
+    free_standby: int
+    """How many of the standby are not in use on a usual day: what a `Policy` keeps free."""
     protected_nodes: int
     """The nodes of the other slices: what can be promised to jobs of fixed size."""
+    working_nodes: float
+    """The mean number of those in jobs that are not stalled."""
     stall_chance: float
     """The share of the time that more slices are lost than `standby` covers."""
     one_job_standby: int
@@ -56,7 +60,10 @@ class Plan:
     rack_size: int
     zones: int
     unavailability: float
+    goal: Literal["work", "risk"]
+    """The standby gives the most `working_nodes`, or is the least that stays within `risk`."""
     risk: float
+    training_jobs: int
     slice_size: int
     sizings: dict[int, Sizing]
     policy: Policy
@@ -68,8 +75,12 @@ class Plan:
     """With a trace: the real stall chance of the standby that independence recommends."""
     standby_if_local: int | None
     """For a fleet larger than its trace: the standby if each part has bad spells of its own."""
+    stall_chance_if_fleetwide: float | None
+    """For the same: the stall chance of the recommended standby if bad spells hit all of it."""
     _layouts: tuple["Layout", ...] = field(repr=False, compare=False)
-    """For charts: the model behind `recommended`, then the independent and the local one."""
+    """For charts: the model behind `recommended`, and then the others that were weighed."""
+    _models: tuple[str, ...] = field(repr=False, compare=False)
+    """What to call each of those."""
 
     @property
     def recommended(self) -> Sizing:
@@ -81,6 +92,13 @@ class Plan:
         """Slice size to usable nodes."""
         return {size: sizing.usable_nodes for size, sizing in self.sizings.items()}
 
+    @property
+    def best_slice_size(self) -> int:
+        """The size with the most `working_nodes`, if that beats `slice_size` by 1% of the fleet."""
+        best = max(self.sizings.values(), key=lambda sizing: sizing.working_nodes)
+        gain = best.working_nodes - self.recommended.working_nodes
+        return best.slice_size if gain >= self.nodes / 100 else self.slice_size
+
     def to_dict(self) -> dict[str, Any]:
         """What `rackslice plan --json` prints. As in JSON, slice sizes are strings."""
         return {
@@ -89,8 +107,11 @@ class Plan:
             "rack_size": self.rack_size,
             "zones": self.zones,
             "unavailability": self.unavailability,
+            "goal": self.goal,
             "risk": self.risk,
+            "training_jobs": self.training_jobs,
             "slice_size": self.slice_size,
+            "best_slice_size": self.best_slice_size,
             "usable_nodes": {str(size): nodes for size, nodes in self.usable_nodes.items()},
             "recommended": asdict(self.recommended),
             "sizings": _by_size(self.sizings),
@@ -98,6 +119,7 @@ class Plan:
             "if_independent": self.if_independent and _by_size(self.if_independent),
             "stall_chance_if_misled": self.stall_chance_if_misled,
             "standby_if_local": self.standby_if_local,
+            "stall_chance_if_fleetwide": self.stall_chance_if_fleetwide,
             "policy": self.policy.to_dict(),
             "notes": list(self.notes),
         }

@@ -37,6 +37,11 @@ def kinds_of(topology: Topology) -> list[RackKind]:
     return [RackKind(size, len(nodes)) for size, nodes in racks]
 
 
+def nodes_of(shape: Shape) -> int:
+    """How many nodes the fleet has."""
+    return sum(kind.nodes * racks for kind, racks in shape.items())
+
+
 def commonest_size(shape: Shape) -> int:
     """The whole size of the racks that hold the most nodes."""
     nodes = Counter[int]()

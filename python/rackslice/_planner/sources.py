@@ -8,68 +8,65 @@ import numpy as np
 
 from rackslice._core import Topology
 from rackslice._errors import InvalidTypeError, InvalidValueError
-from rackslice._planner import checks, rates
-from rackslice._planner.chance import ChanceHealth, Spells
+from rackslice._planner import checks
+from rackslice._planner.chance import ChanceHealth
 from rackslice._planner.health import Health
-from rackslice._planner.history import History, fit_spells, summarise
+from rackslice._planner.history import History, fit_spells, in_parts, summarise
+from rackslice._planner.rates import Rates
 from rackslice._planner.replay import ReplayHealth
 from rackslice._planner.result import TraceSummary
-from rackslice._planner.shape import Shape, kinds_of
+from rackslice._planner.sample import COHORT_NODES, sample_history
+from rackslice._planner.shape import Shape, kinds_of, nodes_of
 from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.logs import FaultLog
 
 _SHORT_TRACE_DAYS = 30
+_TRACE = "this trace"
+_INDEPENDENT = "Failures are taken as independent. Real ones bunch, and need more standby."
 
 
 class Source(NamedTuple):
     """A failure model, and the sentences that say what it assumes."""
 
+    name: str
     health: Health
     unavailability: float
     notes: tuple[str, ...]
     trace: TraceSummary | None = None
-    local: Health | None = None
-    """For a fleet larger than its trace: the same, if bad spells do not spread."""
+    fleetwide: Health | None = None
+    """For a fleet larger than its trace: the same, if a bad spell hits all of it at once."""
 
 
 def from_unavailability(shape: Shape, zones: int, unavailability: object) -> Source:
     """Independent failures."""
     chance = checks.share("unavailability", unavailability)
-    return Source(
-        ChanceHealth.independent(shape, zones, chance),
-        chance,
-        ("Failures are taken as independent. Real ones bunch, and need more standby.",),
-    )
+    health = ChanceHealth.independent(shape, zones, chance)
+    return Source("independent failures", health, chance, (_INDEPENDENT,))
 
 
-def from_rates(
-    shape: Shape,
-    zones: int,
-    *,
-    mtbf_h: float | None,
-    repair_h: float | None,
-    rack_mtbf_h: float | None,
-    rack_repair_h: float | None,
-) -> Source:
-    """Independent failures of nodes, and of whole racks. Only the mean times matter."""
-    if rack_mtbf_h is None and rack_repair_h is not None:
-        raise InvalidValueError("`rack_repair_h` needs `rack_mtbf_h`")
-    mtbf_h = rates.MTBF_H if mtbf_h is None else checks.hours("mtbf_h", mtbf_h)
-    repair_h = rates.REPAIR_H if repair_h is None else checks.hours("repair_h", repair_h)
+def from_rates(shape: Shape, zones: int, rates: Rates) -> Source:
+    """Failures of nodes and of whole racks, as the simulator generates them."""
+    mtbf_h, repair_h = rates.mtbf_h, rates.repair_h
     node_down = repair_h / (mtbf_h + repair_h)
-    notes = [f"A node fails every {mtbf_h:,g} h and is back after {repair_h:,g} h, on average."]
+    notes = [f"A node fails every {mtbf_h:,.6g} h and is back after {repair_h:,g} h, on average."]
     rack_down = ratio = 0.0
-    if rack_mtbf_h is not None:
-        every_h = checks.hours("rack_mtbf_h", rack_mtbf_h)
-        back_h = rates.RACK_REPAIR_H
-        if rack_repair_h is not None:
-            back_h = checks.hours("rack_repair_h", rack_repair_h)
+    if (every_h := rates.rack_mtbf_h) is not None:
+        back_h = rates.rack_repair_h
         rack_down, ratio = back_h / (every_h + back_h), mtbf_h / every_h
         notes.append(f"A whole rack fails every {every_h:,g} h and is back after {back_h:,g} h.")
-    notes.append("Failures are taken as independent. Real ones bunch, and need more standby.")
-    steady = Spells.steady(node_down)
+    health = ChanceHealth.independent(shape, zones, node_down)
+    if rates.independent:
+        name = "independent failures"
+        notes.append(_INDEPENDENT)
+    else:
+        name = "fitted failures"
+        notes.append("Failures come in bursts and bad spells, as on the InfiniteHBD trace.")
+        cohort = min(nodes_of(shape), COHORT_NODES)
+        if len((history := sample_history(rates, cohort)).step):
+            health = in_parts(fit_spells(history, cohort, shape, zones), cohort)
     return Source(
-        ChanceHealth(shape, zones, steady, steady, rack_down, ratio),
+        name,
+        replace(health, rack_unavailability=rack_down, rack_failure_ratio=ratio),
         node_down + rack_down - node_down * rack_down,
         tuple(notes),
     )
@@ -116,12 +113,10 @@ def _fitted(shape: Shape, zones: int, log: FaultLog, covered: int) -> Source:
         )
     history = History.of(log.node, log.start_s, log.end_s, log.span_s)
     trace = summarise(history, covered)
-    notes = ["The trace's nodes are taken as spread over racks at random, so no rack fails whole."]
-    health, local = fit_spells(history, covered, shape, zones), None
-    if sum(kind.nodes * racks for kind, racks in shape.items()) > covered:
-        notes.append("The fleet is larger than the trace; bad spells are taken to hit all of it.")
-        local = replace(health, spell_nodes=covered)
-    return Source(health, trace.down_mean / covered, tuple(notes), trace, local)
+    note = "The trace's nodes are taken as spread over racks at random, so no rack fails whole."
+    together = fit_spells(history, covered, shape, zones)
+    health, fleetwide = in_parts(together, covered), together if nodes_of(shape) > covered else None
+    return Source(_TRACE, health, trace.down_mean / covered, (note,), trace, fleetwide)
 
 
 def _replayed(topology: Topology, log: FaultLog) -> Source:
@@ -137,4 +132,4 @@ def _replayed(topology: Topology, log: FaultLog) -> Source:
             f"topology lacks, such as {log.names[int(np.argmin(racks))]!r}."
         )
     health = ReplayHealth(history, racks[history.node], kinds_of(topology))
-    return Source(health, trace.down_mean / len(rack_of), tuple(notes), trace)
+    return Source(_TRACE, health, trace.down_mean / len(rack_of), tuple(notes), trace)

@@ -27,6 +27,13 @@ def fleet_sentence(plan: Plan) -> str:
     )
 
 
+def assumptions(plan: Plan) -> list[str]:
+    """The fleet, its failures and its jobs."""
+    jobs = counted(plan.training_jobs, "job")
+    filled = f"The fleet is taken as filled by {jobs} of fixed size. Restarts are not counted."
+    return [fleet_sentence(plan), *plan.notes, filled]
+
+
 def sizing_table(plan: Plan) -> Table:
     header = ["slice size", "usable nodes", "of fleet", "spares", "finds no spare", "standby"]
     rows = []
@@ -39,9 +46,10 @@ def sizing_table(plan: Plan) -> Table:
                 f"{sizing.usable_nodes / plan.nodes:.1%}",
                 *(reserve if sizing.slices else ["-"] * len(reserve)),
                 f"{sizing.protected_nodes:,}",
+                f"{sizing.working_nodes / plan.nodes:.1%}",
             ]
         )
-    return [*header, "protected nodes"], rows
+    return [*header, "protected nodes", "work"], rows
 
 
 def recommendation(plan: Plan) -> list[str]:
@@ -53,11 +61,47 @@ def recommendation(plan: Plan) -> list[str]:
         f"{counted(sizing.standby, 'standby slice')}{zones}.",
         f"That protects {counted(sizing.protected_nodes, 'node')}, "
         f"{sizing.protected_nodes / plan.nodes:.1%} of the fleet.",
+        *policy_remark(plan),
         f"The chance that a failure finds no spare is {percent(sizing.no_spare_chance)}.",
-        f"Standby runs out {percent(sizing.stall_chance)} of the time; "
-        f"the accepted risk is {100 * plan.risk:g}%.",
-        f"One job that fills the fleet runs the most with {sizing.one_job_standby:,} standby, "
-        f"{percent(sizing.one_job_standby / sizing.slices)} of the slices.",
+        *standby_reasons(plan),
+        *better_size(plan),
+    ]
+
+
+def policy_remark(plan: Plan) -> list[str]:
+    """Why the policy's standby is less than the plan's, if it is."""
+    sizing = plan.recommended
+    if not (in_use := sizing.standby - sizing.free_standby):
+        return []
+    return [
+        f"Failures take {in_use:,} of the standby on a usual day, "
+        f"so the policy keeps {sizing.free_standby:,} free."
+    ]
+
+
+def standby_reasons(plan: Plan) -> list[str]:
+    """What the standby was chosen for, and what the other goal would give."""
+    layout, jobs = plan._layouts[0], plan.training_jobs
+    runs_out = f"runs out {percent(plan.recommended.stall_chance)} of the time"
+    if plan.goal == "work":
+        return [f"This standby gives the most work, and {runs_out}. --risk sets a limit on that."]
+    reasons = [f"Standby {runs_out}; the accepted risk is {100 * plan.risk:g}%."]
+    busiest = layout.standby_for_most_work(jobs)
+    gain = 100 * (layout.working_nodes(busiest, jobs) - plan.recommended.working_nodes) / plan.nodes
+    if gain >= 0.05:
+        reasons.append(f"A standby of {busiest:,} would give {gain:.1f} points more work.")
+    return reasons
+
+
+def better_size(plan: Plan) -> list[str]:
+    """Another slice size, if one would do markedly better."""
+    if plan.best_slice_size == plan.slice_size:
+        return []
+    best = plan.sizings[plan.best_slice_size]
+    gain = 100 * (best.working_nodes - plan.recommended.working_nodes) / plan.nodes
+    return [
+        f"Slices of {best.slice_size}, with {counted(best.spares, 'spare')} and {best.standby:,} "
+        f"standby, would give {gain:.1f} points more work, if your jobs run as fast in them."
     ]
 
 
@@ -87,6 +131,11 @@ def trace_comparison(plan: Plan) -> tuple[str, Table, list[str]] | None:
         morals.append(
             f"If each {trace.nodes:,} nodes had bad spells of their own, "
             f"the standby would be {plan.standby_if_local:,}."
+        )
+    if plan.goal == "work" and plan.stall_chance_if_fleetwide is not None:
+        morals.append(
+            f"If bad spells hit the whole fleet at once, {real.standby:,} standby would run out "
+            f"{percent(plan.stall_chance_if_fleetwide)} of the time."
         )
     holds = (
         f"The trace has {counted(trace.outages, 'outage')} on {counted(trace.nodes, 'node')} "

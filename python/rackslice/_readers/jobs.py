@@ -1,6 +1,6 @@
 """Job logs: `sacct` output, the Standard Workload Format, and tables."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from rackslice._readers.logs import JobLog, JobSizes
 from rackslice._readers.numbers import MISSING, Floats, looked_up, read_counts, read_numbers
 from rackslice._readers.records import Schema, open_table, records_in, table_of_records
 from rackslice._readers.sacct import flat_jobs, is_sacct, read_tres, skip_steps
-from rackslice._readers.source import Source, StrPath, counted, paused_collector, read_source
+from rackslice._readers.source import Source, StrPath, counted, paused_collector, quote, read_source
 from rackslice._readers.swf import is_swf, processors_per_node, start_time_s, swf_table
 from rackslice._readers.table import Table
 from rackslice._readers.times import EPOCH_FROM_S, Notation, read_durations, read_moments
@@ -46,6 +46,8 @@ JOBS = Schema(
         "limit": "limit timelimit timelimitraw walltime requestedtime walltimelimit",
         "priority": "priority prio",
         "preemptible": "preemptible preemptable borrower spot",
+        "slice_size": "slicesize segmentsize",
+        "qos": "qos qosname",
     },
     missing=_missing,
     flag="--job-column",
@@ -59,7 +61,11 @@ _SIZES = Schema(
     ),
     flag="",
 )
-_SORT_KEYS = ("submit", "start", "duration", "nodes", "gpus", "limit", "priority", "preemptible")
+_SORT_KEYS = (
+    *("submit", "start", "duration", "nodes", "gpus"),
+    *("limit", "priority", "preemptible", "slice_size"),
+)
+_MOST_LISTED = 12
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "on", "x", "wahr", "vrai"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "off", "falsch", "faux", *MISSING), 0.0),
@@ -73,14 +79,23 @@ def read_jobs(
     date_order: str | None = None,
     decimal: str | None = None,
     time_unit: str | None = None,
+    borrower_qos: Collection[str] = (),
 ) -> JobLog:
-    """Read a job log. `columns` maps a field of `JOBS` to the file's own heading."""
+    """Read a job log. `columns` maps a field of `JOBS` to the file's own heading.
+
+    A job whose QOS is one of `borrower_qos` is preemptible.
+    """
     notation = Notation("--job-time-unit", date_order, decimal, time_unit)
     with paused_collector():
-        return parse_jobs(read_source(path), columns or {}, notation)
+        return parse_jobs(read_source(path), columns or {}, notation, borrower_qos)
 
 
-def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -> JobLog:
+def parse_jobs(
+    source: Source,
+    columns: Mapping[str, str],
+    notation: Notation,
+    borrower_qos: Collection[str] = (),
+) -> JobLog:
     """As `read_jobs`, from text."""
     JOBS.check(columns)
     source, per_node, zero_s = without_title(source), 1, 0
@@ -101,6 +116,10 @@ def parse_jobs(source: Source, columns: Mapping[str, str], notation: Notation) -
         if "priority" not in columns:
             table.columns.pop("priority", None)
     values = _times(table, notation) | _sizes(table, notation)
+    if borrower_qos:
+        values["preemptible"] = np.fmax(values["preemptible"], _has_qos(table, borrower_qos))
+    elif table.columns.pop("qos", None) and "qos" in columns:
+        raise source.error(None, "a column of QOS has no effect without --borrower-qos")
     values["nodes"] = np.ceil(values["nodes"] / per_node)
     usable = _usable(table, values)
     if "gpus" in table.columns:
@@ -152,8 +171,11 @@ def _sizes(table: Table, notation: Notation) -> dict[str, Floats]:
     if table.columns.keys() >= {"nodes", "gpus"}:
         table.columns.pop("tres", None)
     nodes, gpus = read_tres(table) if "tres" in table.columns else (absent, absent)
-    values = {"nodes": nodes, "gpus": gpus, "priority": absent, "preemptible": absent}
-    for name in ("nodes", "gpus"):
+    values = dict.fromkeys(("priority", "preemptible", "slice_size"), absent)
+    values |= {"nodes": nodes, "gpus": gpus}
+    if not any(table.columns.get("slice_size", ())):
+        table.columns.pop("slice_size", None)
+    for name in ("nodes", "gpus", "slice_size"):
         if name in table.columns:
             # A share of a GPU takes a whole one.
             values[name] = read_counts(table, name, notation.decimal, fractions=name == "gpus")
@@ -164,6 +186,22 @@ def _sizes(table: Table, notation: Notation) -> dict[str, Floats]:
         truth = {cell: _TRUTH[cell.lower()] for cell in cells if cell.lower() in _TRUTH}
         values["preemptible"] = looked_up(table, "preemptible", truth, "true or false")
     return values
+
+
+def _has_qos(table: Table, names: Collection[str]) -> Floats:
+    """1 for each row with one of these, in any letter case, since Slurm ignores it."""
+    if "qos" not in table.columns:
+        cause = "--borrower-qos needs a column of QOS: add QOS to sacct's -o"
+        raise table.source.error(None, f"{cause}, or give --job-column qos=COLUMN")
+    cells = [cell.casefold() for cell in table.columns["qos"]]
+    present, wanted = set(cells), {name.casefold() for name in names}
+    for cell in table.columns["qos"]:
+        if cell.endswith("+") and any(name.startswith(cell[:-1].casefold()) for name in wanted):
+            raise table.value_error("qos", cell, "is cut short; run sacct with --parsable2")
+    if unknown := sorted(wanted - present):
+        listed = ", ".join(map(quote, sorted(present - {""})[:_MOST_LISTED])) or "none"
+        raise table.source.error(None, f"no job has the QOS {quote(unknown[0])}; it has {listed}")
+    return np.array([cell in wanted for cell in cells], dtype=np.float64)
 
 
 def _check_gpu_totals(table: Table, nodes: Floats, gpus: Floats) -> None:
@@ -253,7 +291,8 @@ def _log(table: Table, values: dict[str, Floats], usable: NDArray[np.bool_], zer
         gpus=column["gpus"].clip(0).astype(np.int64),
         limit_s=np.where(column["limit"] > 0, column["limit"], np.nan),
         priority=column["priority"].astype(np.int64),
+        slice_size=column["slice_size"].clip(0).astype(np.int64),
         preemptible=column["preemptible"] > 0
-        if any(table.columns.get("preemptible", ()))
+        if any(table.columns.get("preemptible", ())) or "qos" in table.columns
         else None,
     )

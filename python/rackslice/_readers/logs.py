@@ -45,8 +45,10 @@ class JobLog(Log):
     """The time limit that was asked for, which a job may overrun; NaN where there is none."""
     priority: NDArray[np.int64]
     """0 where the log does not say."""
+    slice_size: NDArray[np.int64]
+    """0 where the log does not say."""
     preemptible: NDArray[np.bool_] | None
-    """None where the log has no such column."""
+    """None where the log has no such column, and no QOS was named as the borrowers'."""
 
     def __len__(self) -> int:
         return len(self.submit_s)

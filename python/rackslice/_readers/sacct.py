@@ -80,6 +80,8 @@ def _flat(job: Mapping[str, Any]) -> dict[str, Any]:
         "TimelimitRaw": _number(time.get("limit")),
         "NNodes": _number(job.get("allocation_nodes")),
         "AllocTRES": ",".join(tres),
+        "QOS": job.get("qos"),
+        "SegmentSize": _number(job.get("segment_size")),
     }
 
 

@@ -9,6 +9,7 @@ from rackslice._files import write_atomically
 
 if TYPE_CHECKING:
     from rackslice._planner.result import Plan
+    from rackslice._simulation.check import Check
     from rackslice._simulation.results import SimulationResult
 
 
@@ -30,9 +31,11 @@ def write_simulation_report(path: str | os.PathLike[str], result: "SimulationRes
     write_atomically(path, simulation_page(result).encode())
 
 
-def write_plan_report(path: str | os.PathLike[str], plan: "Plan") -> None:
+def write_plan_report(
+    path: str | os.PathLike[str], plan: "Plan", check: "Check | None" = None
+) -> None:
     """Write the page for a plan."""
     require_plotting()
     from rackslice._report.plan import plan_page
 
-    write_atomically(path, plan_page(plan).encode())
+    write_atomically(path, plan_page(plan, check).encode())

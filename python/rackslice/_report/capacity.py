@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from rackslice._planner.chance import ChanceHealth
-from rackslice._planner.shape import Shape
+from rackslice._planner.shape import Shape, nodes_of
 from rackslice._planner.sizing import usable_nodes
 from rackslice._planner.wording import percent
 from rackslice._report.style import MUTED, new_figure, series_line
@@ -14,7 +14,7 @@ from rackslice._report.style import MUTED, new_figure, series_line
 
 def capacity_figure(shape: Shape, slice_sizes: Iterable[int], unavailability: float) -> go.Figure:
     """Usable nodes with independent failures, and a mark at the fleet's own unavailability."""
-    nodes = sum(kind.nodes * racks for kind, racks in shape.items())
+    nodes = nodes_of(shape)
     chances = np.linspace(0, min(max(0.1, 1.5 * unavailability), 1), 101)
     models = [ChanceHealth.independent(shape, 1, chance) for chance in chances]
     figure = new_figure(400)

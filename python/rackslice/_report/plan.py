@@ -10,11 +10,12 @@ from rackslice._policy_file import policy_text
 from rackslice._report.capacity import capacity_figure
 from rackslice._report.page import Card, Section, Table, View, render
 from rackslice._report.style import MUTED, new_figure, series_line
+from rackslice._simulation.check import Check, check_wording
 
 _MOST_POINTS = 400
 
 
-def plan_page(plan: Plan) -> str:
+def plan_page(plan: Plan, check: Check | None) -> str:
     """The page's HTML."""
     sizing = plan.recommended
     cards = [
@@ -40,6 +41,11 @@ def plan_page(plan: Plan) -> str:
         holds, table, morals = comparison
         title = "What assuming independence would miss"
         sections.append(Section("bursts", title, " ".join([holds, *morals]), table=Table(*table)))
+    if check:
+        lead, table, verdict = check_wording(plan, check)
+        sections.append(
+            Section("check", "Checked by simulation", f"{verdict} {lead}", table=Table(*table))
+        )
     sections.append(
         Section(
             "policy",
@@ -70,7 +76,7 @@ def _standby(plan: Plan) -> Section:
         "standby",
         "How much standby is enough",
         "When a rack runs out of spares, its slice moves to a standby slice. "
-        + " ".join(wording.recommendation(plan)[-2:]),
+        + " ".join(wording.standby_reasons(plan)),
         [View("", _standby_figure(plan))],
     )
 
@@ -86,12 +92,7 @@ def _standby_figure(plan: Plan) -> go.Figure:
     standby = np.union1d(standby, [chosen]) * plan.zones
 
     figure = new_figure(360)
-    names = (
-        ["this trace", "if independent", "if bad spells stay local"]
-        if plan.trace
-        else ["independent failures"]
-    )
-    for index, (name, layout) in enumerate(zip(names, plan._layouts, strict=False)):
+    for index, (name, layout) in enumerate(zip(plan._models, plan._layouts, strict=True)):
         chances = np.array([layout.stall_chance(count) for count in standby])
         figure.add_scatter(
             x=standby,

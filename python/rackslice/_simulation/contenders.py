@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rackslice._core import Policy, Scheduler, Topology
+from rackslice._core import Policy
 from rackslice._errors import RacksliceError
 from rackslice._policy_file import read_policy
 from rackslice._readers.source import quote
@@ -31,6 +31,8 @@ class Contender:
     model: str
     elastic: bool
     slice_size: int | None
+    training: Training | None = None
+    """The scenario's training jobs, as it runs them."""
 
     def settings(self) -> dict[str, Any]:
         host = {"model": self.model, "elastic": self.elastic, "slice_size": self.slice_size}
@@ -70,12 +72,25 @@ def build_contenders(
         limit = is_slurm and beyond_slurm(contender.policy, geometry, training, streams)
         cause = f"{quote(contender.name)}: the Slurm model cannot run this scenario, where {limit}"
         if not limit:
-            chosen.append(contender)
+            chosen.append(_with_training(contender, geometry, training, notes))
         elif "policies" in scenario:
             raise scenario.error("policies", f"has {cause}")
         else:
             notes.append(f"left out {cause}")
     return tuple(chosen)
+
+
+def _with_training(
+    contender: Contender, geometry: Geometry, training: Training | None, notes: list[str]
+) -> Contender:
+    if training is None:
+        return contender
+    # Slurm keeps no standby.
+    policy = contender.policy.replace(standby=0) if contender.model == "slurm" else contender.policy
+    own = training.under(geometry, policy, contender.elastic, contender.slice_size)
+    if own.slices != training.slices:
+        notes.append(f"{quote(contender.name)} runs {own.describe_size()}, to suit its settings")
+    return replace(contender, training=own)
 
 
 def _contender(
@@ -106,8 +121,8 @@ def _contender(
     # Training jobs that bring their own spares leave the policy's to the other jobs.
     has_own_spares = training is not None and training.constraints["spares"] is not None
     usual = slice_size or (geometry.slice_size if has_own_spares else size)
-    if "spares" not in own and not _holds_slice(policy, geometry.rack_size, usual):
-        policy = policy.replace(spares=max(geometry.rack_size - usual, 0))
+    if "spares" not in own:
+        policy = geometry.suited(policy, usual)
 
     title = own.word("title", name)
     if "title" not in own and name in POLICIES:
@@ -115,12 +130,6 @@ def _contender(
     if model in ("slurm", "blind"):
         title += " (model)"
     return Contender(name, title, policy, model, elastic, slice_size)
-
-
-def _holds_slice(policy: Policy, rack_size: int, slice_size: int) -> bool:
-    """If not, a preset keeps only the spares that the slice leaves in its rack."""
-    rack = Topology({"rack": [str(node) for node in range(rack_size)]})
-    return Scheduler(rack, policy.replace(standby=0)).capacity(slice_size) > 0
 
 
 def _policy(table: Settings) -> Policy:

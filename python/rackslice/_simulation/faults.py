@@ -1,10 +1,21 @@
 """A scenario's `[faults]`: a trace, the fitted generator, independent failures, or none."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from rackslice._planner.rates import MTBF_H, RACK_MTBF_H, RACK_REPAIR_H, REPAIR_H
+from rackslice._planner import sources
+from rackslice._planner.health import Health
+from rackslice._planner.rates import (
+    LEAST_FITTED_MTBF_H,
+    MTBF_H,
+    RACK_MTBF_H,
+    RACK_REPAIR_H,
+    REPAIR_H,
+    Rates,
+)
 from rackslice._readers.faults import read_faults
 from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.logs import FaultLog
@@ -16,8 +27,8 @@ from rackslice._simulation.traces import READER_KEYS, read_trace
 
 MODELS = ("fitted", "independent", "none")
 
-_RATES = ("mtbf_h", "repair_h", "rack_mtbf_h", "rack_repair_h")
-_LONGEST_H = 1e9
+RATES = ("mtbf_h", "repair_h", "rack_mtbf_h", "rack_repair_h")
+LONGEST_H = 1e9
 _NEVER_AGAIN_S = 1e12
 """A trace's span that no run reaches the end of, so that it is not repeated."""
 
@@ -30,11 +41,17 @@ class Faults:
 
     spec: Any
     description: str
+    plan_source: Callable[[], sources.Source]
+    """The same faults as the planner takes them. Only jobs with no size of their own need it."""
     outages_per_day: float = 0.0
     period: Period | None = None
     """Of a trace."""
     is_random: bool = True
     repeats: bool = True
+
+    @cached_property
+    def health(self) -> Health:
+        return self.plan_source().health
 
     def timing_notes(self, run: Period | None, run_s: float) -> list[str]:
         """Where a trace is shifted, repeated or too short."""
@@ -49,37 +66,41 @@ def build_faults(
     scenario: Settings, geometry: Geometry, run: Period | None, notes: list[str]
 ) -> Faults:
     """Read `[faults]`. `run` is the job log's period, if there is one."""
-    faults = scenario.part("faults", ("trace", "nodes", *READER_KEYS, "model", *_RATES))
+    faults = scenario.part("faults", ("trace", "nodes", *READER_KEYS, "model", *RATES))
     if "trace" in faults:
-        faults.refuse(_RATES, f"cannot be given with {faults.name_of('trace')}")
+        faults.refuse(RATES, f"cannot be given with {faults.name_of('trace')}")
         log = read_trace(faults, FaultLog, read_faults, notes)
         return _traced(faults, log, geometry, run, notes)
     faults.refuse(("nodes", *READER_KEYS), f"needs {faults.name_of('trace')}")
     model = faults.word("model", "fitted", MODELS)
     if model == "none":
-        faults.refuse(_RATES, f"has no effect when {faults.name_of('model')} is 'none'")
-        return Faults("none", "Faults: none.", is_random=False)
+        faults.refuse(RATES, f"has no effect when {faults.name_of('model')} is 'none'")
+        source = partial(sources.from_unavailability, geometry.shape, 1, 0.0)
+        return Faults("none", "Faults: none.", source, is_random=False)
     return _generated(faults, model == "independent", geometry)
 
 
 def _generated(faults: Settings, independent: bool, geometry: Geometry) -> Faults:
-    # Relapses alone bring a fitted node's time between failures down to a few days.
-    mtbf_h = faults.number("mtbf_h", MTBF_H, 0.01 if independent else 100, _LONGEST_H)
-    repair_h = faults.number("repair_h", REPAIR_H, 0, _LONGEST_H)
-    rack_repair_h = faults.number("rack_repair_h", RACK_REPAIR_H, 0, _LONGEST_H)
+    mtbf_h = faults.number(
+        "mtbf_h", MTBF_H, 0.01 if independent else LEAST_FITTED_MTBF_H, LONGEST_H
+    )
+    repair_h = faults.number("repair_h", REPAIR_H, 0, LONGEST_H)
+    rack_repair_h = faults.number("rack_repair_h", RACK_REPAIR_H, 0, LONGEST_H)
     kind = "independent" if independent else "generated with bursts and repeat failures"
     description = f"Faults: {kind}; a node is up for {mtbf_h:,.0f} h and down for {repair_h:,g} h"
     per_hour = 1 / (mtbf_h + repair_h)
     rack_mtbf_h = None
     if faults.table.get("rack_mtbf_h", "none" if independent else None) != "none":
-        rack_mtbf_h = faults.number("rack_mtbf_h", RACK_MTBF_H, 0.01, _LONGEST_H)
+        rack_mtbf_h = faults.number("rack_mtbf_h", RACK_MTBF_H, 0.01, LONGEST_H)
         description += f", a whole rack for {rack_mtbf_h:,.0f} h and {rack_repair_h:,g} h"
         per_hour += 1 / (rack_mtbf_h + rack_repair_h)
     else:
         faults.refuse(["rack_repair_h"], f"needs {faults.name_of('rack_mtbf_h')}")
-    rates = dict(zip(_RATES, (mtbf_h, repair_h, rack_mtbf_h, rack_repair_h), strict=True))
-    spec = {"generated": {"independent": independent, **rates}}
-    return Faults(spec, f"{description}, on average.", 24 * per_hour * geometry.nodes)
+    rates = Rates(independent, mtbf_h, repair_h, rack_mtbf_h, rack_repair_h)
+    source = partial(sources.from_rates, geometry.shape, 1, rates)
+    return Faults(
+        rates.spec(), f"{description}, on average.", source, 24 * per_hour * geometry.nodes
+    )
 
 
 def _traced(
@@ -113,17 +134,20 @@ def _traced(
         )
     period = Period(log.source, log.origin_s, log.span_s)
     description = f"Faults: {Path(log.source).name}, {counted(len(outages), 'outage')} {how}"
+    source = partial(sources.from_trace, geometry.shape, 1, geometry.topology, log, servers)
     # A log of these very nodes is their history. One that is dealt at random is a sample.
     if servers is None and (offset_s := period.offset_s(run)) is not None:
         trace = {"outages": _from(outages, offset_s), "span_s": _NEVER_AGAIN_S, "servers": None}
         description += " and on their own dates."
-        return Faults({"trace": trace}, description, 0.0, period, is_random=False, repeats=False)
+        return Faults(
+            {"trace": trace}, description, source, 0.0, period, is_random=False, repeats=False
+        )
     per_day = len(outages) * copies * 86_400 / log.span_s
     if phase_s := period.phase_s(run):
         earlier = [outage for outage in outages if outage[1] < phase_s]
         outages = _from(outages, phase_s) + _from(earlier, phase_s - log.span_s)
     trace = {"outages": outages, "span_s": log.span_s, "servers": servers}
-    return Faults({"trace": trace}, f"{description}.", per_day, period, servers is not None)
+    return Faults({"trace": trace}, f"{description}.", source, per_day, period, servers is not None)
 
 
 def _from(outages: list[_Outage], zero_s: float) -> list[_Outage]:

@@ -1,9 +1,12 @@
 """The fleet that a scenario runs on, and the slice size that suits it."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import mode
 
-from rackslice._core import Topology
+from rackslice._core import Policy, Scheduler, Topology
+from rackslice._planner.shape import Shape, kinds_of
 from rackslice._readers.fleet import Fleet, read_fleet
 from rackslice._readers.limits import MAX_NODES, MAX_RACK_NODES
 from rackslice._readers.source import counted
@@ -35,7 +38,23 @@ class Geometry:
     def gpus(self) -> int:
         return self.nodes * self.topology.gpus_per_node
 
-    def slices(self, slice_size: int, spares: int = _USUAL_SPARES) -> int:
+    @cached_property
+    def shape(self) -> Shape:
+        return Counter(kinds_of(self.topology))
+
+    def rack_slices(self, policy: Policy, slice_size: int) -> int:
+        """How many slices the usual rack holds beside the policy's spares."""
+        rack = Topology({"rack": [str(node) for node in range(self.rack_size)]})
+        return Scheduler(rack, policy.replace(standby=0)).capacity(slice_size)
+
+    def suited(self, policy: Policy, slice_size: int) -> Policy:
+        """Spares that would cost a rack a quarter of its slices become what the slices leave."""
+        most, left = divmod(self.rack_size, slice_size)
+        if 4 * self.rack_slices(policy, slice_size) > 3 * most:
+            return policy
+        return policy.replace(spares=left if most else 0)
+
+    def slices(self, slice_size: int, spares: int) -> int:
         """How many slices the whole, healthy fleet holds."""
         racks = zip(self.rack_nodes, self.topology.rack_sizes, strict=True)
         return sum(max(0, min(nodes, size - spares)) // slice_size for nodes, size in racks)

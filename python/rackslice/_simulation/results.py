@@ -121,7 +121,11 @@ class SimulationResult:
     runs: int
     policies: tuple[PolicyResult, ...]
     notes: tuple[str, ...] = ()
-    """What was assumed or left out in reading the scenario's files."""
+    """How the scenario's files were read, and what was shifted, repeated, resized or left out."""
+    assumptions: tuple[str, ...] = ()
+    """Sentences on what the figures rest on, beyond the description: the pauses, above all."""
+    warnings: tuple[str, ...] = ()
+    """Sentences on jobs that never ran, without which the figures would mislead."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `rackslice simulate --json` prints: everything but the maps."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rackslice._errors import InputFileError
-from rackslice._readers.source import StrPath, quote
+from rackslice._readers.source import StrPath, counted, quote
 from rackslice._simulation.contenders import Contender, build_contenders
 from rackslice._simulation.faults import Faults, build_faults
 from rackslice._simulation.geometry import Geometry, build_geometry
@@ -53,6 +53,21 @@ class Scenario:
             work.append(describe_maintenance(self.maintenance))
         return (self.geometry.describe(), self.faults.description, *work)
 
+    def assumptions(self) -> tuple[str, ...]:
+        checkpoints = "No work is ever lost."
+        if self.costs["checkpoint_s"]:
+            checkpoints = "Jobs save every {checkpoint_s:,g} s, and a failure loses the work since."
+        pauses = (
+            "A failure takes {detection_s:,g} s to notice and a restart {restart_s:,g} s. A slice "
+            "move adds {slice_move_s:,g} s, a requeue {requeue_s:,g} s and an eviction up to "
+            "{eviction_s:,g} s."
+        )
+        return (
+            *(sentence.format_map(self.costs) for sentence in (pauses, checkpoints)),
+            "A job runs as fast in any place, and an elastic one in proportion to its size.",
+            *(sentence for stream in self.streams for sentence in stream.assumptions),
+        )
+
 
 def build_scenario(
     source: StrPath | Mapping[str, Any],
@@ -70,7 +85,9 @@ def build_scenario(
     job_period = jobs[0].period if jobs else None
     faults = build_faults(scenario, geometry, job_period, notes)
     run = job_period or faults.period
-    training = build_training(scenario, geometry) if "training" in scenario or not jobs else None
+    training = None
+    if "training" in scenario or not jobs:
+        training = build_training(scenario, geometry, faults)
     borrowers = build_borrowers(scenario, geometry, "none" if jobs else "endless", run, notes)
     streams = (*jobs, *borrowers)
     default = FOR_JOBS if jobs else FOR_TRAINING
@@ -79,6 +96,8 @@ def build_scenario(
     span_s = run.span_s if run else 365 * _DAY_S
     days = scenario.number("days", min(span_s / _DAY_S, _MOST_DAYS), 1e-6, _MOST_DAYS)
     notes += faults.timing_notes(run, days * _DAY_S)
+    if late := sum(int((stream.log[:, 0] >= days * _DAY_S).sum()) for stream in jobs):
+        notes.append(f"the run ends before the log has submitted {counted(late, 'job')}")
     for stream in borrowers:
         notes += stream.period.repeat_notes(run, days * _DAY_S) if stream.period else ()
     # The fitted generator warms up for a year.

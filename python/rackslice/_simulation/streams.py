@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackslice._readers.jobs import read_job_sizes, read_jobs
+from rackslice._readers.limits import MAX_NODES
 from rackslice._readers.logs import JobLog
 from rackslice._readers.source import counted, quote
 from rackslice._simulation.geometry import Geometry
@@ -31,11 +32,12 @@ class Stream:
     jobs_per_day: float = 0.0
     period: Period | None = None
     """Of a log."""
-    log: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 5)))
-    """A row for each job of a log: submit_s, run_s, limit_s, gpus, priority."""
+    log: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 6)))
+    """A row for each job of a log: submit_s, run_s, limit_s, gpus, slice_size, priority."""
     rows: NDArray[np.intp] | None = None
     """Each of those jobs' place in the whole log."""
     file: str = ""
+    assumptions: tuple[str, ...] = ()
 
     def name_of(self, ordinal: int) -> str:
         """What to call a job in a report."""
@@ -108,7 +110,11 @@ def _replayed(
     gpus = np.clip(np.where(log.gpus > 0, gpus, np.maximum(nodes, 1) * per_node), 1, MOST_GPUS)
     # Only the order of priorities matters, and Slurm's do not fit in 31 bits.
     priority = np.unique(log.priority, return_inverse=True)[1]
-    columns = np.column_stack([log.submit_s, log.duration_s, log.limit_s, gpus, priority])[rows]
+    # Where the log does not say: borrowers take scraps, and other jobs the fleet's slices.
+    usual_slice = 1 if borrower else geometry.slice_size
+    slice_size = np.where(log.slice_size > 0, log.slice_size.clip(max=MAX_NODES), usual_slice)
+    times = [log.submit_s, log.duration_s, log.limit_s]
+    columns = np.column_stack([*times, gpus, slice_size, priority])[rows]
     period_s = max(float(log.submit_s[-1]), _DAY_S)
     span_s = period_s if repeat else max(float((log.submit_s + log.duration_s).max()), 1.0)
     period = Period(log.source, log.origin_s, span_s)
@@ -118,8 +124,6 @@ def _replayed(
         columns, rows = columns[order], rows[order]
     source = {
         "period_s": period_s if repeat else None,
-        # Borrowers take scraps, and logs come from fleets that had no slices.
-        "slice_size": 1 if borrower else geometry.slice_size,
         "movable_gpus": 0 if borrower else movable_gpus,
     }
     file = Path(log.source).name
@@ -127,7 +131,30 @@ def _replayed(
     description += f", rescaled by {scale:g}" if scale != 1 else ""
     description += ", repeated as needed." if repeat else "."
     jobs_per_day = len(rows) * _DAY_S / period_s if repeat else 0.0
-    return Stream({"log": source}, borrower, description, jobs_per_day, period, columns, rows, file)
+    assumed = {
+        f"takes the {counted(per_node, 'GPU')} of each of its nodes": ~(log.gpus > 0),
+        f"has slices of {usual_slice}": (log.slice_size <= 0) & (gpus > per_node),
+        "tells backfill its true run time": np.isnan(log.limit_s),
+    }
+    assumptions = tuple(
+        f"Where {file} does not say, a {'borrower' if borrower else 'job'} {what} "
+        f"({count:,} of {len(rows):,})."
+        for what, unsaid in assumed.items()
+        if (count := int(unsaid[rows].sum()))
+    )
+    if not borrower:
+        assumptions += _movable(movable_gpus)
+    return Stream(
+        {"log": source},
+        borrower,
+        description,
+        jobs_per_day,
+        period,
+        columns,
+        rows,
+        file,
+        assumptions,
+    )
 
 
 def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: list[str]) -> Stream:
@@ -157,8 +184,13 @@ def _generated(jobs: Settings, geometry: Geometry, movable_gpus: int, notes: lis
     else:
         pace = {"load": jobs.number("load", 0.8, 0.001, 10)}
         how = f"asking for {pace['load']:.0%} of the fleet"
+    assumptions = ("Backfill is told each generated job's true run time.", *_movable(movable_gpus))
     source = {"mix": {"classes": classes, "pace": pace}}
-    return Stream(source, False, f"Jobs: generated {what}, {how}.")
+    return Stream(source, False, f"Jobs: generated {what}, {how}.", assumptions=assumptions)
+
+
+def _movable(gpus: int) -> tuple[str, ...]:
+    return (f"By default, jobs of up to {counted(gpus, 'GPU')} may be moved.",) if gpus else ()
 
 
 def _median_s(mean_s: float, sigma: float) -> float:

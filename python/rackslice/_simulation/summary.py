@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rackslice._readers.source import counted
 from rackslice._simulation.contenders import Contender
 from rackslice._simulation.results import (
     BUCKETS,
@@ -20,6 +21,11 @@ from rackslice._simulation.results import (
 from rackslice._simulation.scenario import Scenario
 
 _HOUR_S = 3600
+_FATES = {
+    "too_large": "could not be queued, being larger than the fleet holds beside its spares",
+    "never_fit": "never started, for lack of room beside the standby, the failed nodes "
+    "and any endless jobs",
+}
 
 
 def summarise(scenario: Scenario, contender: Contender, outcomes: Sequence[Any]) -> PolicyResult:
@@ -42,6 +48,19 @@ def summarise(scenario: Scenario, contender: Contender, outcomes: Sequence[Any])
         borrowers=_borrowers(scenario, first["borrowers"]),
         map=first["map"] and _map(scenario, first["map"]),
     )
+
+
+def warnings_of(policies: Sequence[PolicyResult]) -> Iterator[str]:
+    """What to say of jobs that never ran. Policies with the same count share a sentence."""
+    for key, fate in _FATES.items():
+        titles: dict[float, list[str]] = {}
+        for policy in policies:
+            if policy.counts[key]:
+                titles.setdefault(policy.counts[key], []).append(policy.title)
+        for count, alike in titles.items():
+            under = "every policy" if len(alike) == len(policies) > 1 else "; ".join(alike)
+            jobs = counted(int(count), "job") if count.is_integer() else f"{count:,.2f} jobs a run"
+            yield f"Under {under}, {jobs} {fate}."
 
 
 def _spread(values: Sequence[float]) -> Spread:

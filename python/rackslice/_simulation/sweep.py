@@ -10,7 +10,7 @@ from rackslice._core import _Simulator
 from rackslice._simulation.contenders import Contender
 from rackslice._simulation.results import SimulationResult
 from rackslice._simulation.scenario import Scenario
-from rackslice._simulation.summary import summarise
+from rackslice._simulation.summary import summarise, warnings_of
 
 _POLL_S = 0.1
 
@@ -43,6 +43,10 @@ def run_scenario(
         pool.shutdown(cancel_futures=True)
 
     outcomes, runs = [future.result() for future in futures], scenario.runs
+    policies = tuple(
+        summarise(scenario, contender, outcomes[index * runs : (index + 1) * runs])
+        for index, contender in enumerate(scenario.contenders)
+    )
     geometry = scenario.geometry
     return SimulationResult(
         description=scenario.describe(),
@@ -53,11 +57,10 @@ def run_scenario(
         days=scenario.days,
         seed=scenario.seed,
         runs=runs,
-        policies=tuple(
-            summarise(scenario, contender, outcomes[index * runs : (index + 1) * runs])
-            for index, contender in enumerate(scenario.contenders)
-        ),
+        policies=policies,
         notes=scenario.notes,
+        assumptions=scenario.assumptions(),
+        warnings=tuple(warnings_of(policies)),
     )
 
 
@@ -75,11 +78,9 @@ def _simulator(scenario: Scenario) -> _Simulator:
 
 def _host(scenario: Scenario, contender: Contender) -> str:
     training, group = [], None
-    if scenario.training is not None:
-        group = scenario.training.group
-        training = scenario.training.shapes(
-            scenario.geometry, contender.elastic, contender.slice_size
-        )
+    if contender.training is not None:
+        group = contender.training.group
+        training = contender.training.shapes(scenario.geometry, contender.elastic)
     host = {"model": contender.model, "slice_size": contender.slice_size, "training": training}
     return json.dumps(host | {"training_group": group})
 

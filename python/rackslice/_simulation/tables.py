@@ -15,6 +15,7 @@ _COUNTS = {
     "preemptions": "preemptions",
     "jobs_finished": "finished",
     "too_large": "too large",
+    "never_fit": "never fit",
 }
 
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use rackslice_core::{Error, Topology};
-use rackslice_sim::{Contender, Control, Detail, LoggedJob, Scenario, Source};
+use rackslice_sim::{Contender, Control, Detail, Faults, LoggedJob, Scenario, Source};
 
 use crate::errors::raise;
 use crate::policy::PyPolicy;
@@ -56,6 +56,20 @@ impl PySimulator {
         serde_json::to_string(&outcome.map_err(raise)?).map_err(invalid)
     }
 
+    /// The outages that a run would have: each is its node, start and end, as three floats.
+    #[staticmethod]
+    fn outages(
+        topology: &PyTopology,
+        faults: &str,
+        duration_s: f64,
+        seed: u64,
+    ) -> PyResult<Vec<u8>> {
+        let faults: Faults = serde_json::from_str(faults).map_err(invalid)?;
+        let outages = faults.outages(&topology.inner, duration_s, seed);
+        let numbers = outages.iter().flat_map(|it| [f64::from(it.node), it.start_s, it.end_s]);
+        Ok(numbers.flat_map(f64::to_ne_bytes).collect())
+    }
+
     fn cancel(&self) {
         self.control.cancel();
     }
@@ -67,10 +81,11 @@ impl PySimulator {
 }
 
 fn logged_jobs(bytes: &[u8]) -> Vec<LoggedJob> {
-    let rows = bytes.as_chunks::<8>().0.as_chunks::<5>().0;
-    let job = |row: &[[u8; 8]; 5]| {
-        let [submit_s, run_s, limit_s, gpus, priority] = row.map(f64::from_ne_bytes);
-        LoggedJob { submit_s, run_s, limit_s, gpus: gpus as u32, priority: priority as i32 }
+    let rows = bytes.as_chunks::<8>().0.as_chunks::<6>().0;
+    let job = |row: &[[u8; 8]; 6]| {
+        let [submit_s, run_s, limit_s, gpus, slice_size, priority] = row.map(f64::from_ne_bytes);
+        let (gpus, slice_size, priority) = (gpus as u32, slice_size as u32, priority as i32);
+        LoggedJob { submit_s, run_s, limit_s, gpus, slice_size, priority }
     };
     rows.iter().map(job).collect()
 }

@@ -61,7 +61,10 @@ pub fn run(
         }
     }
     engine.placer.audit()?;
+    let (endless, finite): (Vec<_>, Vec<_>) =
+        engine.jobs.unstarted().partition(|request| request.run_s.is_infinite());
     let mut outcome = engine.jobs.finish(end_s);
+    outcome.counts.never_fit = endless.len() as u64 + engine.placer.count_barred(&finite)?;
     outcome.map = engine.fleet.map.map(|map| map.finish(end_s));
     Ok(Some(outcome))
 }

@@ -61,6 +61,9 @@ pub struct Counts {
     pub borrowers_finished: u64,
     /// Jobs and borrowers that the fleet could never hold.
     pub too_large: u64,
+    /// Protected jobs that were queued and found no room: endless ones that waited for the whole
+    /// run, and others that the policy would not start even on an empty, healthy fleet.
+    pub never_fit: u64,
 }
 
 #[derive(Debug, Serialize)]

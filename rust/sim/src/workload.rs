@@ -69,7 +69,6 @@ pub enum Source {
         jobs: Vec<LoggedJob>,
         /// The log starts again after this long.
         period_s: Option<f64>,
-        slice_size: u32,
         /// Jobs up to this size may be moved.
         movable_gpus: u32,
     },
@@ -86,6 +85,7 @@ pub struct LoggedJob {
     /// The run time that the user asked for; NaN if the log has none.
     pub limit_s: f64,
     pub gpus: u32,
+    pub slice_size: u32,
     pub priority: i32,
 }
 
@@ -207,12 +207,12 @@ impl<'a> Arrivals<'a> {
             Source::Endless { shape, .. } => {
                 (std::slice::from_ref(shape), None, f64::INFINITY, None)
             }
-            Source::Log { jobs, slice_size, movable_gpus, .. } => {
+            Source::Log { jobs, movable_gpus, .. } => {
                 let job = jobs[self.taken as usize % jobs.len()];
                 let movable = job.gpus <= *movable_gpus;
                 logged = [Shape {
                     gpus: job.gpus,
-                    slice_size: *slice_size,
+                    slice_size: job.slice_size,
                     priority: job.priority,
                     movable,
                     ..Shape::default()

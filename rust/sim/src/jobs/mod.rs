@@ -76,6 +76,12 @@ impl Jobs {
         self.waiting[usize::from(borrower)]
     }
 
+    /// The protected jobs that have yet to start for the first time.
+    pub fn unstarted(&self) -> impl Iterator<Item = Request> {
+        let accounts = self.accounts.iter().flatten();
+        accounts.filter(|it| !it.started && !it.request.borrower).map(|it| it.request)
+    }
+
     pub fn next_s(&mut self) -> f64 {
         self.timers.next_s()
     }

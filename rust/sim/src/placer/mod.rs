@@ -45,6 +45,10 @@ pub(crate) trait Placer {
     fn standby(&self) -> u32 {
         0
     }
+    /// How many of these queued jobs would not start even on an empty, healthy fleet.
+    fn count_barred(&self, _requests: &[Request]) -> Result<u64, Error> {
+        Ok(0)
+    }
     fn audit(&self) -> Result<(), Error> {
         Ok(())
     }

@@ -287,6 +287,15 @@ impl Placer for Shipped {
         self.scheduler.standby()
     }
 
+    fn count_barred(&self, requests: &[Request]) -> Result<u64, Error> {
+        let mut empty = Scheduler::new(self.topology.clone(), self.scheduler.policy().clone())?;
+        let mut barred = 0;
+        for request in requests {
+            barred += u64::from(empty.explain(&self.job(0, request))?.refusal.is_some());
+        }
+        Ok(barred)
+    }
+
     fn audit(&self) -> Result<(), Error> {
         self.scheduler.audit()
     }
