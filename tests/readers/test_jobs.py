@@ -51,6 +51,41 @@ def test_sacct_json(write, limit):
     assert (log.duration_s[0], log.limit_s[0], log.nodes[0], log.gpus[0]) == (5, 600, 2, 8)
 
 
+QOS = "submit,duration,nodes,SegmentSize,QOS\n0,60,32,16,normal\n5,60,2,,Low\n9,60,4,0,spot\n"
+
+
+def test_slice_sizes_and_the_qos_of_borrowers(write):
+    plain = read_jobs(write(QOS))
+    assert (plain.slice_size.tolist(), plain.preemptible) == ([16, 0, 0], None)
+    assert "slice_size from 'SegmentSize'" in plain.reading
+    assert "qos" not in plain.reading
+    log = read_jobs(write(QOS), borrower_qos=["low", "SPOT"])
+    assert log.preemptible.tolist() == [False, True, True]
+    by_partition = write(QOS.replace("QOS", "Partition"))
+    log = read_jobs(by_partition, columns={"qos": "Partition"}, borrower_qos=["spot"])
+    assert log.preemptible.tolist() == [False, False, True]
+
+
+def test_sacct_json_has_them_too(write):
+    time = {"submission": 1709283600, "start": 1709283600, "elapsed": 5}
+    job = {"job_id": 1, "time": time, "allocation_nodes": 8, "qos": "low", "segment_size": 4}
+    log = read_jobs(write(json.dumps({"jobs": [job]})), borrower_qos=["low"])
+    assert (log.slice_size[0], log.preemptible[0]) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "qos", "cause"),
+    [
+        (QOS, "lwo", "no job has the QOS 'lwo'; it has 'low', 'normal', 'spot'"),
+        (QOS.replace("QOS", "class"), "low", "needs a column of QOS"),
+        (QOS.replace("Low", "scavenger+"), "scavenger-gpu", "is cut short"),
+        (QOS.replace("16", "2.5"), "low", "is not whole"),
+    ],
+)
+def test_a_qos_or_a_slice_size_that_cannot_be_used(write, text, qos, cause):
+    assert_refused(lambda path: read_jobs(path, borrower_qos=[qos]), write(text), cause)
+
+
 def test_sacct_default_output_says_what_to_run(write):
     path = write("JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n1|a|p|x|4|FAILED|1:0")
     assert_refused(read_jobs, path, "no column for submit", "sacct -aXP", line=1)

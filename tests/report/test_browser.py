@@ -67,6 +67,34 @@ def test_a_plan_shows_its_figures_on_a_phone(browser, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
+def test_128_racks_can_be_read_on_a_phone(browser, tmp_path):
+    path = tmp_path / "out.html"
+    arguments = ["--racks", 128, "--days", 5, "--runs", 1, "--training-jobs", 2, "--slices", 64]
+    arguments += ["--policy", "lending", "--policy", "full", "--restart-s", 123]
+    run("simulate", *arguments, "--mtbf-h", 2000, "--gpu-hour-price", 2, "--report", path)
+    with open_report(browser, path, width=390) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        bars = page.locator("#hours .barlayer").bounding_box()
+        assert bars["width"] > 280
+        assert bars["x"] + bars["width"] < 390
+        assert page.locator("#map .chart").bounding_box()["height"] < 1100
+        assert "1 job never started" in page.locator(".warning").inner_text()
+        assert "a restart 123 s" in page.locator("#assumptions").inner_text()
+        assert page.locator("#worth tbody tr").count() == 2
+        assert set(traces(page, "hours")) < set(page.locator("#words dt").all_text_contents())
+
+
+def test_a_sweep_draws_what_it_printed(browser, tmp_path):
+    path = tmp_path / "out.html"
+    arguments = ["--racks", 6, "--days", 30, "--runs", 1, "--policy", "full", "--json"]
+    printed = run("simulate", *arguments, "--sweep", "restart-s=900,60", "--report", path).stdout
+    slow, quick = (each["policies"][0]["percent"] for each in json.loads(printed)["results"])
+    with open_report(browser, path, width=390) as page:
+        work = [quick["protected"]["mean"], slow["protected"]["mean"]]
+        assert traces(page, "protected") == {"full policy": {"x": [60, 900], "y": work}}
+        assert "At 900: A failure" in page.locator("#assumptions").inner_text()
+
+
 def test_a_large_plan_from_a_trace(browser, tmp_path):
     log = fault_log([(f"n{node}", node, 40) for node in range(30)], span_s=400)
     write_plan_report(tmp_path / "out.html", rackslice.plan(56_000, faults=log, fault_nodes=400))
@@ -99,4 +127,4 @@ def test_names_from_files_stay_text(browser, tmp_path):
         assert page.locator("#waits .legendtext").all_text_contents() == MARKUP
         racks = page.locator("#map .ytick text").all_text_contents()
         assert racks == [name.replace("/", "") for name in MARKUP]
-        assert page.locator("body :is(img, b, i, a[href])").count() == 0
+        assert page.locator("body :is(img, b, i, a[href]):not(nav a)").count() == 0

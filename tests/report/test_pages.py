@@ -33,6 +33,15 @@ def test_a_bad_path_is_refused_before_the_work(path):
     assert "--report" in error_of("plan", "--racks", 4, "--report", path)
 
 
+def test_a_plans_page_holds_its_check_and_how_its_log_was_read(tmp_path):
+    (log := tmp_path / "faults.csv").write_text("host,start,end\na,0,900000\nb,100,3000000\n")
+    given = ["--racks", 2, "--faults", log, "--fault-nodes", 36, "--fault-time-unit", "s"]
+    run("plan", *given, "--check", "--report", tmp_path / "out.html")
+    page = (tmp_path / "out.html").read_text()
+    assert "The simulation agrees" in page
+    assert "read node from &#39;host&#39;" in page
+
+
 def test_the_same_plan_gives_the_same_bytes(cli, tmp_path):
     # In two processes, whose hash seeds differ.
     cli("plan", "--racks", 128, "--report", tmp_path / "a.html")

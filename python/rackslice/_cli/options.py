@@ -65,8 +65,13 @@ def echo_notes(source: str, notes: Iterable[str]) -> None:
         click.echo(printable(f"rackslice: note: {source}: {note}"), err=True)
 
 
-def topology_options(command: Command, *, with_health: bool = False) -> Command:
-    """`--topology` and what settles its ambiguities. Passes `fleet`, a `Fleet` or None."""
+def topology_options(
+    command: Command, *, with_health: bool = False, quiet: bool = False
+) -> Command:
+    """`--topology` and what settles its ambiguities. Passes `fleet`, a `Fleet` or None.
+
+    A `quiet` command tells of the reading itself.
+    """
 
     def read(arguments: dict[str, Any]) -> None:
         from rackslice._readers.fleet import read_fleet
@@ -77,7 +82,7 @@ def topology_options(command: Command, *, with_health: bool = False) -> Command:
             _refuse_strays(choices, "--topology")
         fleet = None if path is None else read_fleet(path, with_health=with_health, **choices)
         arguments["fleet"] = fleet
-        if fleet:
+        if fleet and not quiet:
             echo_notes(fleet.source, (fleet.reading, *fleet.notes))
 
     topology = click.option(
@@ -88,11 +93,11 @@ def topology_options(command: Command, *, with_health: bool = False) -> Command:
     return option_group([topology, *_TOPOLOGY_OPTIONS.values()], read)(command)
 
 
-def log_options(*, jobs: bool) -> Decorator:
+def log_options(*, jobs: bool, quiet: bool = False) -> Decorator:
     """`--faults`, perhaps `--jobs`, and their notation. Passes `faults` and `jobs` as logs or None.
 
     An argument `borrower_log` is read as a job log too. It takes the job log's own options where
-    there is no `--jobs`.
+    there is no `--jobs`. A `quiet` command tells of the reading itself.
     """
     helps = {
         "job": "A job log: sacct output, the Standard Workload Format, or a table.",
@@ -109,6 +114,9 @@ def log_options(*, jobs: bool) -> Decorator:
         shared = {name: arguments.pop(name) for name in ("date_order", "decimal")}
         if not any(given.values()):
             _refuse_strays(shared, " or ".join(f"--{kind}s" for kind in kinds))
+        qos = {"borrower_qos": arguments.pop("borrower_qos", ())}
+        if arguments.get("jobs") is None:
+            _refuse_strays(qos, "--jobs")
         for kind, names in given.items():
             own = {name: arguments.pop(name) for name in (f"{kind}_column", f"{kind}_time_unit")}
             if not names:
@@ -116,8 +124,10 @@ def log_options(*, jobs: bool) -> Decorator:
             columns, time_unit = own.values()
             reader = read_jobs if kind == "job" else read_faults
             for name in names:
-                log = reader(arguments[name], columns=columns, time_unit=time_unit, **shared)
-                echo_notes(log.source, log.account())
+                choices = shared | qos if name == "jobs" else shared
+                log = reader(arguments[name], columns=columns, time_unit=time_unit, **choices)
+                if not quiet:
+                    echo_notes(log.source, log.account())
                 arguments[name], columns, time_unit = log, {}, None
 
     options = [option for kind in kinds for option in _log_options(kind, helps[kind])]
@@ -131,7 +141,13 @@ def log_options(*, jobs: bool) -> Decorator:
         type=click.Choice(("point", "comma"), case_sensitive=False),
         help="A log's decimal mark, for numbers such as 1,234.",
     )
-    return option_group([*options, date_order, decimal], read)
+    borrower_qos = click.option(
+        "--borrower-qos",
+        metavar="QOS",
+        multiple=True,
+        help="Jobs of the --jobs log with this QOS are borrowers. May be repeated.",
+    )
+    return option_group([*options, *[borrower_qos] * jobs, date_order, decimal], read)
 
 
 def option_group(

@@ -1,7 +1,7 @@
 """`rackslice plan`: usable nodes by slice size, and the spares and standby to keep."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +120,15 @@ def command(
         write_policy(save_policy, result.policy, "\n".join(comment))
         click.echo(f"Wrote {printable(str(save_policy))}", err=True)
     if report:
-        write_plan_report(report, result, checked)
+        # The terminal has been told how the files were read, and the page has not.
+        log = arguments["faults"]
+        read = [f"{log.source}: {note}" for note in log.account()] if log else []
+        read += (
+            [f"{fleet.source}: {note}" for note in (fleet.reading, *fleet.notes) if note]
+            if fleet
+            else []
+        )
+        write_plan_report(report, replace(result, notes=(*result.notes, *read)), checked)
         click.echo(f"Wrote {printable(str(report))}", err=True)
     if as_json:
         echo_json(result.to_dict() | ({"check": asdict(checked)} if checked else {}))

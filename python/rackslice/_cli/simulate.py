@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,22 @@ from rackslice._cli.failures import failure_options, number_or_word
 from rackslice._cli.options import Decorator, log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option, printable
 from rackslice._cli.progress import progress_bar
+from rackslice._core import Policy
 from rackslice._errors import InvalidValueError
 from rackslice._planner.rates import RACK_MTBF_H
+from rackslice._readers.source import quote
 from rackslice._report import write_simulation_report
 from rackslice._report.option import report_option
 from rackslice._simulation import tables
+from rackslice._simulation.account import account_of
 from rackslice._simulation.faults import MODELS
+from rackslice._simulation.measures import measures
 from rackslice._simulation.presets import COSTS, POLICIES, SCENARIOS
-from rackslice._simulation.results import SimulationResult
-from rackslice._simulation.scenario import build_scenario
-from rackslice._simulation.sweep import run_scenario
+from rackslice._simulation.results import SimulationResult, SweepResult, Value
+from rackslice._simulation.scenario import read_settings
+from rackslice._simulation.sweep import run_scenario, run_sweep
+from rackslice._simulation.variants import Sweep, build, merged
+from rackslice._toml import suggestion
 
 _SETTINGS = {
     "days": ("days", "--days"),
@@ -48,6 +55,10 @@ _SETTINGS = {
     "backlog": ("jobs.backlog", "--backlog"),
     "borrowers": ("borrowers.demand", "--borrowers"),
     "borrower_log": ("borrowers.trace", "--borrowers"),
+    "gpu_hour_price": ("prices.gpu_hour", "--gpu-hour-price"),
+    "borrowed_price": ("prices.borrowed_gpu_hour", "--borrowed-price"),
+    "sweep_setting": ("sweep.setting", "--sweep"),
+    "sweep_values": ("sweep.values", "--sweep"),
     **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COSTS},
 }
 """Each option's key in a scenario file, and its flag."""
@@ -60,6 +71,29 @@ def _claim_borrower_log(arguments: dict[str, Any]) -> None:
     # What does not look like a path, such as "endles" or "12.5%", gets the list of choices.
     if os.path.exists(value) or re.search(r"/|\.[A-Za-z]", value):
         arguments["borrowers"], arguments["borrower_log"] = None, value
+
+
+def _split_sweep(arguments: dict[str, Any]) -> None:
+    given = arguments.pop("sweep")
+    if not given:
+        return
+    name, equals, listed = given[0].partition("=")
+    if given[1:] or not equals:
+        raise click.UsageError("--sweep takes one SETTING=A,B,..., such as restart-s=60,300,900")
+    keys = {flag.removeprefix("--"): key for key, flag in reversed(_SETTINGS.values())}
+    keys |= {field.replace("_", "-"): field for field in Policy().to_dict()}
+    name = name.strip()
+    short = name.removeprefix("--").replace("_", "-")
+    if "." not in name and short not in keys:
+        raise click.UsageError(f"--sweep knows no setting {quote(name)}; {suggestion(short, keys)}")
+    arguments["sweep_setting"] = keys.get(short, name)
+    arguments["sweep_values"] = [_sweep_value(text.strip()) for text in listed.split(",")]
+
+
+def _sweep_value(text: str) -> Value:
+    if re.fullmatch(r"-?\d{1,19}", text):
+        return int(text)
+    return {"true": True, "false": False}.get(text.lower(), number_or_word(text))
 
 
 def _cost(flag: str, what: str) -> Decorator:
@@ -79,12 +113,12 @@ def _cost(flag: str, what: str) -> Decorator:
 @click.option(
     "--racks", type=int, metavar="N", help="A fleet of this many NVL72 racks.  [default: 56]"
 )
-@topology_options
+@partial(topology_options, quiet=True)
 @click.option(
     "--slice-size", type=int, metavar="N", help="Nodes to a slice.  [default: a rack less 2]"
 )
 @option_group([], _claim_borrower_log)
-@log_options(jobs=True)
+@log_options(jobs=True, quiet=True)
 @failure_options(rack_mtbf_h=f"{RACK_MTBF_H:g}; none if independent")
 @click.option(
     "--fault-model", type=click.Choice(MODELS), help="Generate faults.  [default: fitted]"
@@ -118,6 +152,26 @@ def _cost(flag: str, what: str) -> Decorator:
 @_cost("--slice-move-s", "More when a slice changes rack after a failure.")
 @_cost("--requeue-s", "More when a job goes back through the queue.")
 @_cost("--checkpoint-s", "The time between checkpoints; 0 loses no work.")
+@click.option(
+    "--gpu-hour-price", type=float, metavar="PRICE", help="Also show the GPU-hours in money."
+)
+@click.option(
+    "--borrowed-price",
+    type=float,
+    metavar="PRICE",
+    help="What a borrowed GPU-hour is worth.  [default: --gpu-hour-price]",
+)
+@option_group(
+    [
+        click.option(
+            "--sweep",
+            multiple=True,
+            metavar="SETTING=A,B,...",
+            help="Run at each value of one option, scenario key or policy field.",
+        )
+    ],
+    _split_sweep,
+)
 @click.option("--days", type=float, help="How long to run.  [default: the log's span, or 365]")
 @click.option("--seed", type=int, metavar="N", help="The first run's seed.  [default: 0]")
 @click.option(
@@ -132,13 +186,21 @@ def command(scenario: str, report: Path | None, as_json: bool, **options: Any) -
     """
     flags = dict(_SETTINGS.values())
     try:
-        built = build_scenario(scenario, _changes(options), flags)
+        built = build(read_settings(scenario, _changes(options), flags))
     except InvalidValueError as error:
         raise click.UsageError(str(error)) from None
-    for note in built.notes:
+    if isinstance(built, Sweep):
+        notes = merged(built.values, [each.notes for each in built.scenarios])
+    else:
+        notes = list(built.notes)
+    for note in notes:
         click.echo(printable(f"rackslice: note: {note}"), err=True)
     with progress_bar() as progress:
-        result = run_scenario(built, maps=report is not None, progress=progress)
+        result = (
+            run_sweep(built, progress=progress)
+            if isinstance(built, Sweep)
+            else run_scenario(built, maps=report is not None, progress=progress)
+        )
     # Neither a report that cannot be written nor a closed pipe may cost the other output.
     try:
         if report is not None:
@@ -160,14 +222,19 @@ def _changes(options: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _echo(result: SimulationResult) -> None:
-    for sentence in tables.introduction(result):
+def _echo(result: SimulationResult | SweepResult) -> None:
+    account = account_of(result)
+    for sentence in account.description:
         click.echo(printable(sentence))
-    for table in tables.tables(result):
+    if isinstance(result, SweepResult):
+        shown = [measure.table(result) for measure in measures(result)]
+    else:
+        shown = list(tables.tables(result))
+    for table in shown:
         click.echo(f"\n{table.caption}")
         echo_table(table.header, table.rows)
     click.echo("\nAssumed:")
-    for sentence in result.assumptions:
+    for sentence in account.assumptions:
         click.echo(printable(f"  {sentence}"))
-    for sentence in result.warnings:
+    for sentence in account.warnings:
         click.secho("\n" + printable(f"Warning: {sentence}"), bold=True)

@@ -10,7 +10,7 @@ from rackslice._files import write_atomically
 if TYPE_CHECKING:
     from rackslice._planner.result import Plan
     from rackslice._simulation.check import Check
-    from rackslice._simulation.results import SimulationResult
+    from rackslice._simulation.results import SimulationResult, SweepResult
 
 
 def require_plotting() -> None:
@@ -23,12 +23,17 @@ def require_plotting() -> None:
         )
 
 
-def write_simulation_report(path: str | os.PathLike[str], result: "SimulationResult") -> None:
-    """Write the page for a comparison of policies."""
+def write_simulation_report(
+    path: str | os.PathLike[str], result: "SimulationResult | SweepResult"
+) -> None:
+    """Write the page for a comparison of policies, or for a sweep."""
     require_plotting()
     from rackslice._report.simulation import simulation_page
+    from rackslice._report.sweep import sweep_page
+    from rackslice._simulation.results import SweepResult
 
-    write_atomically(path, simulation_page(result).encode())
+    page = sweep_page(result) if isinstance(result, SweepResult) else simulation_page(result)
+    write_atomically(path, page.encode())
 
 
 def write_plan_report(

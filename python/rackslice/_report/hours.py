@@ -5,8 +5,7 @@ from rackslice._report.style import BUCKET_COLOURS, INK, label, new_figure
 from rackslice._simulation.results import BUCKETS, PolicyResult, SimulationResult
 
 _DARK = ("protected", "stalled", "down")
-# A narrower piece has no room for its figure.
-_LEAST_LABELLED_PERCENT = 3.5
+_BAR = 0.54
 _LEAST_SEEN_PERCENT = 0.05
 
 
@@ -14,7 +13,7 @@ def hours_section(result: SimulationResult) -> Section:
     """One bar for each policy, and the same in figures."""
     policies = result.policies
     rows = list(range(len(policies)))
-    figure = new_figure(110 + 50 * len(policies))
+    figure = new_figure(50 + 56 * len(policies))
     for bucket, name in BUCKETS.items():
         shares = [policy.percent[bucket] for policy in policies]
         figure.add_bar(
@@ -24,7 +23,7 @@ def hours_section(result: SimulationResult) -> Section:
             showlegend=any(share.mean >= _LEAST_SEEN_PERCENT for share in shares),
             orientation="h",
             marker={"color": BUCKET_COLOURS[bucket], "line": {"color": "white", "width": 0.5}},
-            text=[f"{s.mean:.1f}" if s.mean >= _LEAST_LABELLED_PERCENT else "" for s in shares],
+            text=[f"{share.mean:.1f}" for share in shares],
             textposition="inside",
             insidetextanchor="middle",
             textangle=0,
@@ -34,14 +33,22 @@ def hours_section(result: SimulationResult) -> Section:
         )
     figure.update_layout(
         barmode="stack",
-        bargap=0.28,
+        bargap=1 - _BAR,
+        uniformtext={"minsize": 11, "mode": "hide"},
         legend={"traceorder": "normal", "itemclick": False, "itemdoubleclick": False},
-        xaxis={"range": [0, 100], "ticksuffix": "%", "title": "share of the fleet's GPU-hours"},
+        xaxis={
+            "range": [0, 100],
+            "title": "percent of the fleet's GPU-hours",
+            "showticklabels": False,
+            "showgrid": False,
+        },
         yaxis={
-            "tickvals": rows,
-            "ticktext": [label(policy.title, 34) for policy in policies],
-            "ticklabelstandoff": 8,
-            "autorange": "reversed",
+            # Each title stands above its bar, which leaves the bars the whole of a narrow page.
+            "tickvals": [row - (1 - _BAR) + 0.03 for row in rows],
+            "ticktext": [label(policy.title, 44, lines=1) for policy in policies],
+            "ticklabelposition": "inside",
+            "ticklabelstandoff": 0,
+            "range": [len(rows) - 0.6, -0.7],
             "fixedrange": True,
             "showgrid": False,
         },

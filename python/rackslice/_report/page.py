@@ -1,8 +1,8 @@
 """A report's parts, and their assembly into one page."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -52,11 +52,17 @@ class Section:
     table: Table | None = None
     listing: Sequence[str] = ()
     """Lines of a file, shown as they are."""
+    points: Sequence[str] = ()
+    definitions: Mapping[str, str] = field(default_factory=dict)
     footnote: str = ""
 
 
 def render(
-    title: str, description: Sequence[str], cards: Sequence[Card], sections: Sequence[Section]
+    title: str,
+    description: Sequence[str],
+    cards: Sequence[Card],
+    sections: Sequence[Section],
+    warnings: Sequence[str] = (),
 ) -> str:
     """The whole page, with Plotly inside it."""
     environment = jinja2.Environment(
@@ -71,6 +77,7 @@ def render(
     return environment.from_string(_asset("page.html")).render(
         title=title,
         description=description,
+        warnings=warnings,
         cards=cards,
         sections=sections,
         figures=figures,

@@ -10,6 +10,7 @@ from rackslice._policy_file import policy_text
 from rackslice._report.capacity import capacity_figure
 from rackslice._report.page import Card, Section, Table, View, render
 from rackslice._report.style import MUTED, new_figure, series_line
+from rackslice._report.words import PLAN_WORDS, closing_sections
 from rackslice._simulation.check import Check, check_wording
 
 _MOST_POINTS = 400
@@ -50,11 +51,16 @@ def plan_page(plan: Plan, check: Check | None) -> str:
         Section(
             "policy",
             "The policy",
-            "Save this as a TOML file and pass it as --policy.",
+            " ".join(
+                ["Save this as a TOML file and pass it as --policy.", *wording.policy_remark(plan)]
+            ),
             listing=policy_text(plan.policy).splitlines(),
         )
     )
-    return render("Capacity plan", [wording.fleet_sentence(plan), *plan.notes], cards, sections)
+    fleet, *assumptions = wording.assumptions(plan)
+    sections += closing_sections(assumptions, PLAN_WORDS)
+    summary = [fleet, *wording.recommendation(plan)[:1], *wording.better_size(plan)]
+    return render("Capacity plan", summary, cards, sections)
 
 
 def _capacity(plan: Plan) -> Section:
@@ -66,8 +72,6 @@ def _capacity(plan: Plan) -> Section:
         "a rack, the more each failure costs.",
         [View("", figure, "The curves assume independent node failures; the table is this plan.")],
         table=Table(*wording.sizing_table(plan), list(plan.sizings).index(plan.slice_size)),
-        footnote="Usable nodes: the mean number in whole, healthy slices. "
-        "Protected nodes: what can be promised to jobs after spares and standby.",
     )
 
 
@@ -82,7 +86,7 @@ def _standby(plan: Plan) -> Section:
 
 
 def _standby_figure(plan: Plan) -> go.Figure:
-    floor = plan.risk / 100
+    floor = plan.policy.risk / 100
     curves = [layout.stall_chances for layout in plan._layouts]
     last = max(int(np.argmax(curve < floor)) for curve in curves)
     # A large fleet is sure to need most of its standby; that flat stretch says nothing.
@@ -106,14 +110,15 @@ def _standby_figure(plan: Plan) -> go.Figure:
         )
     note = {"font": {"color": MUTED}, "showarrow": False}
     dotted = {"color": MUTED, "width": 1, "dash": "dot"}
-    figure.add_scatter(
-        x=[standby[0], standby[-1]],
-        y=[plan.risk] * 2,
-        name=f"accepted risk, {100 * plan.risk:g}%",
-        mode="lines",
-        line={**dotted, "dash": "dash"},
-        hoverinfo="skip",
-    )
+    if plan.goal == "risk":
+        figure.add_scatter(
+            x=[standby[0], standby[-1]],
+            y=[plan.risk] * 2,
+            name=f"accepted risk, {100 * plan.risk:g}%",
+            mode="lines",
+            line={**dotted, "dash": "dash"},
+            hoverinfo="skip",
+        )
     figure.add_vline(
         plan.recommended.standby,
         line=dotted,
@@ -123,6 +128,7 @@ def _standby_figure(plan: Plan) -> go.Figure:
     decades = range(int(np.floor(np.log10(floor))), 1)
     return figure.update_layout(
         hovermode="x unified",
+        showlegend=True,
         xaxis={
             "title": "standby slices",
             "tickformat": ",d",

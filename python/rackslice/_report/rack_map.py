@@ -1,5 +1,7 @@
 """The rack-by-time map. Each rack is a band, filled in proportion to what it is doing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -10,6 +12,9 @@ from rackslice._simulation.results import RackMap, SimulationResult
 
 _BAND = 0.88
 _LEVELS = 72
+_TOTAL_PX = 130
+# More racks get thin bands, which only the rare marks can be read on.
+_MOST_ROOMY_RACKS = 32
 # Each kind has its own height in the band, since a failure and its swap share an instant.
 _MARKS = {
     "failure": ("x-thin", "#d3202a", 0.25),
@@ -28,8 +33,8 @@ def map_section(result: SimulationResult) -> Section | None:
     return Section(
         "map",
         "Racks over time",
-        "Each band is a rack, filled in proportion to its GPUs. Drag to zoom, and double-click "
-        "to zoom out. The zoom stays when you switch policy.",
+        "Each band is a rack, filled in proportion to its GPUs, and the strip above them is "
+        "their total. Choose a mark in the legend to show or hide it.",
         [View(policy.title, _figure(grid), _caption(grid, result)) for policy, grid in mapped],
         shown=merits.index(max(merits)),
     )
@@ -53,15 +58,18 @@ def _figure(grid: RackMap) -> go.Figure:
     steps = protected.shape[1]
     unit, unit_s = ("day", 86_400) if steps * grid.step_s >= 3 * 86_400 else ("hour", 3_600)
     step = grid.step_s / unit_s
-    figure = new_figure(90 + max(120, racks * (24 if racks <= 32 else 15)))
+    is_roomy = racks <= _MOST_ROOMY_RACKS
+    bands_px = max(120, racks * 24) if is_roomy else 760
+    figure = new_figure(70 + _TOTAL_PX + bands_px)
+    split = bands_px / (bands_px + _TOTAL_PX)
 
     # Painted back to front, each up from the band's floor, so each needs only its upper edge.
     whole = np.ones_like(down)
     layers = [
         ("down", BUCKET_COLOURS["down"], whole),
         ("idle", BUCKET_COLOURS["no_demand"], whole - down),
-        ("borrowed", "#7fd6c6", protected + borrowed),
-        ("protected", "#8fb4e3", protected),
+        ("borrowed", BUCKET_COLOURS["borrowed"], protected + borrowed),
+        ("protected", "#a9c6ec", protected),
     ]
     for rank, (name, colour, heights) in enumerate(layers):
         x, y = _outlines(heights)
@@ -75,6 +83,19 @@ def _figure(grid: RackMap) -> go.Figure:
             fillcolor=colour,
             hoverinfo="skip",
             legendrank=len(layers) - rank,
+        )
+        total = heights.mean(axis=0).round(4)
+        figure.add_scatter(
+            x=(np.arange(steps + 1) * step).astype(np.float32),
+            y=np.append(total, total[-1]).astype(np.float32),
+            yaxis="y2",
+            name=f"{name}, in all",
+            showlegend=False,
+            mode="lines",
+            line={"shape": "hv", "width": 0},
+            fill="tozeroy",
+            fillcolor=colour,
+            hoverinfo="skip",
         )
 
     names = [label(name) for name in grid.racks]
@@ -90,6 +111,9 @@ def _figure(grid: RackMap) -> go.Figure:
             text=[names[event.rack] for event in events],
             name=kind,
             mode="markers",
+            visible=is_roomy or kind == "move" or "legendonly",
+            # The page hides these too where it is narrow.
+            meta=None if kind == "move" else "crowded",
             marker={
                 "symbol": symbol,
                 "color": colour,
@@ -98,10 +122,10 @@ def _figure(grid: RackMap) -> go.Figure:
             },
             hovertemplate=f"<b>{kind}</b> on {unit} %{{x:.2f}}<br>%{{text}}<extra></extra>",
         )
+    every = -(-racks // _MOST_ROOMY_RACKS)
     return figure.update_layout(
         uirevision="kept between tabs",
         legend={
-            "itemclick": False,
             "itemdoubleclick": False,
             "itemsizing": "constant",
             "y": 1,
@@ -115,16 +139,32 @@ def _figure(grid: RackMap) -> go.Figure:
             "ticks": "outside",
         },
         yaxis={
-            "tickvals": list(range(racks)),
-            "ticktext": [
-                label(name if len(name) <= 32 else f"…{name[-31:]}") for name in grid.racks
-            ],
+            "tickvals": list(range(0, racks, every)),
+            "ticktext": _short_names(grid.racks)[::every],
             "tickfont": {"size": 11},
             "ticklabelstandoff": 6,
             "range": [racks - 0.5, -0.7],
+            "domain": [0, split],
+            "showgrid": False,
+        },
+        yaxis2={
+            "domain": [split + 0.12 * (1 - split), 1],
+            "anchor": "x",
+            "range": [0, 1],
+            "fixedrange": True,
+            "tickvals": [0, 0.5, 1],
+            "tickformat": ".0%",
+            "tickfont": {"size": 11},
             "showgrid": False,
         },
     )
+
+
+def _short_names(paths: Sequence[str]) -> list[str]:
+    """Without their blocks, where that leaves them distinct."""
+    names = [path.rpartition("/")[2] for path in paths]
+    names = names if len(set(names)) == len(names) else list(paths)
+    return [label(name if len(name) <= 24 else f"…{name[-23:]}") for name in names]
 
 
 def _outlines(heights: Floats) -> tuple[Floats, Floats]:

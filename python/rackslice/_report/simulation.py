@@ -9,26 +9,33 @@ from rackslice._report.hours import hours_section
 from rackslice._report.page import Card, Section, Table, View, render
 from rackslice._report.rack_map import map_section
 from rackslice._report.waits import waits_section
+from rackslice._report.words import SIMULATION_WORDS, closing_sections
+from rackslice._simulation import tables
+from rackslice._simulation.account import account_of
 from rackslice._simulation.results import PolicyResult, SimulationResult
 
 
 def simulation_page(result: SimulationResult) -> str:
     """The page's HTML."""
+    account = account_of(result)
     sections = [
         hours_section(result),
+        _worth(result),
         map_section(result),
         _recovery(result),
         waits_section(result),
         _borrowers(result),
         _capacity(result),
+        *closing_sections([*account.assumptions, *account.notes], SIMULATION_WORDS),
     ]
     return render(
         "Scheduling policies compared"
         if len(result.policies) > 1
         else "Scheduling policy simulated",
-        result.description,
+        account.description,
         _cards(result),
         [section for section in sections if section],
+        account.warnings,
     )
 
 
@@ -39,7 +46,9 @@ def _cards(result: SimulationResult) -> list[Card]:
     def work(policy: PolicyResult) -> float:
         return protected(policy) + policy.percent["borrowed"].mean
 
-    safest, busiest = max(result.policies, key=protected), max(result.policies, key=work)
+    # The blind model is a ceiling, and nothing that an operator could choose.
+    real = [each for each in result.policies if each.settings["model"] != "blind"]
+    safest, busiest = (max(real or result.policies, key=key) for key in (protected, work))
     most = "Most p" if len(result.policies) > 1 else "P"
     return [
         Card(
@@ -57,14 +66,20 @@ def _down(result: SimulationResult) -> float:
     return result.policies[0].percent["down"].mean / 100
 
 
+def _worth(result: SimulationResult) -> Section | None:
+    if (table := tables.worth(result)) is None:
+        return None
+    lead = "In the currency of the price. Work is protected and borrowed work together."
+    return Section("worth", table.caption, lead, table=Table(table.header, table.rows))
+
+
 def _recovery(result: SimulationResult) -> Section:
     counts = [policy.counts for policy in result.policies]
     keys = [key for key in counts[0] if any(each.get(key) for each in counts)]
     return Section(
         "recovery",
         "What each policy had to do",
-        "Counts for one run, as a mean. Time stalled is the share of protected jobs' time spent "
-        "stalled or back in the queue.",
+        "Counts for one run, as a mean.",
         table=Table(
             ["policy", "time stalled", *(key.replace("_", " ") for key in keys)],
             [

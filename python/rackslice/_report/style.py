@@ -35,7 +35,13 @@ _TEMPLATE = {
         "plot_bgcolor": "white",
         "margin": {"l": 10, "r": 20, "t": 30, "b": 10},
         "hoverlabel": {"namelength": -1},
-        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1.01,
+            "yanchor": "bottom",
+            "font": {"size": 12},
+        },
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
@@ -53,9 +59,9 @@ def series_line(index: int) -> dict[str, object]:
     return {"color": _SERIES[colour], "width": 2, "dash": ("solid", "dash", "dot")[turn % 3]}
 
 
-def label(text: str, width: int | None = None) -> str:
-    """`text` for Plotly, which reads tags and entities in it. `width` wraps it in three lines."""
-    lines = [printable(text)]
+def label(text: str, width: int | None = None, lines: int = 3) -> str:
+    """`text` for Plotly, which reads tags and entities in it. `width` wraps it in `lines`."""
+    parts = [printable(text)]
     if width:
-        lines = textwrap.wrap(lines[0], width, max_lines=3, placeholder="…")
-    return "<br>".join(html.escape(line, quote=False) for line in lines)
+        parts = textwrap.wrap(parts[0], width, max_lines=lines, placeholder="…")
+    return "<br>".join(html.escape(line, quote=False) for line in parts)

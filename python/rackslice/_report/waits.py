@@ -7,7 +7,6 @@ from rackslice._report.page import Section, Table, View
 from rackslice._report.style import label, new_figure, series_line
 from rackslice._simulation.results import SimulationResult, Waits
 
-_TITLE = "How long jobs waited"
 _TICKS = {
     1: "≤ 1 s",
     10: "10 s",
@@ -22,18 +21,17 @@ _TICKS = {
 }
 
 
-def waits_section(result: SimulationResult) -> Section:
+def waits_section(result: SimulationResult) -> Section | None:
     """A tab for each size of job, with a line for each policy."""
     by_policy = [{waits.size: waits for waits in policy.waits} for policy in result.policies]
     sizes = list(dict.fromkeys(size for waits in by_policy for size in waits))
     if not sizes:
-        lead = "No job queued here. Simulate a job log or a shared fleet to see waits."
-        return Section("waits", _TITLE, lead)
+        return None
     longest_s = max([60.0, *(s for by in by_policy for w in by.values() for s in w.percentiles_s)])
     views = [View(size, _figure(result, by_policy, size, longest_s)) for size in sizes]
     return Section(
         "waits",
-        _TITLE,
+        "How long jobs waited",
         "Protected jobs, from submission to first start. Higher and further left is better. "
         "A line that ends below 100% had jobs still queued when the run ended.",
         views,

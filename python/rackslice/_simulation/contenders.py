@@ -48,21 +48,26 @@ def build_contenders(
     training: Training | None,
     streams: Sequence[Stream],
     notes: list[str],
+    fields: Mapping[str, Any],
 ) -> tuple[Contender, ...]:
-    """Each name is that of a `[policy.NAME]`, of a preset, or of a policy file."""
+    """Each name is that of a `[policy.NAME]`, of a preset, or of a policy file.
+
+    `fields` of `Policy` are set on all of them.
+    """
     defined = scenario.part("policy")
     # Those that are not compared this time are checked all the same.
-    built = {name: _contender(name, defined, geometry, training) for name in defined.table}
+    built = {name: _contender(name, defined, geometry, training, {}) for name in defined.table}
     names = scenario.table.get("policies", [*default, *defined.table])
     if not isinstance(names, list | tuple) or not names:
         raise scenario.error("policies", f"must list at least one name, not {quote(names)}")
     for name in names:
         if isinstance(name, str) and (name in built or name in POLICIES):
-            built[name] = _contender(name, defined, geometry, training)
+            built[name] = _contender(name, defined, geometry, training, fields)
         elif os.path.exists(path := scenario.path("policies", name)):
             elastic = training is not None and training.has_own_range
             title = path.name + (", elastic" if elastic else "")
-            built[name] = Contender(str(name), title, read_policy(path), "rackslice", elastic, None)
+            policy = _policy(replace(scenario, table=fields), read_policy(path))
+            built[name] = Contender(str(name), title, policy, "rackslice", elastic, None)
         else:
             hint = suggestion(str(name), list({**POLICIES, **built}))
             raise scenario.error("policies", f"names no preset or file {quote(name)}; {hint}")
@@ -94,14 +99,19 @@ def _with_training(
 
 
 def _contender(
-    name: str, defined: Settings, geometry: Geometry, training: Training | None
+    name: str,
+    defined: Settings,
+    geometry: Geometry,
+    training: Training | None,
+    fields: Mapping[str, Any],
 ) -> Contender:
     own = defined.part(name, ("preset", *_HOST_KEYS, *Policy().to_dict()))
+    own = replace(own, table={**own.table, **fields})
     # Scenario files may have a table of their own by this name, from before it was a preset's.
     is_preset = name in POLICIES and not (name == "auto" and name in defined.table)
     preset = POLICIES[own.word("preset", name if is_preset else "lending", POLICIES)]
     table = defined.nested(name, {**preset, **own.table}, None)
-    policy = _policy(table)
+    policy = _policy(table, Policy())
     model = table.word("model", "rackslice", _MODELS)
     elastic = table.switch("elastic", False)
     if model == "slurm" and (elastic or isinstance(policy.spares, str)):
@@ -132,13 +142,12 @@ def _contender(
     return Contender(name, title, policy, model, elastic, slice_size)
 
 
-def _policy(table: Settings) -> Policy:
+def _policy(table: Settings, policy: Policy) -> Policy:
     fields: Mapping[str, Any] = {
         key: None if value == "none" else value
         for key, value in table.table.items()
         if key not in ("preset", *_HOST_KEYS)
     }
-    policy = Policy()
     for key, value in fields.items():
         try:
             policy = policy.replace(**{key: value})

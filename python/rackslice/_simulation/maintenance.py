@@ -61,13 +61,13 @@ def _window(table: Settings, topology: Topology, indexes: dict[str, int]) -> Win
         raise table.error("racks", "or nodes must be given for each window")
     names: list[str] = []
     racks = topology.racks
-    for path in _texts(table, "racks"):
+    for path in table.words("racks"):
         if path not in racks:
             cause = f"names no rack {quote(path)}; racks have paths such as {quote(min(racks))}"
             raise table.error("racks", cause)
         names += racks[path]
     try:
-        names += expand_hostlist(",".join(_texts(table, "nodes")))
+        names += expand_hostlist(",".join(table.words("nodes")))
     except InvalidValueError as error:
         raise table.error("nodes", f"is wrong: {error}") from None
     if unknown := [name for name in names if name not in indexes]:
@@ -80,13 +80,3 @@ def _window(table: Settings, topology: Topology, indexes: dict[str, int]) -> Win
         start_s=start_s,
         end_s=start_s + table.number("duration_h", 0, 0.001, _MOST_H) * _HOUR_S,
     )
-
-
-def _texts(table: Settings, key: str) -> list[str]:
-    if key not in table:
-        return []
-    value = table.table[key]
-    texts = list(value) if isinstance(value, list | tuple) else [value]
-    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
-        raise table.error(key, f"must be a name or a list of names, not {quote(value)}")
-    return texts

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+Value = bool | int | float | str
+
 BUCKETS = {
     "protected": "protected work",
     "borrowed": "borrowed work",
@@ -97,6 +99,8 @@ class PolicyResult:
     """Means over the runs of failures, swaps, slice_moves, defrag_moves, stalls and the like."""
     borrower_lost_gpu_hours: float = field(default=0.0, kw_only=True)
     """The borrowers' part of the "lost" bucket."""
+    worth: dict[str, float] | None = field(default=None, kw_only=True)
+    """`gpu_hours` in money, if the scenario has prices."""
     waits: tuple[Waits, ...]
     """Empty when the workload is only endless training jobs."""
     borrowers: tuple[Borrower, ...]
@@ -134,3 +138,19 @@ class SimulationResult:
         for policy in document["policies"]:
             del policy["map"]
         return document
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """A comparison of policies at each value of one setting."""
+
+    setting: str
+    values: tuple[Value, ...]
+    results: tuple[SimulationResult, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `rackslice simulate --sweep --json` prints."""
+        return {
+            "sweep": {"setting": self.setting, "values": self.values},
+            "results": [result.to_dict() for result in self.results],
+        }

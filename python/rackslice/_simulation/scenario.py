@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from rackslice._errors import InputFileError
@@ -12,6 +13,7 @@ from rackslice._simulation.faults import Faults, build_faults
 from rackslice._simulation.geometry import Geometry, build_geometry
 from rackslice._simulation.maintenance import Window, build_maintenance, describe_maintenance
 from rackslice._simulation.presets import COSTS, FOR_JOBS, FOR_TRAINING, SCENARIOS
+from rackslice._simulation.prices import Prices, build_prices
 from rackslice._simulation.settings import Settings, layer
 from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
 from rackslice._simulation.training import Training, build_training
@@ -20,7 +22,17 @@ from rackslice._toml import load_toml, suggestion
 _VERSION = 1
 _KEYS = (
     *("version", "preset", "days", "seed", "runs", "policies", "policy"),
-    *("fleet", "faults", "training", "jobs", "borrowers", "maintenance", "costs"),
+    *(
+        "fleet",
+        "faults",
+        "training",
+        "jobs",
+        "borrowers",
+        "maintenance",
+        "costs",
+        "prices",
+        "sweep",
+    ),
 )
 _DAY_S = 86_400.0
 _MOST_DAYS = 36_500
@@ -37,6 +49,7 @@ class Scenario:
     streams: tuple[Stream, ...]
     maintenance: tuple[Window, ...]
     costs: Mapping[str, float]
+    prices: Prices | None
     contenders: tuple[Contender, ...]
     days: float
     seed: int
@@ -66,19 +79,18 @@ class Scenario:
             *(sentence.format_map(self.costs) for sentence in (pauses, checkpoints)),
             "A job runs as fast in any place, and an elastic one in proportion to its size.",
             *(sentence for stream in self.streams for sentence in stream.assumptions),
+            *([self.prices.describe()] if self.prices else []),
         )
 
 
-def build_scenario(
-    source: StrPath | Mapping[str, Any],
-    changes: Mapping[str, Any] | None = None,
-    flags: Mapping[str, str] | None = None,
-) -> Scenario:
-    """From a preset's name, a TOML file or its content, with `changes` on top.
+def build_scenario(source: StrPath | Mapping[str, Any]) -> Scenario:
+    """From a preset's name, a TOML file or its content."""
+    return scenario_of(read_settings(source))
 
-    `flags` gives, by dotted key, what the command line calls each setting.
-    """
-    scenario = _layered(source, changes or {}, flags or {})
+
+def scenario_of(scenario: Settings, policy_fields: Mapping[str, Any] | None = None) -> Scenario:
+    """Check the settings and read their files. `policy_fields` are set on every policy."""
+    scenario.check_keys(_KEYS)
     notes: list[str] = []
     geometry = build_geometry(scenario, notes)
     jobs = build_jobs(scenario, geometry, notes)
@@ -91,7 +103,9 @@ def build_scenario(
     borrowers = build_borrowers(scenario, geometry, "none" if jobs else "endless", run, notes)
     streams = (*jobs, *borrowers)
     default = FOR_JOBS if jobs else FOR_TRAINING
-    contenders = build_contenders(scenario, default, geometry, training, streams, notes)
+    contenders = build_contenders(
+        scenario, default, geometry, training, streams, notes, policy_fields or {}
+    )
 
     span_s = run.span_s if run else 365 * _DAY_S
     days = scenario.number("days", min(span_s / _DAY_S, _MOST_DAYS), 1e-6, _MOST_DAYS)
@@ -116,6 +130,7 @@ def build_scenario(
         streams,
         maintenance,
         _costs(scenario),
+        build_prices(scenario),
         contenders,
         days,
         seed,
@@ -124,9 +139,15 @@ def build_scenario(
     )
 
 
-def _layered(
-    source: StrPath | Mapping[str, Any], changes: Mapping[str, Any], flags: Mapping[str, str]
+def read_settings(
+    source: StrPath | Mapping[str, Any],
+    changes: Mapping[str, Any] = MappingProxyType({}),
+    flags: Mapping[str, str] = MappingProxyType({}),
 ) -> Settings:
+    """From a preset's name, a TOML file or its content, with `changes` on top.
+
+    `flags` gives, by dotted key, what the command line calls each setting.
+    """
     file = None
     if isinstance(source, Mapping):
         table = source

@@ -110,6 +110,16 @@ class Settings:
             raise self.error(key, f"must be text, not {quote(value)}")
         return value
 
+    def words(self, key: str) -> list[str]:
+        """A name or a list of them; empty if the key is absent."""
+        if key not in self:
+            return []
+        value = self.table[key]
+        texts = list(value) if isinstance(value, list | tuple) else [value]
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+            raise self.error(key, f"must be a name or a list of names, not {quote(value)}")
+        return texts
+
     def path(self, key: str, value: object = None) -> Path:
         """A file, named by `key` or by one of its values. A scenario's are relative to it."""
         value = self.table[key] if value is None else value

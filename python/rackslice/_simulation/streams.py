@@ -19,6 +19,7 @@ from rackslice._simulation.settings import Settings
 from rackslice._simulation.traces import READER_KEYS, read_trace
 
 _DAY_S = 86_400.0
+_LOG_KEYS = ("scale", "borrower_qos", *READER_KEYS)
 _MIX_KEYS = ("mix", "sizes", "load", "backlog", "median_s", "sigma")
 
 
@@ -49,19 +50,23 @@ class Stream:
 
 def build_jobs(scenario: Settings, geometry: Geometry, notes: list[str]) -> list[Stream]:
     """Read `[jobs]`. A log's preemptible jobs make a second stream, of borrowers."""
-    jobs = scenario.part("jobs", ("trace", "scale", *READER_KEYS, "movable_nodes", *_MIX_KEYS))
+    jobs = scenario.part("jobs", ("trace", *_LOG_KEYS, "movable_nodes", *_MIX_KEYS))
     movable_nodes = jobs.whole("movable_nodes", geometry.slice_size // 2, 0, MOST_GPUS // 16)
     movable_gpus = movable_nodes * geometry.topology.gpus_per_node
     if "trace" in jobs:
         jobs.refuse(_MIX_KEYS, f"cannot be given with {jobs.name_of('trace')}")
-        log = read_trace(jobs, JobLog, read_jobs, notes)
+        if isinstance(jobs.table["trace"], JobLog):
+            jobs.refuse(
+                ["borrower_qos"], "is for a scenario's own log: give --borrower-qos instead"
+            )
+        log = read_trace(jobs, JobLog, read_jobs, notes, borrower_qos=jobs.words("borrower_qos"))
         preemptible = np.zeros(len(log), bool) if log.preemptible is None else log.preemptible
         return [
             _replayed(jobs, log, np.flatnonzero(rows), geometry, borrower, movable_gpus)
             for borrower, rows in ((False, ~preemptible), (True, preemptible))
             if rows.any()
         ]
-    jobs.refuse(("scale", *READER_KEYS), f"needs {jobs.name_of('trace')}")
+    jobs.refuse(_LOG_KEYS, f"needs {jobs.name_of('trace')}")
     if "mix" not in jobs and "sizes" not in jobs:
         jobs.refuse(jobs.table, f"needs a mix of jobs, from a preset or {jobs.name_of('sizes')}")
         return []

@@ -35,12 +35,14 @@ def summarise(scenario: Scenario, contender: Contender, outcomes: Sequence[Any])
     first = outcomes[0]
     counts = {key: fmean(run["counts"][key] for run in outcomes) for key in first["counts"]}
     lost_s = fmean(run["borrower_lost_gpu_seconds"] for run in outcomes)
+    gpu_hours = {key: fmean(hours[key]) for key in BUCKETS}
     return PolicyResult(
         name=contender.name,
         title=contender.title,
         settings=contender.settings(),
         percent={key: _spread([100 * h / fleet_hours for h in hours[key]]) for key in BUCKETS},
-        gpu_hours={key: fmean(hours[key]) for key in BUCKETS},
+        gpu_hours=gpu_hours,
+        worth=scenario.prices.worth(gpu_hours) if scenario.prices else None,
         stall_percent=_spread([100 * run["stall_share"] for run in outcomes]),
         counts=counts,
         borrower_lost_gpu_hours=lost_s / _HOUR_S,

@@ -1,4 +1,4 @@
-"""Running a scenario: every policy with every seed, on every core."""
+"""Running a scenario: every policy with every seed, on every core, at each value of a sweep."""
 
 import json
 import os
@@ -8,11 +8,25 @@ from typing import Any
 
 from rackslice._core import _Simulator
 from rackslice._simulation.contenders import Contender
-from rackslice._simulation.results import SimulationResult
+from rackslice._simulation.results import SimulationResult, SweepResult
 from rackslice._simulation.scenario import Scenario
 from rackslice._simulation.summary import summarise, warnings_of
+from rackslice._simulation.variants import Sweep
 
 _POLL_S = 0.1
+
+
+def run_sweep(sweep: Sweep, *, progress: Callable[[float], None] | None = None) -> SweepResult:
+    """Run each of its scenarios in turn."""
+    results: list[SimulationResult] = []
+
+    def tell(share: float) -> None:
+        if progress is not None:
+            progress((len(results) + share) / len(sweep.scenarios))
+
+    for scenario in sweep.scenarios:
+        results.append(run_scenario(scenario, progress=tell))
+    return SweepResult(sweep.setting, sweep.values, tuple(results))
 
 
 def run_scenario(

@@ -1,6 +1,6 @@
-"""A result as sentences and tables of text."""
+"""A result as tables of text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rackslice._readers.source import counted
@@ -17,6 +17,12 @@ _COUNTS = {
     "too_large": "too large",
     "never_fit": "never fit",
 }
+_PRICED = {
+    "borrowed part": ("borrowed",),
+    "lost or paused": ("lost", "restarting", "stalled"),
+    "idle": ("reserve", "stranded", "no_demand"),
+    "down": ("down",),
+}
 
 
 class Table(NamedTuple):
@@ -25,16 +31,11 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def introduction(result: SimulationResult) -> list[str]:
-    """What was simulated."""
-    failures = result.policies[0].counts["failures"]
-    runs = f"{counted(result.runs, 'run')} of {result.days:,.4g} days from seed {result.seed}"
-    return [*result.description, f"{runs}, with {failures:,.0f} node failures a run."]
-
-
 def tables(result: SimulationResult) -> Iterator[Table]:
     """Those that have something to say."""
     yield buckets(result)
+    if money := worth(result):
+        yield money
     yield _events(result)
     if any(policy.waits for policy in result.policies):
         yield _waits(result)
@@ -53,6 +54,30 @@ def buckets(result: SimulationResult) -> Table:
     caption = "Percent of the fleet's GPU-hours"
     caption += " (± is the standard deviation between runs)" if result.runs > 1 else ""
     return Table(caption, ["policy", *(key.replace("_", " ") for key in BUCKETS)], rows)
+
+
+def worth(result: SimulationResult) -> Table | None:
+    """The same in money, if the scenario has prices."""
+    priced = [(policy.title, policy.worth) for policy in result.policies if policy.worth]
+    if not priced:
+        return None
+    first = work_of(priced[0][1])
+    rows = [
+        [
+            title,
+            f"{work_of(money):,.0f}",
+            f"{round(work_of(money) - first):+,}" if index else "-",
+            *(f"{sum(money[key] for key in keys):,.0f}" for keys in _PRICED.values()),
+        ]
+        for index, (title, money) in enumerate(priced)
+    ]
+    caption = f"What the GPU-hours of {result.days:,.4g} days are worth"
+    return Table(caption, ["policy", "work", "against the first", *_PRICED], rows)
+
+
+def work_of(buckets: Mapping[str, float]) -> float:
+    """The part that was kept, protected or borrowed."""
+    return buckets["protected"] + buckets["borrowed"]
 
 
 def _events(result: SimulationResult) -> Table:
