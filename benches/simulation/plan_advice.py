@@ -81,11 +81,12 @@ def search(plan: Plan, failures: dict[str, Any]) -> tuple[float, int, int]:
             work[spares, standby] = result.percent["protected"].mean
         return work[spares, standby]
 
-    # From no standby up, until work has fallen by two points, and then closely around the best.
+    # From no standby up, until the jobs are too small to beat the best. Then closely around that.
     step, spares = max(slices // 140, 1), plan.recommended.spares
     for standby in range(0, slices, step):
-        if work_of(spares, standby) < max(work.values()) - 2:
+        if 100 * (slices - standby) * plan.slice_size / plan.nodes < max(work.values(), default=0):
             break
+        work_of(spares, standby)
     _, best = max(work, key=work.__getitem__)
     for standby in range(max(best - step, 0), min(best + step, slices), -(-step // 5)):
         work_of(spares, standby)
