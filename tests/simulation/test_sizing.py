@@ -45,6 +45,13 @@ def test_jobs_are_cut_to_what_a_policy_admits_and_a_note_says_so():
     assert "'wary' runs 1 endless job of 14 slices of 9 nodes" in result["notes"][0]
 
 
+def test_a_plan_for_another_slice_size_is_pointed_out(tmp_path):
+    run("plan", "--racks", 4, "--slice-size", 8, "--save-policy", path := tmp_path / "eight.toml")
+    command = ["simulate", "--racks", 4, "--days", 1, "--policy", path]
+    assert "it is for slices of 8, but jobs have slices of 16" in run(*command).stderr
+    assert run(*command, "--slice-size", 8).stderr == ""
+
+
 def test_an_endless_job_that_never_starts_is_reported(tmp_path):
     (policy := tmp_path / "wary.toml").write_text("standby = 3\n")
     given = ["--racks", 10, "--training-jobs", 2, "--slices", 4, "--fault-model", "none"]

@@ -118,6 +118,7 @@ class Layout:
 
     def _running_shares(self, jobs: int) -> Floats:
         """By standby a zone. Each slice beyond it stalls one of the jobs, any one alike."""
+        jobs = max(min(jobs, self.slices), 1)
         spared = 1 - 1 / jobs
         # A job is stalled by the first slice beyond the standby, or else by one of the rest.
         stalled = accumulate(

@@ -67,6 +67,12 @@ def build_contenders(
             elastic = training is not None and training.has_own_range
             title = path.name + (", elastic" if elastic else "")
             policy = _policy(replace(scenario, table=fields), read_policy(path))
+            planned = policy.standby_slice_size
+            size = training.slice_size if training else geometry.slice_size
+            if planned != size and (policy.standby or planned != Policy().standby_slice_size):
+                notes.append(
+                    f"{path}: it is for slices of {planned}, but jobs have slices of {size}"
+                )
             built[name] = Contender(str(name), title, policy, "rackslice", elastic, None)
         else:
             hint = suggestion(str(name), list({**POLICIES, **built}))
