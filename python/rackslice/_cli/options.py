@@ -83,7 +83,7 @@ def topology_options(
         fleet = None if path is None else read_fleet(path, with_health=with_health, **choices)
         arguments["fleet"] = fleet
         if fleet and not quiet:
-            echo_notes(fleet.source, (fleet.reading, *fleet.notes))
+            echo_notes(fleet.source, fleet.account())
 
     topology = click.option(
         "--topology",

@@ -121,13 +121,8 @@ def command(
         click.echo(f"Wrote {printable(str(save_policy))}", err=True)
     if report:
         # The terminal has been told how the files were read, and the page has not.
-        log = arguments["faults"]
-        read = [f"{log.source}: {note}" for note in log.account()] if log else []
-        read += (
-            [f"{fleet.source}: {note}" for note in (fleet.reading, *fleet.notes) if note]
-            if fleet
-            else []
-        )
+        files = [file for file in (fleet, arguments["faults"]) if file]
+        read = (f"{file.source}: {note}" for file in files for note in file.account())
         write_plan_report(report, replace(result, notes=(*result.notes, *read)), checked)
         click.echo(f"Wrote {printable(str(report))}", err=True)
     if as_json:

@@ -81,7 +81,9 @@ def plan(
         "rack_repair_h": rack_repair_h,
         "fault_model": fault_model,
     }
-    rate = next((name for name, value in rates.items() if value not in (None, "none")), None)
+    # To say that racks never fail describes no failures, and goes with any way to do that.
+    stated = rates | {"rack_mtbf_h": None} if rack_mtbf_h == "none" else rates
+    rate = next((name for name, value in stated.items() if value is not None), None)
     ways = {"unavailability": unavailability, rate: rate, "faults": faults}
     given = [name for name, value in ways.items() if value is not None]
     if len(given) > 1:

@@ -34,6 +34,10 @@ class Fleet:
     reading: str = ""
     """Which columns or labels were read, where there was a choice."""
 
+    def account(self) -> tuple[str, ...]:
+        """How it was read, and then the notes."""
+        return tuple(filter(None, (self.reading, *self.notes)))
+
 
 @dataclass(frozen=True)
 class Choices:

@@ -89,5 +89,5 @@ def _topology(fleet: Settings, notes: list[str]) -> Topology:
         if "kueue_topology" in options:
             options["kueue_topology"] = fleet.path("kueue_topology")
         given = read_fleet(fleet.path("topology"), with_health=False, **options)
-    notes += (f"{given.source}: {note}" for note in (given.reading, *given.notes) if note)
+    notes += (f"{given.source}: {note}" for note in given.account())
     return given.topology
