@@ -176,7 +176,7 @@ FLEETS = {
     "Kalos's sizes": {"runs": 2, "days": 20, "jobs": KALOS},
     "a rigid job of 768 nodes, and small ones": {
         "days": 30,
-        "runs": 4,
+        "runs": 12,
         "training": {"jobs": 1, "slices": 48},
         "jobs": SMALL,
         "policy": RIGID,

@@ -36,7 +36,7 @@ impl Claims {
         let mut holds = fleet.holds().in_rack(rack).to_vec();
         change(&mut holds);
         let (mut ahead, mut known) = (Load::default(), None);
-        let (count, mut keeps_less) = (holds.len(), false);
+        let (mut losers, mut keeps_less) = (Vec::new(), false);
         holds.retain_mut(|hold| {
             if hold.turn.side() != side {
                 return true;
@@ -65,17 +65,18 @@ impl Claims {
                 self.woken.insert(turn);
             }
             let date = |hold: Hold| (hold.wait.prospect, hold.wait.until);
-            if new.is_none_or(|new| date(new) > date(*hold)) {
+            if new.is_some_and(|new| date(new) > date(*hold)) {
                 self.open.get_mut(&turn).expect("the claim is open").is_unplanned = true;
             }
             keeps_less |= new.is_some_and(|new| {
                 new.kept != hold.kept && room_left(fleet, rack, &new) > room_left(fleet, rack, hold)
             });
+            losers.extend(new.is_none().then_some(turn));
             *hold = new.unwrap_or(*hold);
             ahead = ahead + new.map_or(Load::default(), |new| new.load);
             new.is_some()
         });
-        if holds.len() < count {
+        if !losers.is_empty() {
             self.note_for(fleet, side, rack, Change::Enlarged);
         } else if keeps_less {
             // After a backfill a hold may wait for a job that hands back more than it needs.
@@ -83,6 +84,10 @@ impl Claims {
         }
         if holds != fleet.holds().in_rack(rack) {
             fleet.set_holds(rack, holds);
+        }
+        // One that is left with no hold must not be taken for one whose search has failed.
+        for turn in losers.into_iter().filter(|turn| fleet.holds().of(*turn).is_none()) {
+            self.open.get_mut(&turn).expect("the claim is open").is_unplanned = true;
         }
     }
 

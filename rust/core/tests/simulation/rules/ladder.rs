@@ -101,7 +101,7 @@ fn check_move(step: &Step, claim: Claim) {
 
 /// The floor of the recovery that these actions lead to, if a job takes nodes there that it will have
 /// to leave. It does so only if it has no spares without a window.
-pub fn floor_used(mirror: &Mirror, actions: &[Action]) -> Option<f64> {
+pub fn floor_used(mirror: &Mirror, (earlier, actions): (&[Action], &[Action])) -> Option<f64> {
     let clears = |action: &Action| {
         matches!(action.cause, Cause::Preemption | Cause::Defrag | Cause::Reclaim)
     };
@@ -119,8 +119,10 @@ pub fn floor_used(mirror: &Mirror, actions: &[Action]) -> Option<f64> {
     let record = mirror.job(&mend.job);
     let leavers =
         mirror.leavers(record, mend.transfers().next()?.rank as usize / record.slice_size());
-    let is_first =
-        last == 0 && mend.kind == ActionKind::Swap && leavers.len() == mend.transfers().len();
+    let is_first = last == 0
+        && !earlier.last().is_some_and(clears)
+        && mend.kind == ActionKind::Swap
+        && leavers.len() == mend.transfers().len();
     assert!(!is_first || !mirror.can_swap(record, &leavers), "it had spares with no window");
     Some(mirror.floor_for(mend.cause == Cause::Drain))
 }

@@ -75,7 +75,7 @@ pub fn follow(mirror: &mut Mirror, call: &Call, answer: &Answer, standby: u32, i
         transfers.clear();
         transfers.extend(action.transfers());
         let at = mirror.position(&action.job).expect("the action is for an unknown job");
-        mirror.floor = ladder::floor_used(mirror, &actions[position..]);
+        mirror.floor = ladder::floor_used(mirror, actions.split_at(position));
         groups::follow_move(&mut moving, mirror, &actions[position..]);
         let is_group_move = moving.is_some() && action.cause != Cause::Reclaim;
         let (record, earlier, later) =
