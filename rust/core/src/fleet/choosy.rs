@@ -37,7 +37,7 @@ impl Fleet {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn list_if_choosy(&mut self, slot: Slot) {
         let record = &self.jobs[slot];
         let key = (Reverse(record.job.ranks().ilog2()), record.arrival, slot);

@@ -29,6 +29,7 @@ pub(super) struct Census {
 
 impl Census {
     /// As the indexes have it. O(classes), or O(the racks that the request names).
+    #[inline(always)]
     pub fn of(fleet: &Fleet, request: &Request) -> Self {
         let (lane, size, index) = (request.lane, request.slice_size, request.index(fleet));
         let (mut census, mut open) = (Self::default(), 0);
@@ -59,6 +60,7 @@ impl Census {
     }
 
     /// Counts again the racks that have windows, or nodes that the job avoids.
+    #[cold]
     pub fn recount_for(&mut self, fleet: &Fleet, slot: Slot, request: &Request) {
         let avoided = fleet.avoided_racks(slot).map(|(id, _)| id);
         let racks = BTreeSet::from_iter(fleet.all_open_until(0.0).into_keys().chain(avoided));

@@ -120,6 +120,7 @@ fn refuse_group(fleet: &mut Fleet, group: GroupId) -> Refusal {
 }
 
 /// Where the running jobs of its group leave a job to go, in words.
+#[cold]
 pub fn group_bounds(fleet: &Fleet, slot: Slot) -> Option<String> {
     let roster = fleet.roster(fleet.record(slot).group?);
     fleet.siblings(slot).find(|other| fleet.record(*other).is_running())?;
@@ -236,7 +237,7 @@ fn refuse(
         racks_exclusive,
         racks_windowed: count(Obstacle::Window),
         racks_avoided: count(Obstacle::Avoided),
-        bounds: group_bounds(fleet, slot),
+        bounds: fleet.record(slot).group.and_then(|_| group_bounds(fleet, slot)),
         standby: request.standby,
         nodes_free,
     };

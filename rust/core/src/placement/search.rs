@@ -6,20 +6,19 @@ use super::Request;
 use super::capacity::{keeps_standby, most_in_fleet, spare_standby};
 use super::domains::{Choice, Chooser};
 use super::racks::{Offer, Placement, fill, list_offers, supply, tail_rack};
-use super::standby::spare_refuges;
+use super::standby::find_sparing_refuges;
 use crate::fleet::Fleet;
 use crate::index::{Class, FitTree, Tier, grade};
 
 use crate::topology::RackId;
 
 /// Finds a placement if there is one. It takes `&mut` only to bring caches up to date.
-#[inline]
+#[inline(always)]
 pub fn find(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
-    let placement = find_anywhere(fleet, request);
-    if request.standby > 0 && fleet.has_choosy_jobs() {
-        return placement.map(|placement| spare_refuges(fleet, request, placement));
+    if fleet.has_choosy_jobs() && request.standby > 0 {
+        return find_sparing_refuges(fleet, request);
     }
-    placement
+    find_anywhere(fleet, request)
 }
 
 /// The same, whichever racks it leaves on standby.

@@ -7,7 +7,7 @@ use super::gpus::{node_for_task, open_node, take_gpus};
 use super::racks::Placement;
 use super::request::new_request;
 use super::search::{find, plain_rack};
-use super::standby::{find_beside_refuge, standby_for};
+use super::standby::{keep_beside_refuge, standby_for};
 use crate::action::{ActionKind, Cause, Why};
 use crate::bits::Mask;
 use crate::call::{Call, Terms};
@@ -56,12 +56,14 @@ pub fn start_as(call: &mut Call, slot: Slot, mut request: Request, cause: Cause)
         let slice = take_gpus(call, slot, node, gpus);
         call.push(slot, slice);
     } else {
-        let placement = (request.standby > 0)
-            .then(|| find_beside_refuge(call.fleet, slot, &request))
-            .flatten()
-            .or_else(|| find(call.fleet, &request))
-            .or_else(|| find_fewer(call, slot, &mut request));
-        let Some(placement) = placement else { return false };
+        if request.standby > 0 && request.within.is_some() {
+            keep_beside_refuge(call.fleet, slot, &mut request);
+        }
+        let Some(placement) =
+            find(call.fleet, &request).or_else(|| find_fewer(call, slot, &mut request))
+        else {
+            return false;
+        };
         seat(call, slot, &request, &placement);
     }
     call.report_slices(slot, true, ActionKind::Start, cause.into());

@@ -41,6 +41,7 @@ pub fn standby_with(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
 }
 
 /// Whether the job needs the standby, and the racks that it may use have room for any.
+#[inline(never)]
 pub fn wants_standby(fleet: &Fleet, slot: Slot) -> bool {
     let (record, job) = (fleet.record(slot), fleet.job(slot));
     let has_room_for_more = || {
@@ -52,6 +53,7 @@ pub fn wants_standby(fleet: &Fleet, slot: Slot) -> bool {
     record.needs_standby() && (job.scope.is_none() || has_room_for_more())
 }
 
+#[inline(never)]
 fn automatic(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
     if !fleet.policy().move_slices {
         return 0;
@@ -120,38 +122,35 @@ fn racks_to_keep(fleet: &Fleet, count: u32, wanted: &[RackId]) -> Vec<RackId> {
     racks.take(count as usize).collect()
 }
 
-/// Another placement, if this one takes a refuge that should be kept and there is one that does not.
-pub(super) fn spare_refuges(
-    fleet: &mut Fleet,
-    request: &Request,
-    placement: Placement,
-) -> Placement {
+/// The best placement, unless it takes a refuge that should be kept and there is one that does not.
+#[cold]
+pub(super) fn find_sparing_refuges(fleet: &mut Fleet, request: &Request) -> Option<Placement> {
+    let placement = find_anywhere(fleet, request)?;
     let mut wanted = placement.to_vec();
     wanted.retain(|rack| fleet.rack(*rack).has_standby_room());
     if wanted.is_empty() {
-        return placement;
+        return Some(placement);
     }
     wanted.sort_unstable();
     let kept = racks_to_keep(fleet, request.standby, &wanted);
     if kept.iter().all(|rack| wanted.binary_search(rack).is_err()) {
-        return placement;
+        return Some(placement);
     }
     let mut request = request.clone();
     request.barred.extend(kept.iter().map(|rack| rack.0..rack.0 + 1));
-    find_anywhere(fleet, &request).unwrap_or(placement)
+    find_anywhere(fleet, &request).or(Some(placement))
 }
 
-/// For a job that is about to choose its one domain: a placement in one that has a refuge for it.
-pub(super) fn find_beside_refuge(
-    fleet: &mut Fleet,
-    slot: Slot,
-    request: &Request,
-) -> Option<Placement> {
-    let level = request.open_level().filter(|_| fleet.record(slot).needs_standby())?;
+/// Confines a job that is about to choose its one domain to one with a refuge for it, if any has that.
+#[cold]
+pub(super) fn keep_beside_refuge(fleet: &mut Fleet, slot: Slot, request: &mut Request) {
+    let level = request.open_level().filter(|_| fleet.record(slot).needs_standby());
     let roomier =
         Request { slices: request.slices + 1, standby: request.standby - 1, ..request.clone() };
-    let rack = find(fleet, &roomier)?[0];
-    let mut request = request.clone();
-    request.confine(fleet.topology().around(Some(level), rack));
-    find(fleet, &request)
+    let Some(racks) = level.and_then(|_| find(fleet, &roomier)) else { return };
+    let mut confined = request.clone();
+    confined.confine(fleet.topology().around(level, racks[0]));
+    if find(fleet, &confined).is_some() {
+        *request = confined;
+    }
 }
