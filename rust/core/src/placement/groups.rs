@@ -175,8 +175,9 @@ fn has_nodes(fleet: &Fleet, sizes: &Sizes, racks: Range<u32>) -> bool {
     racks.map(unheld).sum::<u32>() >= nodes_wanted(fleet, sizes, false)
 }
 
-/// (fit, domain) for the tightest domain after this one that could hold the group's first job, and
-/// the others with slices as large. For tasks, which need no room, every domain has its turn.
+/// (fit, domain) for the next domain to try. First come those whose room for the first job's slices
+/// would take all the group's nodes, the tightest first. Then come those that hold only its large
+/// slices, since most of them fail. For tasks, which need no room, every domain has its turn.
 fn next_domain(
     call: &mut Call,
     sizes: &Sizes,
@@ -200,6 +201,7 @@ fn next_domain(
         });
         (request.slice_size, slices.sum())
     };
+    let ample = nodes_wanted(fleet, sizes, !borrows).div_ceil(size.into()).max(slices);
     let lane = Lane { owner: 0, ..request.lane };
     let measure = Measure {
         lane,
@@ -211,8 +213,14 @@ fn next_domain(
     };
     call.seen_by(first, |call| {
         call.fleet.catch_up(lane, View::Free);
-        let from = after.map_or((slices, 0), |(fit, domain)| (fit, domain + 1));
-        call.fleet.fit_tree(measure).1.ranked(level).range(from..).next().copied()
+        let ranked = call.fleet.fit_tree(measure).1.ranked(level);
+        let from = after.map_or((ample, 0), |(fit, domain)| (fit, domain + 1));
+        let scant = |from| ranked.range(from..(ample, 0)).next();
+        match from.0 < ample {
+            true => scant(from),
+            false => ranked.range(from..).next().or_else(|| scant((slices, 0))),
+        }
+        .copied()
     })
 }
 
