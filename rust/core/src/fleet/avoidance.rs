@@ -136,11 +136,14 @@ impl Fleet {
     }
 
     pub fn masks(&self, nodes: impl Iterator<Item = NodeId>) -> BTreeMap<RackId, Mask> {
-        let mut masks = BTreeMap::new();
-        for node in nodes {
-            let id = self.topology.rack_of(node);
-            *masks.entry(id).or_default() |= self.rack(id).bit(node);
-        }
-        masks
+        let mut nodes = Vec::from_iter(nodes);
+        nodes.sort_unstable();
+        let placed =
+            Vec::from_iter(nodes.into_iter().map(|node| (self.topology.rack_of(node), node)));
+        self.warm_racks(placed.iter().map(|(id, _)| *id));
+        let mask = |here: &[(RackId, NodeId)]| {
+            here.iter().fold(0, |mask, (id, node)| mask | self.rack(*id).bit(*node))
+        };
+        placed.chunk_by(|one, next| one.0 == next.0).map(|here| (here[0].0, mask(here))).collect()
     }
 }

@@ -75,12 +75,14 @@ impl Fleet {
                 Some(floor) => self.earliest_window(slot, floor),
                 None => self.gone_by(slot),
             });
-            for (id, avoided) in self.avoided_racks(slot) {
-                let nodes = flips.entry(id).or_default();
-                *nodes = *nodes & !avoided | avoided & self.rack(id).usable;
-            }
-            self.lens.flipped.clone_from(&flips);
-            flips.into_iter().for_each(|(id, nodes)| self.flip_usable(id, nodes));
+            let hidden = |(id, avoided): (RackId, Mask)| {
+                let shown = flips.get(&id).copied().unwrap_or(0);
+                (id, shown & !avoided | avoided & self.rack(id).usable)
+            };
+            flips.append(&mut self.avoided_racks(slot).map(hidden).collect());
+            let changed = Vec::from_iter(flips.iter().map(|(id, nodes)| (*id, *nodes)));
+            self.lens.flipped = flips;
+            changed.into_iter().for_each(|(id, nodes)| self.flip_usable(id, nodes));
         }
         self.lens.owner = slot.map_or(0, |slot| self.lane_of(slot).owner);
         for slot in before.into_iter().chain(slot) {
