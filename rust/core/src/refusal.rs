@@ -41,7 +41,7 @@ pub(crate) struct Shortfall {
     pub within: Option<String>,
     pub spread: Option<String>,
     /// Where its group leaves it to go.
-    pub bounds: Option<String>,
+    pub bounds: Option<Box<str>>,
     pub is_exclusive: bool,
     /// The spares that it would have, if the reserve keeps it from any room.
     pub reserve: Option<u8>,

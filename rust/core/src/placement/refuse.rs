@@ -237,7 +237,7 @@ fn refuse(
         racks_exclusive,
         racks_windowed: count(Obstacle::Window),
         racks_avoided: count(Obstacle::Avoided),
-        bounds: fleet.record(slot).group.and_then(|_| group_bounds(fleet, slot)),
+        bounds: fleet.record(slot).group.and_then(|_| group_bounds(fleet, slot)).map(Into::into),
         standby: request.standby,
         nodes_free,
     };
