@@ -12,7 +12,8 @@ from rackslice._report.waits import waits_section
 from rackslice._report.words import SIMULATION_WORDS, closing_sections
 from rackslice._simulation import tables
 from rackslice._simulation.account import account_of
-from rackslice._simulation.results import PolicyResult, SimulationResult
+from rackslice._simulation.measures import all_work, protected_work
+from rackslice._simulation.results import SimulationResult
 
 
 def simulation_page(result: SimulationResult) -> str:
@@ -40,15 +41,9 @@ def simulation_page(result: SimulationResult) -> str:
 
 
 def _cards(result: SimulationResult) -> list[Card]:
-    def protected(policy: PolicyResult) -> float:
-        return policy.percent["protected"].mean
-
-    def work(policy: PolicyResult) -> float:
-        return protected(policy) + policy.percent["borrowed"].mean
-
     # The blind model is a ceiling, and nothing that an operator could choose.
     real = [each for each in result.policies if each.settings["model"] != "blind"]
-    safest, busiest = (max(real or result.policies, key=key) for key in (protected, work))
+    safest, busiest = (max(real or result.policies, key=key) for key in (protected_work, all_work))
     most = "Most p" if len(result.policies) > 1 else "P"
     return [
         Card(
@@ -57,8 +52,8 @@ def _cards(result: SimulationResult) -> list[Card]:
             f"{counted(result.racks, 'rack')}, {result.days:,.4g} days",
         ),
         Card("Down", percent(_down(result)), "of GPU-hours"),
-        Card(f"{most}rotected work", f"{protected(safest):.1f}%", safest.title),
-        Card(f"{most}rotected and borrowed work", f"{work(busiest):.1f}%", busiest.title),
+        Card(f"{most}rotected work", f"{protected_work(safest):.1f}%", safest.title),
+        Card(f"{most}rotected and borrowed work", f"{all_work(busiest):.1f}%", busiest.title),
     ]
 
 

@@ -26,12 +26,12 @@ class Measure(NamedTuple):
         return Table(f"{self.title}, {self.unit}", header, rows)
 
 
-def _protected(policy: PolicyResult) -> float:
+def protected_work(policy: PolicyResult) -> float:
     return policy.percent["protected"].mean
 
 
-def _all_work(policy: PolicyResult) -> float:
-    return _protected(policy) + policy.percent["borrowed"].mean
+def all_work(policy: PolicyResult) -> float:
+    return protected_work(policy) + policy.percent["borrowed"].mean
 
 
 def _worth(policy: PolicyResult) -> float | None:
@@ -46,8 +46,8 @@ def _mean_wait_h(policy: PolicyResult) -> float | None:
 
 _SHARE = "% of the fleet's GPU-hours"
 _MEASURES: list[tuple[str, str, str, int, Callable[[PolicyResult], float | None]]] = [
-    ("protected", "Protected work", _SHARE, 1, _protected),
-    ("work", "Protected and borrowed work", _SHARE, 1, _all_work),
+    ("protected", "Protected work", _SHARE, 1, protected_work),
+    ("work", "Protected and borrowed work", _SHARE, 1, all_work),
     ("worth", "What that work is worth", "over the run", 0, _worth),
     ("stalled", "Time stalled", "% of protected jobs' time", 2, lambda p: p.stall_percent.mean),
     ("wait", "Mean wait of the jobs that started", "hours", 2, _mean_wait_h),
