@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from rackslice import _core, read_topology
-from rackslice._readers.faults import read_faults
-from rackslice._readers.jobs import read_jobs
+from rackslice._formats.logs.faults import read_faults
+from rackslice._formats.logs.jobs import read_jobs
 
 RACK = 18
 START = datetime(2024, 1, 1)

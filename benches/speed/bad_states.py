@@ -17,7 +17,7 @@ from benches.speed.units import duration, rounded, times
 from rackslice import Decision
 from rackslice._bench.timing import BenchmarkError, Latency, read_actions, require_release_build
 from rackslice._cli.output import echo_table
-from rackslice._readers.source import paused_collector
+from rackslice._formats.text.source import paused_collector
 
 MANY_ACTIONS = 20
 COLUMNS = ["racks", "calls", "actions", "ranks", "p50", "p99"]

@@ -12,7 +12,7 @@ from benches.speed.bad_fleets import BAD_FLEETS, BadFleet
 from rackslice import ActionKind, Decision, Job, Scheduler, Topology
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
 from rackslice._bench.timing import read_actions, require
-from rackslice._readers.source import paused_collector
+from rackslice._formats.text.source import paused_collector
 
 CALLS = 200
 ROUNDS = 50

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rackslice import Job
 from rackslice._bench.fleets import SLICE_SIZE, Fleet
 from rackslice._bench.timing import require
-from rackslice._readers.source import paused_collector
+from rackslice._formats.text.source import paused_collector
 
 PAIRS_PER_ROUND = 2_000
 

@@ -15,7 +15,7 @@ from rackslice._bench.timing import (
     require,
     sample,
 )
-from rackslice._readers.source import paused_collector
+from rackslice._formats.text.source import paused_collector
 
 TASKS_PER_CYCLE = 1_000
 GPUS_PER_RACK = SLICE_SIZE * 4

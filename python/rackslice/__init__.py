@@ -31,17 +31,17 @@ _LAZY: dict[str, str] = {
     "plan": "rackslice._planner.plan",
     "read_policy": "rackslice._policy_file",
     "read_snapshot": "rackslice._snapshot_file",
-    "read_topology": "rackslice._readers.fleet",
+    "read_topology": "rackslice._formats.fleet",
     "simulate": "rackslice._simulation.api",
     "write_snapshot": "rackslice._snapshot_file",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rackslice._formats.fleet import read_topology
     from rackslice._planner.plan import plan
     from rackslice._planner.result import Plan
     from rackslice._policy_file import read_policy
-    from rackslice._readers.fleet import read_topology
     from rackslice._simulation.api import simulate
     from rackslice._snapshot_file import read_snapshot, write_snapshot
     from rackslice._views import Occupancy

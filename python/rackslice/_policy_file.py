@@ -10,7 +10,7 @@ import tomli_w
 from rackslice._core import Policy
 from rackslice._errors import InputFileError, RacksliceError
 from rackslice._files import write_atomically
-from rackslice._readers.source import StrPath, quote
+from rackslice._formats.text.source import StrPath, quote
 from rackslice._toml import TomlFile, load_toml, suggestion
 
 PRESETS: Mapping[str, Mapping[str, Any]] = {

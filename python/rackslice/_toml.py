@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from rackslice._errors import InputFileError
-from rackslice._readers.source import Source, StrPath, quote, read_source
+from rackslice._formats.text.source import Source, StrPath, quote, read_source
 
 _HEADER = re.compile(r"\s*\[\[?([^\[\]]+)\]")
 

@@ -4,9 +4,9 @@ import json
 import signal
 
 from rackslice import Job, Scheduler, Topology
-from rackslice._host.health import sync_health
-from rackslice._host.journal import Journal
-from rackslice._host.signals import stop_on_signals
+from rackslice._service.journal import Journal
+from rackslice._service.signals import stop_on_signals
+from rackslice.host._health import sync_health
 
 
 def one_rack():

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackslice._host.backoff import Backoff
-from rackslice._host.ordering import ActionQueue
+from rackslice.host._backoff import Backoff
+from rackslice.host._ordering import ActionQueue
 
 
 class Step(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from rackslice._kube.api import ApiError
+from rackslice._kube.client.api import ApiError
 from rackslice._kube.names import KUEUE_API
 from rackslice._kube.store import Store
 from tests.kube import objects

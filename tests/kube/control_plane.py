@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from rackslice._kube.api import ApiError, connect
+from rackslice._kube.client.api import ApiError, connect
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rackslice" / "kubernetes"
 PROGRAMS = {

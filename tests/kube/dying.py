@@ -10,7 +10,7 @@ import signal
 import sys
 
 from rackslice._cli import main
-from rackslice._kube.api import Api
+from rackslice._kube.client.api import Api
 
 when, fatal_method, text = sys.argv[1:4]
 del sys.argv[1:4]

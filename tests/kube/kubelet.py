@@ -6,9 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-from rackslice._kube.api import ApiError
-from rackslice._kube.kueue import timestamp
-from rackslice._kube.watch import Table
+from rackslice._kube.client.api import ApiError
+from rackslice._kube.client.watch import Table
+from rackslice._kube.kueue.workloads import timestamp
 
 IGNORES_SIGTERM = "test/ignores-sigterm"
 GPU = "nvidia.com/gpu"

@@ -5,7 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from rackslice._kube.api import ApiError, connect
+from rackslice._kube.client.api import ApiError, connect
 from tests.kube import objects
 from tests.kube.cluster import LEASE, STATE, nodes_of
 from tests.kube.control_plane import until

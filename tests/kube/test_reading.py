@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import Policy
-from rackslice._kube.kueue import PodSet, Ticket
+from rackslice._kube.kueue.workloads import PodSet, Ticket
 from rackslice._kube.pods import gpus_of, read_pod
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload

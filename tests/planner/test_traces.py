@@ -7,7 +7,7 @@ import pytest
 
 import rackslice
 from rackslice import InvalidValueError, Topology
-from rackslice._readers.faults import read_faults
+from rackslice._formats.logs.faults import read_faults
 from tests.planner.traces import fault_log, independent_log
 
 TWO_RACKS = {"a": ["a0", "a1", "a2"], "b": ["b0", "b1", "b2"]}

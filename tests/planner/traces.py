@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rackslice._readers.logs import FaultLog
+from rackslice._formats.logs.values import FaultLog
 
 
 def fault_log(outages, span_s):

@@ -15,14 +15,14 @@ import yaml  # noqa: F401
 
 with atheris.instrument_imports():
     from rackslice import RacksliceError
+    from rackslice._formats.fleet import Choices, parse_fleet, parse_health
+    from rackslice._formats.logs.faults import parse_faults
+    from rackslice._formats.logs.jobs import parse_jobs
+    from rackslice._formats.slurm.hostlist import compress_hostlist, expand_hostlist
+    from rackslice._formats.text import limits
+    from rackslice._formats.text.source import decode
+    from rackslice._formats.text.times import Notation
     from rackslice._policy_file import policy_from_file
-    from rackslice._readers import limits
-    from rackslice._readers.faults import parse_faults
-    from rackslice._readers.fleet import Choices, parse_fleet, parse_health
-    from rackslice._readers.hostlist import compress_hostlist, expand_hostlist
-    from rackslice._readers.jobs import parse_jobs
-    from rackslice._readers.source import decode
-    from rackslice._readers.times import Notation
     from rackslice._toml import parse_toml
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rackslice import InputFileError
-from rackslice._readers.fleet import read_fleet
+from rackslice._formats.fleet import read_fleet
 
 FILES = Path(__file__).parent / "files"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rackslice._readers.faults import read_faults
+from rackslice._formats.logs.faults import read_faults
 from tests.readers.support import FILES, assert_refused, columns_of
 
 HOUR_S = 3600

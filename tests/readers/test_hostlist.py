@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackslice import InvalidValueError
-from rackslice._readers.hostlist import Hostlist, compress_hostlist, expand_hostlist
+from rackslice._formats.slurm.hostlist import Hostlist, compress_hostlist, expand_hostlist
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 words = st.text("abn-_.019é%", max_size=3)

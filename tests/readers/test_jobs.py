@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rackslice import InvalidValueError
-from rackslice._readers.jobs import read_job_sizes, read_jobs
+from rackslice._formats.logs.jobs import read_job_sizes, read_jobs
 from tests.readers.support import FILES, assert_refused, columns_of
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackslice._readers.fleet import read_fleet
+from rackslice._formats.fleet import read_fleet
 from tests.readers.support import assert_refused, racks_of
 
 CLIQUE = "nvidia.com/gpu.clique"

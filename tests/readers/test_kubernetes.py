@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from rackslice._readers.fleet import read_fleet, read_health
-from rackslice._readers.kubernetes import detect_levels, kueue_levels
-from rackslice._readers.kubernetes_health import node_failure
+from rackslice._formats.fleet import read_fleet, read_health
+from rackslice._formats.kubernetes.health import node_failure
+from rackslice._formats.kubernetes.labels import detect_levels, kueue_levels
 from tests.readers.support import FILES, assert_refused, racks_of
 
 CLIQUE = "nvidia.com/gpu.clique"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from rackslice import InvalidValueError
-from rackslice._readers.jobs import read_jobs
+from rackslice._formats.logs.jobs import read_jobs
 from tests.readers.support import assert_refused
 
 MOMENTS = [datetime(2024, 3, 1, 0, 5, tzinfo=UTC), datetime(2024, 4, 25, 12, 30, tzinfo=UTC)]

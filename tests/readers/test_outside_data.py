@@ -2,9 +2,9 @@
 
 import pytest
 
-from rackslice._readers.faults import read_faults
-from rackslice._readers.fleet import read_fleet, read_health
-from rackslice._readers.jobs import read_job_sizes, read_jobs
+from rackslice._formats.fleet import read_fleet, read_health
+from rackslice._formats.logs.faults import read_faults
+from rackslice._formats.logs.jobs import read_job_sizes, read_jobs
 from tests.readers.support import assert_refused
 
 DAY_S = 86400

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from rackslice._readers.hostlist import expand_hostlist
+from rackslice._formats.slurm.hostlist import expand_hostlist
 from tests.commands import error_of, run
 from tests.readers.support import FILES
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rackslice._readers.hostlist import expand_hostlist
+from rackslice._formats.slurm.hostlist import expand_hostlist
 from tests.commands import error_of, run
 
 PAIR = ("--member", "prefill --nodes 2", "--member", "decode --nodes 8 --slice-size 4")

@@ -11,10 +11,10 @@ import pytest
 from xopen import xopen
 
 from rackslice import read_policy
-from rackslice._readers import limits
-from rackslice._readers.faults import read_faults
-from rackslice._readers.fleet import read_fleet, read_health
-from rackslice._readers.jobs import read_jobs
+from rackslice._formats.fleet import read_fleet, read_health
+from rackslice._formats.logs.faults import read_faults
+from rackslice._formats.logs.jobs import read_jobs
+from rackslice._formats.text import limits
 from tests.readers.support import FILES, assert_refused, columns_of
 
 

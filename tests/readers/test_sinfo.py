@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rackslice._readers.fleet import read_health
-from rackslice._readers.states import node_state
+from rackslice._formats.fleet import read_health
+from rackslice._formats.states import node_state
 from tests.readers.support import FILES, assert_refused
 
 

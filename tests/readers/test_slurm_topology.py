@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from rackslice import read_topology
-from rackslice._readers.fleet import read_fleet
+from rackslice._formats.fleet import read_fleet
 from tests.readers.support import FILES, assert_refused, racks_of
 
 TWO_RACKS = {"a": ["n1", "n2"], "b": ["n3"]}

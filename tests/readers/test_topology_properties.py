@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackslice import InputFileError
-from rackslice._readers.fleet import Choices, parse_fleet
-from rackslice._readers.hostlist import compress_hostlist
-from rackslice._readers.source import decode
+from rackslice._formats.fleet import Choices, parse_fleet
+from rackslice._formats.slurm.hostlist import compress_hostlist
+from rackslice._formats.text.source import decode
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import InvalidTypeError, InvalidValueError, read_topology
-from rackslice._readers.fleet import read_fleet
+from rackslice._formats.fleet import read_fleet
 from tests.readers.support import FILES, assert_refused, racks_of
 
 RACKS = {"x/a": ["n1", "n2"], "y/a": ["n3"]}

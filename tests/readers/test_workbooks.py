@@ -7,10 +7,10 @@ from datetime import datetime, time, timedelta
 import openpyxl
 import pytest
 
-from rackslice._readers import limits
-from rackslice._readers.faults import read_faults
-from rackslice._readers.fleet import read_fleet, read_health
-from rackslice._readers.jobs import read_jobs
+from rackslice._formats.fleet import read_fleet, read_health
+from rackslice._formats.logs.faults import read_faults
+from rackslice._formats.logs.jobs import read_jobs
+from rackslice._formats.text import limits
 from tests.readers.support import assert_refused, racks_of
 
 MONDAY = datetime(2025, 6, 2, 8)

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from rackslice import Policy
-from rackslice._host.journal import Journal
-from rackslice._readers.health import Health
-from rackslice._readers.hostlist import expand_hostlist
+from rackslice._formats.health import Health
+from rackslice._formats.slurm.hostlist import expand_hostlist
+from rackslice._service.journal import Journal
 from rackslice._slurm import adapter, commands, patience
 from rackslice._slurm.commands import SlurmRefusedError
 from rackslice._slurm.fleet import parse_fleet

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rackslice import InputFileError, Job, Scheduler
-from rackslice._readers.health import Health
+from rackslice._formats.health import Health
 from rackslice._slurm import mirror
 from rackslice._slurm.commands import SlurmError
 from rackslice._slurm.fleet import parse_fleet

@@ -6,7 +6,7 @@ from time import monotonic, perf_counter_ns
 from typing import Any, NamedTuple, Self
 
 from rackslice import Decision, DefragPlan, RacksliceError, _core
-from rackslice._readers.source import paused_collector
+from rackslice._formats.text.source import paused_collector
 
 
 class BenchmarkError(RacksliceError):

@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from rackslice import RacksliceError, __version__
-from rackslice._cli.output import printable
+from rackslice._printable import printable
 
 _COMMANDS = ("simulate", "plan", "place", "show", "bench", "kube", "slurm")
 

@@ -15,14 +15,14 @@ from rackslice._cli.options import (
 )
 from rackslice._core import Job, Policy, Scheduler, Topology
 from rackslice._errors import InputFileError, InvalidValueError
-from rackslice._readers.health import Health
-from rackslice._readers.hostlist import Hostlist
-from rackslice._readers.limits import MAX_NODES
-from rackslice._readers.source import counted, quote
-from rackslice._readers.spelling import respellings
+from rackslice._formats.health import Health
+from rackslice._formats.slurm.hostlist import Hostlist
+from rackslice._formats.text.limits import MAX_NODES
+from rackslice._formats.text.source import counted, quote
+from rackslice._formats.text.spelling import respellings
 
 if TYPE_CHECKING:
-    from rackslice._readers.fleet import Fleet
+    from rackslice._formats.fleet import Fleet
 
 
 def seconds(text: str) -> float:
@@ -127,7 +127,7 @@ def named_nodes(flag: str, hostlists: Sequence[str], known: frozenset[str]) -> s
 
 
 def _health_file(path: str, known: frozenset[str]) -> Health:
-    from rackslice._readers.fleet import read_health
+    from rackslice._formats.fleet import read_health
 
     health = read_health(path, known)
     health = health.renamed(respellings(health.listed, known))

@@ -18,11 +18,11 @@ from rackslice._cli.kube_options import (
     read_settings,
 )
 from rackslice._cli.output import echo_json, json_option
-from rackslice._host.journal import Journal
 from rackslice._policy_file import policy_text
+from rackslice._service.journal import Journal
 
 if TYPE_CHECKING:
-    from rackslice._kube.api import Api
+    from rackslice._kube.client.api import Api
 
 
 @click.group(name="kube", context_settings={"show_default": True})
@@ -69,7 +69,7 @@ def status(
 ) -> None:
     """Show the racks and workloads, as the controller last stored them."""
     api = _connect(kubeconfig, context)
-    from rackslice._kube.status import echo_status
+    from rackslice._cli.kube_status import echo_status
 
     echo_status(api, namespace, pool, as_json=as_json)
 
@@ -93,7 +93,7 @@ def manifests(
     context: click.Context, /, *, image: str, admission_api: str, as_json: bool, **options: Any
 ) -> None:
     """Print the Deployment, its RBAC and its admission objects, for kubectl apply."""
-    from rackslice._kube.manifests import as_yaml, manifests
+    from rackslice._kube.install.manifests import as_yaml, manifests
 
     settings = read_settings(**options)
     arguments = [
@@ -123,6 +123,6 @@ def _connect(kubeconfig: str | None, context: str | None) -> "Api":
             f"this command needs {' and '.join(missing)}: pip install 'rackslice[kubernetes]', "
             "or in a clone pip install '.[kubernetes]'"
         )
-    from rackslice._kube.api import connect
+    from rackslice._kube.client.api import connect
 
     return connect(kubeconfig, context)

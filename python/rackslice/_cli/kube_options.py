@@ -7,10 +7,10 @@ import click
 
 from rackslice import Policy
 from rackslice._cli.options import Decorator, option_group
+from rackslice._formats.kubernetes.health import DEFAULT_RULES, HealthRules
 from rackslice._kube import names
 from rackslice._kube.settings import Settings
 from rackslice._policy_file import PRESETS, read_policy
-from rackslice._readers.kubernetes_health import DEFAULT_RULES, HealthRules
 
 
 def _matching(pattern: str, expected: str) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from rackslice._cli.output import printable
 from rackslice._policy_file import PRESETS, read_policy
+from rackslice._printable import printable
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -74,7 +74,7 @@ def topology_options(
     """
 
     def read(arguments: dict[str, Any]) -> None:
-        from rackslice._readers.fleet import read_fleet
+        from rackslice._formats.fleet import read_fleet
 
         path = arguments.pop("topology")
         choices = {name: arguments.pop(name) for name in _TOPOLOGY_OPTIONS}
@@ -106,8 +106,8 @@ def log_options(*, jobs: bool, quiet: bool = False) -> Decorator:
     kinds = ["job", "fault"] if jobs else ["fault"]
 
     def read(arguments: dict[str, Any]) -> None:
-        from rackslice._readers.faults import read_faults
-        from rackslice._readers.jobs import read_jobs
+        from rackslice._formats.logs.faults import read_faults
+        from rackslice._formats.logs.jobs import read_jobs
 
         users = {"job": ("jobs", "borrower_log"), "fault": ("faults",)}
         given = {k: [name for name in users[k] if arguments[name] is not None] for k in kinds}

@@ -1,18 +1,13 @@
-"""How every command prints: JSON, aligned tables, and users' names as plain text."""
+"""How every command prints: JSON and aligned tables."""
 
 import json
 from collections.abc import Sequence
 
 import click
 
+from rackslice._printable import printable
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from a file cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def echo_json(value: object) -> None:

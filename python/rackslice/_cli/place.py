@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from rackslice._cli.fleet_state import fleet_state_options
-from rackslice._cli.output import echo_json, json_option, printable
+from rackslice._cli.output import echo_json, json_option
 from rackslice._cli.place_request import build_group, build_job, job_options, member_option
 from rackslice._core import Decision, Group, Job, Scheduler
 from rackslice._enums import ActionKind
-from rackslice._readers.hostlist import compress_hostlist
+from rackslice._formats.slurm.hostlist import compress_hostlist
+from rackslice._printable import printable
 
 REFUSED = 3
 """The exit status of a refusal, so that a script can tell it from bad input."""

@@ -11,7 +11,7 @@ from rackslice._cli.fleet_state import named_nodes, seconds, slice_size_option
 from rackslice._cli.options import option_group
 from rackslice._core import Group, Job, Scheduler, Topology
 from rackslice._errors import RacksliceError
-from rackslice._readers.source import quote
+from rackslice._formats.text.source import quote
 
 _LEVEL_OPTIONS = ("within", "spread")
 

@@ -9,15 +9,16 @@ import click
 
 from rackslice._cli.failures import failure_options
 from rackslice._cli.options import log_options, option_group, topology_options
-from rackslice._cli.output import echo_json, echo_table, json_option, printable
+from rackslice._cli.output import echo_json, echo_table, json_option
 from rackslice._cli.progress import progress_bar
 from rackslice._errors import InvalidTypeError, InvalidValueError
+from rackslice._formats.fleet import Fleet
 from rackslice._planner import wording
 from rackslice._planner.plan import plan
 from rackslice._planner.rates import RACK_MTBF_H
 from rackslice._planner.result import Plan
 from rackslice._policy_file import write_policy
-from rackslice._readers.fleet import Fleet
+from rackslice._printable import printable
 from rackslice._report import write_plan_report
 from rackslice._report.option import report_option
 from rackslice._simulation.check import check_plan, check_wording

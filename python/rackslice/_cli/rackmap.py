@@ -9,9 +9,9 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from rackslice._cli.output import printable
 from rackslice._core import Scheduler
-from rackslice._readers.source import counted
+from rackslice._formats.text.source import counted
+from rackslice._printable import printable
 
 # Each state has a character of its own, so that the map needs no colour.
 _STATES = {

@@ -9,8 +9,8 @@ import click
 from rackslice import Policy
 from rackslice._cli.options import policy_option
 from rackslice._cli.output import json_option
-from rackslice._host.journal import Journal
-from rackslice._host.signals import stop_on_signals
+from rackslice._service.journal import Journal
+from rackslice._service.signals import stop_on_signals
 from rackslice._slurm.adapter import Adapter
 from rackslice._slurm.settings import Settings
 

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rackslice._kube import names
-from rackslice._kube.kueue import (
+from rackslice._kube.client.watch import Table
+from rackslice._kube.kueue.workloads import (
     Check,
     Parked,
     Queue,
@@ -18,7 +19,6 @@ from rackslice._kube.nodes import Node, read_node
 from rackslice._kube.owners import Owner, read_job, read_jobset
 from rackslice._kube.pods import Pod, read_pod
 from rackslice._kube.settings import Settings
-from rackslice._kube.watch import Table
 from rackslice._kube.workload import Workload
 
 _Item = TypeVar("_Item")

@@ -4,22 +4,22 @@ import time
 from collections.abc import Callable
 
 from rackslice import RacksliceError, Scheduler
-from rackslice._host.journal import Journal
-from rackslice._kube.admission import Admission
-from rackslice._kube.api import Api, ApiError
+from rackslice._kube.apply import Effects
 from rackslice._kube.cache import Cache
-from rackslice._kube.effects import Effects
-from rackslice._kube.events import Events
+from rackslice._kube.client.api import Api, ApiError
+from rackslice._kube.client.events import Events
+from rackslice._kube.client.watch import Post
+from rackslice._kube.client.writer import Write, Writer
 from rackslice._kube.fleet import Fleet, read_topology
 from rackslice._kube.ledger import Ledger, Notice
 from rackslice._kube.metrics import Metrics
+from rackslice._kube.observe import Admission
 from rackslice._kube.quota import Quota
 from rackslice._kube.settings import Settings
 from rackslice._kube.state import State
 from rackslice._kube.store import Store
 from rackslice._kube.waiting import Waiting
-from rackslice._kube.watch import Post
-from rackslice._kube.writer import Write, Writer
+from rackslice._service.journal import Journal
 
 _TICK_S = 1
 _MEASURE_S = 5

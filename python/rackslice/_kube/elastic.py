@@ -1,6 +1,6 @@
 """Keeping three sizes of an elastic Job together: its nodes, its parallelism and its quota."""
 
-from rackslice._kube.kueue import Ticket
+from rackslice._kube.kueue.workloads import Ticket
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.owners import Owner
 from rackslice._kube.survey import Survey

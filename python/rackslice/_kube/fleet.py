@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from rackslice import InvalidValueError, Job, RacksliceError, Topology
-from rackslice._host.health import sync_health
+from rackslice._formats.kubernetes.labels import RACK_LABELS, detect_levels, layout_of_nodes
 from rackslice._kube.cache import Cache
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.nodes import Node
 from rackslice._kube.pods import Pod
 from rackslice._kube.settings import Settings
-from rackslice._readers.kubernetes import RACK_LABELS, detect_levels, layout_of_nodes
+from rackslice.host._health import sync_health
 
 # A device plugin that restarts withdraws every GPU for some seconds, and harms no running pod.
 _NO_GPUS_PATIENCE_S = 30

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rackslice import Action, ActionKind, Cause, Scheduler
-from rackslice._host.journal import describe
 from rackslice._kube.settings import Settings
 from rackslice._kube.state import State
+from rackslice._service.journal import describe
 
 _REASONS = {
     ActionKind.START: "Placed",

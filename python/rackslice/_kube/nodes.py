@@ -3,9 +3,9 @@
 import sys
 from dataclasses import dataclass
 
-from rackslice._kube.api import Json
+from rackslice._formats.kubernetes.health import gpu_count, is_draining, node_failure
+from rackslice._kube.client.api import Json
 from rackslice._kube.settings import Settings
-from rackslice._readers.kubernetes_health import gpu_count, is_draining, node_failure
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rackslice._kube import names
-from rackslice._kube.api import Json
+from rackslice._kube.client.api import Json
 from rackslice._kube.pods import gpus_of, has_gate, own_annotations, whole_number, workload_key
 from rackslice._kube.settings import Settings
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kubernetes.utils import parse_quantity
 
 from rackslice._kube import names
-from rackslice._kube.api import Json
+from rackslice._kube.client.api import Json
 from rackslice._kube.settings import Settings
 
 _JOBSET = "jobset.sigs.k8s.io/"

@@ -9,18 +9,18 @@ from collections.abc import Callable
 from functools import partial
 
 from rackslice import InvalidValueError
-from rackslice._host.backoff import Backoff
-from rackslice._host.journal import Journal
-from rackslice._host.signals import stop_on_signals
 from rackslice._kube import names
-from rackslice._kube.api import Api, ApiError
 from rackslice._kube.cache import Cache
+from rackslice._kube.client.api import Api, ApiError
+from rackslice._kube.client.events import Events
+from rackslice._kube.client.lease import Lease
 from rackslice._kube.controller import Controller, open_state
-from rackslice._kube.events import Events
-from rackslice._kube.lease import Lease
 from rackslice._kube.metrics import Metrics, serving
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
+from rackslice._service.journal import Journal
+from rackslice._service.signals import stop_on_signals
+from rackslice.host._backoff import Backoff
 
 _IDLE_S = 0.25
 _HUNG_S = 120

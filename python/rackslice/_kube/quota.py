@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rackslice._kube.kueue import Ticket
+from rackslice._kube.kueue.workloads import Ticket
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.settings import SWAP_WINDOW_S
 

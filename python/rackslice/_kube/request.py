@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from rackslice import InvalidValueError, Job
+from rackslice._formats.layout import level_names
 from rackslice._kube import names
-from rackslice._kube.kueue import Queue, Ticket
+from rackslice._kube.kueue.workloads import Queue, Ticket
 from rackslice._kube.pods import whole_number
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload, natural_order
-from rackslice._readers.layout import level_names
 from rackslice._toml import suggestion
 
 _REQUESTS = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rackslice import Policy
-from rackslice._readers.kubernetes_health import DEFAULT_RULES, HealthRules
+from rackslice._formats.kubernetes.health import DEFAULT_RULES, HealthRules
 
 SWAP_WINDOW_S = 3600
 

@@ -6,7 +6,7 @@ from rackslice import Job, RacksliceError, Reason
 from rackslice._kube import names
 from rackslice._kube.cache import Cache
 from rackslice._kube.fleet import Fleet
-from rackslice._kube.kueue import Ticket
+from rackslice._kube.kueue.workloads import Ticket
 from rackslice._kube.ledger import Ledger
 from rackslice._kube.quota import Quota, Verdict
 from rackslice._kube.request import check_ticket, job_for

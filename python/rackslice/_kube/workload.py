@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rackslice._kube.api import Json
-from rackslice._kube.kueue import Ticket
+from rackslice._kube.client.api import Json
+from rackslice._kube.kueue.workloads import Ticket
 from rackslice._kube.owners import Owner
 from rackslice._kube.pods import Pod
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from rackslice._core import Policy, Topology
 from rackslice._errors import InvalidValueError
+from rackslice._formats.text.limits import MAX_NODES, MAX_RACK_NODES
 from rackslice._planner import checks, sources
 from rackslice._planner.chance import ChanceHealth
 from rackslice._planner.health import Health
@@ -13,10 +14,9 @@ from rackslice._planner.rates import checked_rates
 from rackslice._planner.result import Plan
 from rackslice._planner.shape import RackKind, Shape, commonest_size, kinds_of, nodes_of
 from rackslice._planner.sizing import Layout, usual_jobs
-from rackslice._readers.limits import MAX_NODES, MAX_RACK_NODES
 
 if TYPE_CHECKING:
-    from rackslice._readers.logs import FaultLog
+    from rackslice._formats.logs.values import FaultLog
 
 SLICE_SIZES = (8, 9, 16, 17, 18)
 _NVL72_NODES = 18

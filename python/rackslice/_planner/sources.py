@@ -8,6 +8,8 @@ import numpy as np
 
 from rackslice._core import Topology
 from rackslice._errors import InvalidTypeError, InvalidValueError
+from rackslice._formats.logs.values import FaultLog
+from rackslice._formats.text.limits import MAX_NODES
 from rackslice._planner import checks
 from rackslice._planner.chance import ChanceHealth
 from rackslice._planner.health import Health
@@ -17,8 +19,6 @@ from rackslice._planner.replay import ReplayHealth
 from rackslice._planner.result import TraceSummary
 from rackslice._planner.sample import COHORT_NODES, sample_history
 from rackslice._planner.shape import Shape, kinds_of, nodes_of
-from rackslice._readers.limits import MAX_NODES
-from rackslice._readers.logs import FaultLog
 
 _SHORT_TRACE_DAYS = 30
 _TRACE = "this trace"
@@ -78,7 +78,7 @@ def from_trace(
     """A trace of this very fleet is replayed. One of another fleet gives the odds."""
     notes: tuple[str, ...] = ()
     if isinstance(faults, str | os.PathLike):
-        from rackslice._readers.faults import read_faults
+        from rackslice._formats.logs.faults import read_faults
 
         faults = read_faults(faults)
         notes = faults.account()

@@ -1,7 +1,7 @@
 """A plan in sentences and tables, the same on the terminal and in the report."""
 
+from rackslice._formats.text.source import counted
 from rackslice._planner.result import Plan
-from rackslice._readers.source import counted
 
 Table = tuple[list[str], list[list[str]]]
 

@@ -10,8 +10,8 @@ import jinja2
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from rackslice._cli.output import printable
 from rackslice._core import __version__
+from rackslice._printable import printable
 
 
 class Card(NamedTuple):

@@ -1,9 +1,9 @@
 """The page for a comparison of policies."""
 
+from rackslice._formats.text.source import counted
 from rackslice._planner.plan import SLICE_SIZES
 from rackslice._planner.shape import RackKind
 from rackslice._planner.wording import percent
-from rackslice._readers.source import counted
 from rackslice._report.capacity import capacity_figure
 from rackslice._report.hours import hours_section
 from rackslice._report.page import Card, Section, Table, View, render

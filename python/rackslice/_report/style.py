@@ -5,7 +5,7 @@ import textwrap
 
 import plotly.graph_objects as go
 
-from rackslice._cli.output import printable
+from rackslice._printable import printable
 
 INK = "#1c2533"
 MUTED = "#556173"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rackslice._readers.source import counted
+from rackslice._formats.text.source import counted
 from rackslice._simulation.results import SimulationResult, SweepResult
 from rackslice._simulation.variants import merged
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from rackslice._core import Policy, Topology
 from rackslice._errors import InvalidValueError
+from rackslice._formats.text.source import counted
 from rackslice._planner.rates import REPAIR_H
 from rackslice._planner.result import Plan
 from rackslice._planner.wording import Table, percent
-from rackslice._readers.source import counted
 from rackslice._simulation.contenders import Contender
 from rackslice._simulation.faults import LONGEST_H, RATES
 from rackslice._simulation.results import PolicyResult

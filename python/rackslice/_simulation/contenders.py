@@ -7,8 +7,8 @@ from typing import Any
 
 from rackslice._core import Policy
 from rackslice._errors import RacksliceError
+from rackslice._formats.text.source import quote
 from rackslice._policy_file import read_policy
-from rackslice._readers.source import quote
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.presets import POLICIES
 from rackslice._simulation.settings import Settings

@@ -6,6 +6,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from rackslice._formats.logs.faults import read_faults
+from rackslice._formats.logs.values import FaultLog
+from rackslice._formats.text.limits import MAX_NODES
+from rackslice._formats.text.source import counted
 from rackslice._planner import sources
 from rackslice._planner.health import Health
 from rackslice._planner.rates import (
@@ -16,10 +20,6 @@ from rackslice._planner.rates import (
     REPAIR_H,
     Rates,
 )
-from rackslice._readers.faults import read_faults
-from rackslice._readers.limits import MAX_NODES
-from rackslice._readers.logs import FaultLog
-from rackslice._readers.source import counted
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.periods import Period
 from rackslice._simulation.settings import Settings

@@ -6,10 +6,10 @@ from functools import cached_property
 from statistics import mode
 
 from rackslice._core import Policy, Scheduler, Topology
+from rackslice._formats.fleet import Fleet, read_fleet
+from rackslice._formats.text.limits import MAX_NODES, MAX_RACK_NODES
+from rackslice._formats.text.source import counted
 from rackslice._planner.shape import Shape, kinds_of
-from rackslice._readers.fleet import Fleet, read_fleet
-from rackslice._readers.limits import MAX_NODES, MAX_RACK_NODES
-from rackslice._readers.source import counted
 from rackslice._simulation.settings import Settings
 
 _READER_KEYS = (

@@ -5,8 +5,8 @@ from typing import Any
 
 from rackslice._core import Topology
 from rackslice._errors import InvalidValueError
-from rackslice._readers.hostlist import expand_hostlist
-from rackslice._readers.source import counted, quote
+from rackslice._formats.slurm.hostlist import expand_hostlist
+from rackslice._formats.text.source import counted, quote
 from rackslice._simulation.settings import Settings
 
 _KEYS = ("racks", "nodes", "at_h", "duration_h", "notice_h")

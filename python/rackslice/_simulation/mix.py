@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rackslice._readers.source import quote
+from rackslice._formats.text.source import quote
 from rackslice._simulation.constraints import (
     BOUND_KEYS,
     CONSTRAINT_KEYS,

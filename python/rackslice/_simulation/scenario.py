@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from rackslice._errors import InputFileError
-from rackslice._readers.source import StrPath, counted, quote
+from rackslice._formats.text.source import StrPath, counted, quote
 from rackslice._simulation.contenders import Contender, build_contenders
 from rackslice._simulation.faults import Faults, build_faults
 from rackslice._simulation.geometry import Geometry, build_geometry

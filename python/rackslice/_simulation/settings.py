@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rackslice._errors import InvalidValueError, RacksliceError
-from rackslice._readers.source import quote
+from rackslice._formats.text.source import quote
 from rackslice._toml import TomlFile, suggestion
 
 _ALTERNATIVES: Mapping[str, list[tuple[str, ...]]] = {

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rackslice._readers.jobs import read_job_sizes, read_jobs
-from rackslice._readers.limits import MAX_NODES
-from rackslice._readers.logs import JobLog
-from rackslice._readers.source import counted, quote
+from rackslice._formats.logs.jobs import read_job_sizes, read_jobs
+from rackslice._formats.logs.values import JobLog
+from rackslice._formats.text.limits import MAX_NODES
+from rackslice._formats.text.source import counted, quote
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.mix import LONGEST_S, MOST_GPUS, read_class
 from rackslice._simulation.periods import Period

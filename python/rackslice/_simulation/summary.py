@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rackslice._readers.source import counted
+from rackslice._formats.text.source import counted
 from rackslice._simulation.contenders import Contender
 from rackslice._simulation.results import (
     BUCKETS,

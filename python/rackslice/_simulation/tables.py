@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from rackslice._readers.source import counted
+from rackslice._formats.text.source import counted
 from rackslice._simulation.results import BUCKETS, PolicyResult, SimulationResult, Waits
 
 _COUNTS = {

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rackslice._readers.logs import Log
+from rackslice._formats.logs.values import Log
 from rackslice._simulation.settings import Settings
 
 _Log = TypeVar("_Log", bound=Log)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rackslice._core import Policy, Scheduler
+from rackslice._formats.text.source import counted, quote
 from rackslice._planner.health import Health
 from rackslice._planner.sizing import Layout, usual_jobs
-from rackslice._readers.source import counted, quote
 from rackslice._simulation.constraints import (
     BOUND_KEYS,
     CONSTRAINT_KEYS,

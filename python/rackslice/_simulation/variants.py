@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rackslice._core import Policy
-from rackslice._readers.source import quote
+from rackslice._formats.text.source import quote
 from rackslice._simulation.results import Value
 from rackslice._simulation.scenario import Scenario, scenario_of
 from rackslice._simulation.settings import Settings, layer

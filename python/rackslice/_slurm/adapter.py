@@ -15,9 +15,8 @@ from rackslice import (
     Topology,
 )
 from rackslice._files import write_atomically
-from rackslice._host.backoff import Backoff
-from rackslice._host.journal import Journal
-from rackslice._readers.source import counted
+from rackslice._formats.text.source import counted
+from rackslice._service.journal import Journal
 from rackslice._slurm import commands, mirror
 from rackslice._slurm.commands import Command, SlurmError
 from rackslice._slurm.driver import Driver
@@ -26,6 +25,7 @@ from rackslice._slurm.jobs import read_jobs
 from rackslice._slurm.patience import Patience
 from rackslice._slurm.settings import Settings
 from rackslice._slurm.survey import Survey, survey
+from rackslice.host._backoff import Backoff
 
 _FLEET_INTERVAL_S = 30.0
 # The longest pause between two turns while a job is on its way off or onto its nodes.

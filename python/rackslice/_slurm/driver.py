@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rackslice import Action, JobState, Scheduler
-from rackslice._host.ordering import ActionQueue, Step
 from rackslice._slurm import steering
 from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError
 from rackslice._slurm.fleet import Fleet
@@ -19,6 +18,7 @@ from rackslice._slurm.mirror import GUESTS
 from rackslice._slurm.notes import Note, parse_note
 from rackslice._slurm.patience import Patience
 from rackslice._slurm.survey import Survey
+from rackslice.host._ordering import ActionQueue, Step
 
 # After this much of a turn, borrowers' starts and the reasons for waiting are left to the next,
 # so that a large array cannot delay a recovery.

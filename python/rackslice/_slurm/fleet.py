@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from rackslice import InputFileError, Topology
-from rackslice._readers.health import Health
-from rackslice._readers.hostlist import expand_hostlist
-from rackslice._readers.sinfo import parse_sinfo
-from rackslice._readers.slurm_topology import is_slurm_topology, parse_slurm_topology
-from rackslice._readers.source import Source, quote
+from rackslice._formats.health import Health
+from rackslice._formats.slurm.hostlist import expand_hostlist
+from rackslice._formats.slurm.sinfo import parse_sinfo
+from rackslice._formats.slurm.topology import is_slurm_topology, parse_slurm_topology
+from rackslice._formats.text.source import Source, quote
 from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError, run
 from rackslice._slurm.jobs import count_gpus
 from rackslice._slurm.settings import Settings

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rackslice._readers.hostlist import expand_hostlist
+from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._slurm.commands import SlurmError, run
 
 # `squeue --Format` has kept these names, while its JSON changes shape from version to version.

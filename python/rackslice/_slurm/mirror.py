@@ -8,10 +8,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from rackslice import Action, ConflictError, Job, JobState, RacksliceError, Scheduler
-from rackslice._host.health import sync_health
 from rackslice._slurm.jobs import Phase
 from rackslice._slurm.notes import Note, Ranks
 from rackslice._slurm.survey import Claim, Survey
+from rackslice.host._health import sync_health
 
 # Slurm lets jobs share nodes in ways that a `Job` cannot express, so work that the adapter did not
 # place is recorded node by node, under these prefixes.

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from rackslice import InvalidValueError
-from rackslice._readers.hostlist import compress_hostlist, expand_hostlist
+from rackslice._formats.slurm.hostlist import compress_hostlist, expand_hostlist
 
 Ranks = tuple[str | None, ...]
 

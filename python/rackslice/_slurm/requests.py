@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from rackslice import InvalidValueError, Job
-from rackslice._readers.source import quote
+from rackslice._formats.text.source import quote
 from rackslice._slurm.fleet import Fleet
 from rackslice._slurm.jobs import SlurmJob
 from rackslice._slurm.settings import Settings

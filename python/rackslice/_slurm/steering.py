@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rackslice._readers.hostlist import compress_hostlist
+from rackslice._formats.slurm.hostlist import compress_hostlist
 from rackslice._slurm.commands import Command
 from rackslice._slurm.fleet import Fleet
 from rackslice._slurm.jobs import Phase, SlurmJob

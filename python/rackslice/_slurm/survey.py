@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rackslice import InvalidValueError, Job, RacksliceError
-from rackslice._readers.health import Health
+from rackslice._formats.health import Health
 from rackslice._slurm.fleet import Fleet
 from rackslice._slurm.jobs import Phase, SlurmJob
 from rackslice._slurm.notes import Note, Ranks, is_newer, parse_note

@@ -1,0 +1,1 @@
+"""Kubernetes' node objects and listings."""

@@ -1,0 +1,119 @@
+"""Whether a Kubernetes node can run GPU work, judged from its object."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from rackslice._formats.text.documents import is_true, mapping_at, mappings_in, text_of
+
+Node = Mapping[str, Any]
+
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# The node works, but takes no new pod, and may soon go.
+_DRAIN_TAINTS = frozenset(
+    (
+        _CORDON_TAINT,
+        "ToBeDeletedByClusterAutoscaler",
+        "karpenter.sh/disrupted",
+        "node.kubernetes.io/disk-pressure",
+        "node.kubernetes.io/pid-pressure",
+    )
+)
+
+
+@dataclass(frozen=True)
+class HealthRules:
+    """The signs of a failed node, beyond a Ready condition that is not True."""
+
+    bad_when_true: frozenset[str] = frozenset(
+        (
+            "NetworkUnavailable",
+            # NVSentinel's.
+            "GpuMemWatch",
+            "GpuNvlinkWatch",
+            "SysLogsXIDError",
+            "SysLogsGPUFallenOff",
+            "NVSwitchDown",
+        )
+    )
+    bad_when_false: frozenset[str] = frozenset(("AcceleratedHardwareReady",))
+    taints: frozenset[str] = frozenset(
+        (
+            "node.kubernetes.io/unreachable",
+            "node.kubernetes.io/out-of-service",
+            "node.cloudprovider.kubernetes.io/shutdown",
+        )
+    )
+    gpu_resource: str = "nvidia.com/gpu"
+
+
+DEFAULT_RULES = HealthRules()
+
+
+def node_failure(
+    node: Node, rules: HealthRules = DEFAULT_RULES, gpus_per_node: int | None = None
+) -> str | None:
+    """Why the node counts as failed, or None if it does not."""
+    return reported_failure(node, rules) or missing_gpus(
+        gpu_count(node, "allocatable", rules.gpu_resource),
+        gpus_per_node or gpu_count(node, "capacity", rules.gpu_resource),
+    )
+
+
+def reported_failure(node: Node, rules: HealthRules = DEFAULT_RULES) -> str | None:
+    """The failure that its conditions or its taints show."""
+    ready, bad = "", None
+    for condition in mappings_in(mapping_at(node, "status").get("conditions")):
+        name, status = text_of(condition.get("type")), text_of(condition.get("status")).capitalize()
+        if name == "Ready":
+            ready = status
+        elif (status == "True" and name in rules.bad_when_true) or (
+            status == "False" and name in rules.bad_when_false
+        ):
+            bad = bad or f"{name} is {status}"
+    if ready != "True":
+        return f"Ready is {ready or 'not reported'}"
+    for key in _taint_keys(node):
+        if key in rules.taints:
+            return bad or f"it has the taint {key}"
+    return bad
+
+
+def missing_gpus(usable: int | None, expected: int | None) -> str | None:
+    """A node whose GPUs come through DRA has no such resource, and that is no fault."""
+    if usable is not None and expected and usable < expected:
+        return f"{usable} of {expected} GPUs are allocatable"
+    return None
+
+
+def is_cordoned(node: Node) -> bool:
+    """A cordon is a drain."""
+    cordoned = is_true(mapping_at(node, "spec").get("unschedulable"))
+    return cordoned or _CORDON_TAINT in _taint_keys(node)
+
+
+def is_draining(node: Node) -> bool:
+    """Is it cordoned, under pressure, or about to be removed by an autoscaler?"""
+    return "spec" in node and (is_cordoned(node) or not _DRAIN_TAINTS.isdisjoint(_taint_keys(node)))
+
+
+def gpu_count(node: Node, field: str, resource: str = DEFAULT_RULES.gpu_resource) -> int | None:
+    """The node's "capacity" or "allocatable" GPUs, if it lists them."""
+    try:
+        return _count(node["status"][field][resource])
+    except (KeyError, TypeError):
+        return None
+
+
+@lru_cache(maxsize=64, typed=True)
+def _count(quantity: object) -> int | None:
+    text = text_of(quantity)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _taint_keys(node: Node) -> list[str]:
+    if not (taints := "spec" in node and mapping_at(node, "spec").get("taints")):
+        return []
+    hard = (taint for taint in mappings_in(taints) if taint.get("effect") != "PreferNoSchedule")
+    return [text_of(taint.get("key")) for taint in hard]

@@ -1,0 +1,1 @@
+"""Slurm's topology files, host lists and node listings."""

@@ -1,0 +1,1 @@
+"""What `rackslice kube manifests` prints."""

@@ -1,0 +1,1 @@
+"""Kueue's objects, and what it is told."""
