@@ -227,3 +227,14 @@ def test_a_stalled_slice_moves_once_another_has_taken_the_node_that_it_avoids():
     put(scheduler, 0, "full", 17, slice_size=17)
     put(scheduler, 1, "other", 16)
     assert told(scheduler.fail("r0-n00", "r1-n00")) == ["swap other", "move picky"]
+
+
+def test_a_snapshot_keeps_any_list_of_avoided_nodes_and_a_run_of_them_takes_no_room():
+    scheduler = Scheduler(Topology.nvl72(racks=100))
+    every, bare = scheduler.topology.nodes, len(scheduler.snapshot())
+    lists = every[1:], every[5:7], (every[9], *every[3:6], every[-1], every[7]), every[:20][::-1]
+    for number, avoid in enumerate(lists):
+        scheduler.submit(Job(str(number), 1, avoid=avoid))
+    restored = Scheduler.restore(scheduler.snapshot())
+    assert [status.job.avoid for status in restored.jobs.values()] == list(lists)
+    assert len(scheduler.snapshot()) < bare + 1000

@@ -1,5 +1,7 @@
 """Maintenance windows: drains with a time by which the nodes must be empty."""
 
+import math
+
 import pytest
 
 from rackslice import Group, InvalidValueError, Job, Scheduler, Topology
@@ -252,3 +254,25 @@ def test_a_sick_node_is_swapped_out_while_a_window_is_announced():
     scheduler = running_into_a_window(1, slice_size=8, min_nodes=8)
     scheduler.drain(scheduler.nodes_of("train")[0])
     assert told(scheduler.checkpointed("train")) == ["swap train"]
+
+
+def test_a_node_that_need_never_be_empty_takes_nothing_and_loses_nothing():
+    scheduler = fleet(2, drain_deadline_s=0)
+    scheduler.place(Job("train", 16, min_nodes=8, slice_size=8))
+    held, (first, second) = scheduler.nodes_of("train"), scheduler.spares_of("train")
+    scheduler.drain(*set(scheduler.topology.nodes) - {second}, at=math.inf)
+    scheduler = Scheduler.restore(scheduler.snapshot())
+
+    assert not scheduler.checkpointed("train").actions
+    assert not scheduler.cycle(1e9).actions
+    assert not scheduler.waiting()
+    assert "may stay" in str(scheduler.explain("train"))
+    assert not scheduler.explain(Job("borrower", 2, preemptible=True))
+    assert not scheduler.explain(Job("short", 2, duration_s=1))
+
+    scheduler.drain(held[3])
+    (swap,) = scheduler.cycle(1e9).actions
+    assert (swap.old, swap.new) == ((held[3],), (second,))
+    scheduler.undrain(first)
+    assert scheduler.explain(Job("borrower", 1, preemptible=True)).nodes == (first,)
+    scheduler.audit()

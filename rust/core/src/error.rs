@@ -59,3 +59,8 @@ pub(crate) fn check_seconds(name: &str, seconds: f64) -> Result<()> {
     );
     Ok(())
 }
+
+/// The time by which a draining node must be empty, which may be never.
+pub fn check_window(what: &str, time: f64) -> Result<()> {
+    if time == f64::INFINITY { Ok(()) } else { check_seconds(what, time) }
+}

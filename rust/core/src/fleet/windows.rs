@@ -48,8 +48,10 @@ impl Fleet {
         }
         if let Some(time) = time.map(f64::abs) {
             by_node.insert(node, time);
-            ahead.extend((self.now < time).then_some((time.to_bits(), node)));
-            let is_distant = self.now < time - self.policy.drain_deadline_s;
+            // A node that need never be empty is shown to nobody.
+            let is_ahead = self.now < time && time.is_finite();
+            ahead.extend(is_ahead.then_some((time.to_bits(), node)));
+            let is_distant = is_ahead && self.now < time - self.policy.drain_deadline_s;
             distant.extend(is_distant.then_some((time.to_bits(), node)));
         }
         self.review_lens();
@@ -126,7 +128,7 @@ impl Fleet {
         }
         let (rack, nodes) = (self.rack(id), self.topology.nodes_in(id));
         let windows = self.health.windows.by_node.range(NodeId(nodes.start)..NodeId(nodes.end));
-        let open = windows.filter(|(_, window)| self.now < **window && time <= **window);
+        let open = windows.filter(|(_, end)| end.is_finite() && self.now < **end && time <= **end);
         open.fold(0, |mask, (node, _)| mask | rack.bit(*node)) & !rack.failed
     }
 

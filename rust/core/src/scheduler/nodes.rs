@@ -4,7 +4,7 @@ use super::Scheduler;
 use crate::action::Decision;
 use crate::call::Call;
 use crate::claims::{Change, Claims, loss_of_room};
-use crate::error::{Result, check_seconds, ensure};
+use crate::error::{Result, check_window, ensure};
 use crate::fleet::{Fleet, Slot};
 use crate::recovery::{displace_damaged, lose, spare_for};
 use crate::topology::NodeId;
@@ -51,8 +51,9 @@ impl Scheduler {
     }
 
     /// The nodes must be empty by this time. Until then they take borrowers, and work that ends in time.
+    /// With an infinite time they take nothing, and nobody has to leave.
     pub fn drain_at(&mut self, nodes: &[NodeId], time: f64) -> Result<Decision> {
-        check_seconds("at", time)?;
+        check_window("at", time)?;
         self.set_draining(nodes, Change::Enlarged, |fleet, node| {
             (fleet.health().drained_at.get(&node).copied().or(Some(fleet.now())), Some(time.abs()))
         })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::v1::{self, copy, copy_policy};
 use super::{v2, waiting};
 use crate::claims::Claims;
-use crate::error::{Result, check_seconds, ensure};
+use crate::error::{Result, check_seconds, check_window, ensure};
 use crate::fleet::{Absentee, Fleet, History, Life, NEVER, Roster, Seat, Slice, Slot};
 use crate::group::Group;
 use crate::hazard::{Failures, Hazard};
@@ -55,7 +55,7 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
     }
     for (id, time) in whole.windows {
         let node = node(&fleet, id)?;
-        check_seconds("a window", time)?;
+        check_window("a window", time)?;
         ensure!(fleet.health().drained_at.contains_key(&node), Invalid, "a window has no drain");
         fleet.set_window(node, Some(time));
     }
@@ -87,7 +87,7 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
         });
         let history = history.transpose()?;
         let window = saved.window.filter(|_| drained_at.is_some());
-        check_seconds("a window", window.unwrap_or(0.0))?;
+        check_window("a window", window.unwrap_or(0.0))?;
         fleet.restore_health(
             saved.name,
             copy!(saved => Absentee { failed, is_excused; drained_at, window, history }),
@@ -154,6 +154,23 @@ fn add_group(fleet: &mut Fleet, saved: &v2::Group, slots: &mut BTreeMap<u64, Slo
     Ok(())
 }
 
+/// Puts back the nodes that an empty name stands for.
+fn in_full(topology: &Topology, names: &[&str]) -> Result<Vec<String>> {
+    let id_at = |at: usize| Some(topology.find_node(names.get(at)?)?.0);
+    let mut nodes = Vec::new();
+    for (at, name) in names.iter().enumerate() {
+        if name.is_empty() {
+            let ends = id_at(at.wrapping_sub(1)).zip(id_at(at + 1));
+            let inside = ends.map_or(0..0, |(first, last)| first + 1..last);
+            ensure!(!inside.is_empty(), Invalid, "a run of avoided nodes lacks an end");
+            nodes.extend(inside.map(|id| topology.node_name(NodeId(id)).to_owned()));
+        } else {
+            nodes.push((*name).to_owned());
+        }
+    }
+    Ok(nodes)
+}
+
 fn add_job(
     fleet: &mut Fleet,
     saved: &v1::Job,
@@ -165,10 +182,11 @@ fn add_job(
         v1::Size::Nodes(nodes) => Size::Nodes(nodes),
         v1::Size::Gpus(gpus) => Size::Gpus(gpus),
     };
+    let avoid = avoider.and_then(|it| it.avoid.as_deref());
     let scope = Scope {
         within: saved.within.map(str::to_owned),
         racks: saved.racks.as_deref().map(owned),
-        avoid: avoider.and_then(|it| it.avoid.as_deref()).map(owned),
+        avoid: avoid.map(|names| in_full(fleet.topology(), names)).transpose()?,
         spread: extra.spread_level.map(str::to_owned),
     };
     let job = copy!(saved => Job {

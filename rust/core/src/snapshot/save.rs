@@ -55,9 +55,26 @@ fn avoider(fleet: &Fleet, slot: Slot) -> Option<v2::Avoider<'_>> {
     let rejections = fleet.rejections(slot).map(|(node, time)| (node.0, time));
     (job.avoid().is_some() || life.has_rejected).then(|| v2::Avoider {
         arrival: *arrival,
-        avoid: job.avoid().map(|nodes| nodes.iter().map(String::as_str).collect()),
+        avoid: job.avoid().map(|nodes| abridged(fleet.topology(), nodes)),
         rejected_at: life.has_rejected.then(|| rejections.collect()),
     })
+}
+
+/// Leaves out the inside of each run of consecutive nodes, as when a whole pool is tainted.
+fn abridged<'a>(topology: &Topology, mut nodes: &'a [String]) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    while let Some(first) = nodes.first() {
+        let later = topology.find_node(first).map_or(0..0, |id| id.0 + 1..topology.node_count());
+        let pairs = later.zip(&nodes[1..]);
+        let inside = pairs.take_while(|(id, name)| topology.node_name(NodeId(*id)) == *name);
+        let (run, rest) = nodes.split_at(1 + inside.count());
+        match run {
+            [first, _, .., last] => names.extend([first, "", last]),
+            _ => names.extend(run.iter().map(String::as_str)),
+        }
+        nodes = rest;
+    }
+    names
 }
 
 fn fleet_state<'a>(scheduler: &'a Scheduler, slots: &[Slot]) -> v1::State<'a> {

@@ -34,6 +34,7 @@ pub struct State<'a> {
 pub struct Avoider<'a> {
     /// The job's.
     pub arrival: u64,
+    /// An empty name stands for the nodes of the topology between its two neighbours.
     #[serde(borrow)]
     pub avoid: Option<Vec<&'a str>>,
     /// The nodes that it has rejected and still avoids, each with the time. `None` if it never has.

@@ -69,6 +69,9 @@ impl Scheduler {
             if let Some(time) =
                 windows.filter_map(|node| fleet.health().windows.of(*node)).reduce(f64::min)
             {
+                if time.is_infinite() {
+                    return Some(format!("{state}, and may stay"));
+                }
                 return Some(format!(
                     "{state}, with a maintenance window in {} s",
                     (time - fleet.now()).ceil()
