@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 from rackslice import Action
 from rackslice._printable import printable
-
-_MOST_RANKS = 3
+from rackslice._reconcile.wording import describe
 
 
 class Journal:
@@ -38,15 +37,3 @@ class Journal:
             old=action.old,
             new=action.new,
         )
-
-
-def describe(action: Action) -> str:
-    """An action in one short line, such as "swap 7 (failure): rank 3 n004 -> n017"."""
-    changes = [
-        f"rank {rank} {old or 'none'} -> {new or 'none'}"
-        for rank, old, new in zip(action.ranks[:_MOST_RANKS], action.old, action.new, strict=False)
-    ]
-    if len(action.ranks) > _MOST_RANKS:
-        changes.append(f"and {len(action.ranks) - _MOST_RANKS} more")
-    summary = f"{action.kind} {action.job} ({action.cause})"
-    return f"{summary}: {', '.join(changes)}" if changes else summary

@@ -1,1 +1,6 @@
-"""Parts for a host of a `Scheduler`."""
+"""Parts for a host of a `Scheduler`. docs/embedding.md shows them at work."""
+
+from rackslice.host._health import Health, HealthFilter
+from rackslice.host._ordering import ActionQueue
+
+__all__ = ["ActionQueue", "Health", "HealthFilter"]

@@ -1,0 +1,225 @@
+"""One turn of deciding, in an order in which no decision is made on news that is still to come."""
+
+import math
+from collections.abc import Mapping
+
+from rackslice import ActionKind, Scheduler, Topology
+from rackslice._reconcile.adoption import Adoption
+from rackslice._reconcile.foreign import Foreign
+from rackslice._reconcile.ledger import Ledger
+from rackslice._reconcile.waiting import Waiting
+from rackslice._reconcile.work import Record, Wait, Work
+from rackslice._reconcile.workloads import Workloads
+from rackslice.host import Health, HealthFilter
+
+# One decision leads to another. What is left after this many rounds waits for the next turn.
+_ROUNDS = 20
+
+
+class Reconciler:
+    """An adapter calls the `see_` methods with what has changed, and then `decide`.
+
+    `ledger.nodes_of(key)` then says where a workload's ranks should be, and `waits` why it has no
+    nodes. The adapter sees the workloads in `ledger.changed` again, and makes the cluster match.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        records: dict[str, Record],
+        *,
+        stand_ins: tuple[str, str],
+        patience_s: float = 0,
+        swap_budget: int | None = None,
+    ) -> None:
+        """`stand_ins` begin the names of other people's protected work and of their borrowers.
+
+        A workload waits for `patience_s` before it is told that it cannot be served.
+        """
+        self.scheduler = scheduler
+        self.ledger = ledger = Ledger(scheduler, records, swap_budget)
+        self.waiting = Waiting(ledger, patience_s)
+        self.errors: list[str] = []
+        """Workloads for which deciding raised. The adapter logs them, and empties this."""
+        self._health = HealthFilter(scheduler)
+        self._foreign = Foreign(ledger, *stand_ins)
+        self._workloads = Workloads(ledger, self.waiting)
+        self._nodes = frozenset(scheduler.topology.nodes)
+        self._reports: dict[str, tuple[Health, bool]] = {}
+        self._returned: set[str] = set()
+
+    @property
+    def waits(self) -> Mapping[str, Wait]:
+        return self.waiting.waits
+
+    @property
+    def held(self) -> frozenset[str]:
+        """The nodes whose failure the brake holds back."""
+        return self._health.held
+
+    def knows(self, node: str) -> bool:
+        return node in self._nodes
+
+    def is_open(self, node: str) -> bool:
+        """Whether a rank may be started there."""
+        return node not in self.ledger.unwell and node not in self.ledger.cordoned
+
+    def may_be_alive(self, node: str) -> bool:
+        """Whether it has failed without being known to be broken. Its rank may still run."""
+        unsure = node in self.ledger.unwell and self._reports[node][0] is not Health.BROKEN
+        return unsure and self.scheduler.node(node).failed
+
+    def see_node(self, node: str, health: Health, why: str = "", *, cordoned: bool = False) -> None:
+        ledger = self.ledger
+        if node not in self._nodes or self._reports.get(node) == (health, cordoned):
+            return
+        self._reports[node] = health, cordoned
+        self._health.report(node, health, draining=cordoned)
+        if health is not Health.OK:
+            ledger.unwell[node] = why, ledger.unwell.get(node, (why, ledger.now))[1]
+            self._returned.discard(node)
+        elif self.scheduler.node(node).failed:
+            self._returned.add(node)
+        if health is Health.OK:
+            ledger.unwell.pop(node, None)
+        (ledger.cordoned.add if cordoned else ledger.cordoned.discard)(node)
+        ledger.revision += 1
+        ledger.touched_nodes.add(node)
+        for key in ledger.workloads_on(node):
+            ledger.touch(key)
+
+    def see_foreign(self, node: str, gpus: int, *, borrows: bool = False) -> None:
+        """Work that the adapter did not place uses so many of the node's GPUs."""
+        if node in self._nodes:
+            self._foreign.see(node, gpus, borrows=borrows)
+
+    def see_work(self, key: str, work: Work | None) -> None:
+        """None for a workload that has gone."""
+        ledger = self.ledger
+        if work is None:
+            ledger.seen.pop(key, None)
+        else:
+            ledger.seen[key] = work
+        ledger.changed.discard(key)
+        ledger.to_follow[key] = None
+
+    def see_topology(self, topology: Topology) -> None:
+        """The nodes that it adds must be seen next, before anything is decided."""
+        ledger, nodes = self.ledger, frozenset(topology.nodes)
+        for node in self._nodes - nodes:
+            self._foreign.forget(node)
+        ledger.apply(self.scheduler.set_topology(topology).actions)
+        for node in self._nodes - nodes:
+            self._reports.pop(node, None)
+            self._returned.discard(node)
+            ledger.unwell.pop(node, None)
+            ledger.cordoned.discard(node)
+        self._nodes = nodes
+        for key, record in ledger.records.items():
+            record.rejected = {node: it for node, it in record.rejected.items() if node in nodes}
+            ledger.changed.add(key)
+        ledger.changed.update(self.waits)
+
+    def decide(self, now: float) -> None:
+        ledger, scheduler = self.ledger, self.scheduler
+        # A clock that steps back, or a new leader's that is behind, must not undo time.
+        scheduler.advance(max(now, ledger.now))
+        ledger.ring_alarms()
+        for key in list(ledger.to_follow):
+            self._workloads.end_if_over(key)
+        adoption, orphans = Adoption(ledger), self._orphans()
+        # What runs comes before other people's work, and that before what is only noted.
+        adoption.hold(key for key in orphans if ledger.seen[key].running)
+        returned = set(self._returned)
+        self._foreign.follow()
+        adoption.hold(key for key in orphans if not ledger.seen[key].running)
+        self._take_back()
+        self._follow_health()
+        ledger.touched_nodes |= returned
+        adoption.recover()
+        for _ in range(_ROUNDS):
+            self._foreign.follow()
+            self._follow_workloads()
+            if actions := scheduler.cycle(ledger.now).actions:
+                ledger.apply(actions)
+            if not ledger.to_follow and not ledger.touched_nodes:
+                break
+        self.waiting.judge()
+
+    def _orphans(self) -> list[str]:
+        """Those that have nodes, and of which the scheduler knows nothing."""
+        ledger, orphans = self.ledger, []
+        for key in ledger.to_follow:
+            work, record = ledger.seen.get(key), ledger.records.get(key)
+            is_known = record is not None and bool(record.jobs or record.evicted)
+            if work and work.noted and not is_known:
+                orphans.append(key)
+        return orphans
+
+    def _take_back(self) -> None:
+        """A stalled rank that has run on all the while gets its own node, and not just any."""
+        ledger, scheduler = self.ledger, self.scheduler
+        returned, self._returned = self._returned, set()
+        claims = scheduler.waiting() if returned else ()
+        for key in dict.fromkeys(ledger.key_of(it.job) for it in claims if it.kind == "stalled"):
+            if key is None or key not in ledger.seen or not (nodes := ledger.nodes_of(key)):
+                continue
+            back = {
+                rank: node
+                for rank, node in sorted(ledger.seen[key].running)
+                if node in returned and rank < len(nodes) and nodes[rank] is None
+            }
+            back = {rank: node for node, rank in {it: rank for rank, it in back.items()}.items()}
+            # The health filter opens them again.
+            scheduler.drain(*(set(back.values()) - ledger.cordoned), at=math.inf)
+            scheduler.drain(*(set(back.values()) & ledger.cordoned))
+            ledger.apply(scheduler.repair(*back.values()).actions)
+            start = 0
+            for status in [scheduler.job(name) for name in ledger.records[key].jobs]:
+                ranks = [it or back.get(rank) for rank, it in enumerate(status.nodes, start)]
+                start += len(ranks)
+                if tuple(ranks) != status.nodes:
+                    ledger.apply(scheduler.adopt(status.job, ranks).actions)
+            if back:
+                ledger.tell(key, "Resumed", f"{min(back.values())} is back, and its rank runs on")
+
+    def _follow_health(self) -> None:
+        ledger, was_held = self.ledger, self.held
+        actions = self._health.apply(give_up=self._is_beyond_repair)
+        given_up = [action for action in actions if action.kind is ActionKind.STOP]
+        if actions or was_held != self.held:
+            ledger.apply(actions)
+        for action in given_up:
+            key = ledger.key_of(action.job) or ""
+            failed = (node for node in action.old if node in ledger.unwell)
+            why = next((f"{node}: {ledger.unwell[node][0]}" for node in failed), "it lost a node")
+            if key in ledger.seen and ledger.seen[key].is_fragile:
+                ledger.send_back(key, "GroupEvicted", f"{why}; it can only be recovered as a whole")
+            else:
+                count = len(ledger.records[key].recent_swaps(ledger.now))
+                why += f"; it has been repaired {count} times in an hour"
+                ledger.send_back(key, "SwapBudgetSpent", why)
+        for key in {key for node in self.held - was_held for key in ledger.workloads_on(node)}:
+            why = "nodes are going bad faster than hardware does, so the brake holds its repair"
+            ledger.tell(key, "Braked", why, warning=True)
+
+    def _is_beyond_repair(self, job: str) -> bool:
+        ledger = self.ledger
+        if (key := ledger.key_of(job)) is None:
+            return False
+        work = ledger.seen.get(key)
+        if work and work.is_fragile and work.running:
+            return True
+        return ledger.is_new_incident(key) and ledger.budget_spent(key)
+
+    def _follow_workloads(self) -> None:
+        ledger, followed = self.ledger, set[str]()
+        # Each at most once, so that the queue is served between two looks at one workload.
+        while keys := [key for key in ledger.to_follow if key not in followed]:
+            for key in keys:
+                followed.add(key)
+                del ledger.to_follow[key]
+                try:
+                    self._workloads.follow(key, self.held)
+                except Exception as error:  # One workload must not stop the others.
+                    self.errors.append(f"{key}: {error!r}")

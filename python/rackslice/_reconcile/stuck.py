@@ -1,0 +1,98 @@
+"""Ranks that have a node and do not run there: it is cordoned or unwell, or will not start them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from rackslice._reconcile.ledger import Ledger
+from rackslice._reconcile.work import Seat, Work
+
+# Long enough for a device plugin or a kubelet to restart.
+_UNWELL_S = 30
+_REJECTION_S = 600
+_MOST_REJECTIONS = 128
+
+
+class StuckRanks:
+    """Its timers live in memory: a restart only lengthens a wait."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._scheduler = ledger.scheduler
+        self._since: dict[str, dict[tuple[Seat, str], float]] = {}
+
+    def forget(self, key: str) -> None:
+        self._since.pop(key, None)
+
+    def follow(self, key: str, work: Work, idle: Collection[Seat], held: Collection[str]) -> None:
+        """`idle` are the ranks that do not run, and `held` the nodes that the brake holds."""
+        ledger, now = self._ledger, self._ledger.now
+        earlier, since = self._since.pop(key, {}), {}
+        cordoned, unwell, refusing = [], [], {}
+        for seat in idle:
+            node, stuck = seat[1], work.stuck.get(seat)
+            if node in ledger.cordoned:
+                cordoned.append(node)
+                continue
+            if node in ledger.unwell:
+                wait, patience_s = (seat, ""), float(_UNWELL_S)
+            elif stuck:
+                wait, patience_s = (seat, stuck.attempt), stuck.patience_s
+            else:
+                continue
+            since[wait] = earlier.get(wait, now)
+            if node in held or now < since[wait] + patience_s:
+                ledger.wake(key, max(since[wait] + patience_s, now + 1))
+            elif node in ledger.unwell:
+                unwell.append(node)
+            elif stuck:
+                refusing[node] = f"rank {seat[0]} does not start on {node}: {stuck.why}"
+        if since:
+            self._since[key] = since
+        if cordoned:
+            # A running rank may wait for a checkpoint. These have nothing to wait for.
+            self._hasten(key, cordoned)
+        for job, nodes in self._by_job(key, unwell).items():
+            ledger.vacate(job, nodes)
+        if refusing:
+            self._reject(key, refusing)
+
+    def relent(self, key: str) -> None:
+        """For a workload that lacks nodes: let it try again those that it rejected long ago."""
+        ledger, rejected = self._ledger, self._ledger.records[key].rejected
+        for node in [node for node, until in rejected.items() if until <= ledger.now]:
+            del rejected[node]
+            ledger.touch(key)
+            if node in self._scheduler.topology.nodes and not self._scheduler.node(node).failed:
+                ledger.apply(self._scheduler.repair(node).actions)
+        if rejected:
+            ledger.wake(key, min(rejected.values()))
+
+    def _hasten(self, key: str, nodes: list[str]) -> None:
+        ledger = self._ledger
+        ledger.apply(self._scheduler.drain(*nodes, at=0).actions)
+        ledger.apply(self._scheduler.cycle(ledger.now).actions)
+        for job in self._by_job(key, nodes):
+            why = f"{nodes[0]} is being drained; {self._scheduler.explain(job)}"
+            ledger.tell(key, "Waiting", why, warning=True)
+
+    def _reject(self, key: str, refusing: dict[str, str]) -> None:
+        ledger, record, why = self._ledger, self._ledger.records[key], min(refusing.values())
+        rejected = record.rejected | dict.fromkeys(refusing, ledger.now + _REJECTION_S)
+        record.rejected = dict(list(rejected.items())[-_MOST_REJECTIONS:])
+        if ledger.budget_spent(key) or ledger.seen[key].is_fragile:
+            ledger.count_swap(key)
+            ledger.send_back(key, "Unschedulable", why)
+            return
+        ledger.count_swap(key)
+        ledger.tell(key, "Unschedulable", why, warning=True)
+        for job, nodes in self._by_job(key, refusing).items():
+            if job in self._scheduler.jobs:
+                ledger.apply(self._scheduler.reject(job, *nodes).actions)
+
+    def _by_job(self, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for node in nodes:
+            for job in self._scheduler.node(node).jobs:
+                if self._ledger.key_of(job) == key:
+                    found[job].append(node)
+        return found

@@ -1,0 +1,135 @@
+"""Workloads without nodes: their place in the scheduler's queue, and whether it is of any use."""
+
+from collections import defaultdict
+
+from rackslice import Group, Job, RacksliceError
+from rackslice._reconcile.ledger import Ledger
+from rackslice._reconcile.outlook import DOUBT_S, Outlook
+from rackslice._reconcile.work import Standing, Wait, Work, jobs_of
+
+# The queue is stored. So each tenant has this many jobs of one class and priority in it, and the
+# rest follow as those leave. A hundred avoided nodes weigh as much as a job.
+_SHARE = 100
+_REVIEW_S = 5
+_Lane = tuple[str, bool, int]
+
+
+class Waiting:
+    """`waits` has the standing of each workload that asks for nodes and has none."""
+
+    def __init__(self, ledger: Ledger, patience_s: float) -> None:
+        self._ledger = ledger
+        self._scheduler = ledger.scheduler
+        self._patience_s = patience_s
+        self.waits: dict[str, Wait] = {}
+        self.is_full = False
+        self._since: dict[str, float] = {}
+        self._judged: dict[str, tuple[object, ...]] = {}
+        self._to_judge: dict[str, Job | Group] = {}
+        self._refusals: dict[str, str] = {}
+        self._lane_of: dict[str, _Lane] = {}
+        self._inside: defaultdict[_Lane, dict[str, float]] = defaultdict(dict)
+        self._outside: defaultdict[_Lane, dict[str, None]] = defaultdict(dict)
+
+    def forget(self, key: str) -> None:
+        """It has nodes, or asks for none."""
+        if self.waits.pop(key, None):
+            self._ledger.changed.add(key)
+        for known in (self._since, self._judged, self._to_judge, self._refusals):
+            known.pop(key, None)
+        self._leave_lane(key)
+
+    def follow(self, key: str, work: Work, request: Job | Group) -> None:
+        ledger = self._ledger
+        is_queued = key in ledger.records and bool(ledger.records[key].jobs)
+        self._refusals.pop(key, None)
+        if not work.may_start:
+            self._leave_lane(key)
+            self._since.pop(key, None)
+        elif not self._take_place(key, work, request, is_queued=is_queued):
+            self._set(key, Wait(Standing.WAITING, "its tenant's earlier workloads go first"))
+            return
+        else:
+            self._since.setdefault(key, ledger.now)
+            if not is_queued and not self._submit(key, work, request):
+                return
+        self._to_judge[key] = request
+
+    def judge(self) -> None:
+        """Say why each waits, now that the queue has been served."""
+        ledger, outlook = self._ledger, Outlook(self._ledger)
+        requests, self._to_judge = self._to_judge, {}
+        for key, request in requests.items():
+            # A moment's shortage, such as while nodes join, is no ground for a verdict.
+            due = self._since.get(key, float("-inf")) + self._patience_s
+            is_due = ledger.now >= due
+            # All at the same moments, so that they share the copies.
+            ledger.wake(key, (ledger.now // _REVIEW_S + 1) * _REVIEW_S if is_due else due)
+            grounds = (ledger.revision, ledger.now // DOUBT_S, request) if is_due else ()
+            if self._judged.get(key) == grounds:
+                continue
+            self._judged[key] = grounds
+            try:
+                wait = outlook.obstacle(request) if is_due else None
+                self._set(key, wait or Wait(Standing.WAITING, self._why(key)))
+            except RacksliceError as error:
+                self._set(key, Wait(Standing.REFUSED, str(error)))
+
+    def _why(self, key: str) -> str:
+        record = self._ledger.records.get(key)
+        if record and record.jobs:
+            return str(self._scheduler.explain(record.jobs[0]))
+        return self._refusals.get(key, "it is not in the queue")
+
+    def _submit(self, key: str, work: Work, request: Job | Group) -> bool:
+        """False if there is nothing left to judge."""
+        if self.is_full:
+            self._refusals[key] = "the stored state is at its size limit"
+            return True
+        try:
+            decision = self._scheduler.submit(request)
+        except RacksliceError as error:
+            self._set(key, Wait(Standing.REFUSED, str(error)))
+            return False
+        if decision:
+            self._ledger.enter(key, work, (job.name for job in jobs_of(request)))
+            self._ledger.apply(decision.actions)
+        else:
+            self._refusals[key] = str(decision.refusal)
+        return True
+
+    def _set(self, key: str, wait: Wait) -> None:
+        if self.waits.get(key) != wait:
+            self.waits[key] = wait
+            self._ledger.changed.add(key)
+
+    def _take_place(self, key: str, work: Work, request: Job | Group, *, is_queued: bool) -> bool:
+        if work.tenant is None:
+            return True
+        jobs = jobs_of(request)
+        lane = work.tenant, jobs[0].preemptible, jobs[0].priority
+        if self._lane_of.get(key) != lane:
+            self._leave_lane(key)
+            self._lane_of[key] = lane
+        inside = self._inside[lane]
+        if key in inside:
+            return True
+        if not is_queued and sum(inside.values()) >= _SHARE:
+            self._outside[lane][key] = None
+            return False
+        self._outside[lane].pop(key, None)
+        inside[key] = sum(1 + len(job.avoid or ()) / 100 for job in jobs)
+        self._call_next(lane)
+        return True
+
+    def _leave_lane(self, key: str) -> None:
+        if lane := self._lane_of.pop(key, None):
+            self._inside[lane].pop(key, None)
+            self._outside[lane].pop(key, None)
+            self._call_next(lane)
+            if not self._inside[lane] and not self._outside[lane]:
+                del self._inside[lane], self._outside[lane]
+
+    def _call_next(self, lane: _Lane) -> None:
+        if self._outside[lane] and sum(self._inside[lane].values()) < _SHARE:
+            self._ledger.to_follow[next(iter(self._outside[lane]))] = None

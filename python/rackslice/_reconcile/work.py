@@ -1,0 +1,109 @@
+"""What an adapter sees of a workload, what is remembered of it, and what becomes of it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from rackslice import Group, Job
+
+SWAP_WINDOW_S = 3600
+
+Ranks = tuple[str | None, ...]
+Seat = tuple[int, str]
+"""A rank and a node. The ranks of a group run on from each of its jobs to the next."""
+
+
+class Stuck(NamedTuple):
+    """A rank does not start on its node."""
+
+    why: str
+    patience_s: float
+    attempt: str
+    """The wait is timed afresh when this changes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """One workload, as it is now."""
+
+    request: Job | Group | None
+    """With None, it keeps any nodes that it has, and asks for nothing."""
+    uid: str = ""
+    """Another one under the same key is another workload. Without one, a namesake is the same."""
+    tenant: str | None = None
+    """Each has only so many places in the queue."""
+    may_start: bool = True
+    """If not, it stays out of the queue, and only learns whether it could be served."""
+    is_fresh: bool = False
+    """None of it can have started, so a new request costs nothing."""
+    is_fragile: bool = False
+    """Its ranks cannot be replaced one by one."""
+    noted: Ranks = ()
+    """Where it is adopted, if the scheduler does not know it."""
+    running: Collection[Seat] = frozenset()
+    """The ranks that are on a node, or have finished there."""
+    stuck: Mapping[Seat, Stuck] = field(default_factory=dict)
+    size: int | None = None
+    """The most nodes that a placed job may have now, if that can change."""
+    checkpoint: str | None = None
+    """A short mark, which changes when it has saved its state."""
+
+
+@dataclass
+class Record:
+    """What the scheduler cannot say of a workload. Times are those of the scheduler's clock."""
+
+    uid: str
+    jobs: list[str] = field(default_factory=list)
+    """Its names in the scheduler, in the order of its ranks."""
+    evicted: str | None = None
+    """Why it is sent back. It stays set until it has left, and asks anew."""
+    disrupted: tuple[str, float] | None = None
+    """The first action since every rank last ran, and its time."""
+    swaps: list[float] = field(default_factory=list)
+    rejected: dict[str, float] = field(default_factory=dict)
+    """Nodes on which it did not start, and from when it may try them again."""
+    checkpoint: str | None = None
+    largest: int = 0
+    """The most nodes for which it has had quota."""
+    failed: str | None = None
+    """What of it has failed for good."""
+
+    def recent_swaps(self, now: float) -> list[float]:
+        return [time for time in self.swaps if now - time < SWAP_WINDOW_S]
+
+
+class Standing(Enum):
+    """Where a workload stands that has no nodes."""
+
+    WAITING = auto()
+    """Only work that the scheduler manages is in its way."""
+    BLOCKED = auto()
+    """It cannot be served for now: it needs a repair, say, or someone else's work to end."""
+    REFUSED = auto()
+    """It can never be served."""
+
+
+class Wait(NamedTuple):
+    standing: Standing
+    why: str
+
+
+class Notice(NamedTuple):
+    """Something that a workload's owner should hear."""
+
+    workload: str
+    reason: str
+    message: str
+    warning: bool = False
+    of_action: bool = False
+    """The log has the action itself, and need not repeat this."""
+
+
+def jobs_of(request: Job | Group) -> tuple[Job, ...]:
+    return request.jobs if isinstance(request, Group) else (request,)
+
+
+def with_jobs(request: Job | Group, jobs: Collection[Job]) -> Job | Group:
+    return request.replace(jobs=jobs) if isinstance(request, Group) else next(iter(jobs))
