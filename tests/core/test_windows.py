@@ -130,7 +130,7 @@ def test_a_node_that_leaves_and_returns_has_its_window():
     assert scheduler.explain(Job("short", 2, slice_size=1, duration_s=AT))
 
 
-@pytest.mark.parametrize("at", [-1, float("nan"), float("inf")])
+@pytest.mark.parametrize("at", [-1, float("nan"), -math.inf, 1e19])
 def test_a_time_that_is_none_is_an_error(at):
     scheduler = fleet(1)
     with pytest.raises(InvalidValueError, match="at must be from 0"):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from rackslice._kube.client.api import ApiError
+from rackslice._kube.client.events import timestamp
 from rackslice._kube.client.watch import Table
-from rackslice._kube.kueue.workloads import timestamp
 
 IGNORES_SIGTERM = "test/ignores-sigterm"
 GPU = "nvidia.com/gpu"

@@ -1,15 +1,16 @@
 """Workloads that have gone leave nothing behind, in the stored state or in a follower."""
 
-from rackslice import Scheduler, Topology
-from rackslice._kube.cache import Cache
 from rackslice._kube.fleet import Fleet
 from rackslice._kube.ledger import Ledger
+from rackslice._kube.quota import Quota
+from rackslice._kube.waiting import Waiting
+
+from rackslice import Scheduler, Topology
+from rackslice._kube.cache import Cache
 from rackslice._kube.observe import Admission
 from rackslice._kube.pods import read_pod
-from rackslice._kube.quota import Quota
 from rackslice._kube.settings import SWAP_WINDOW_S
 from rackslice._kube.state import Record, State
-from rackslice._kube.waiting import Waiting
 from tests.kube import objects
 from tests.kube.test_reading import SETTINGS
 

@@ -7,7 +7,7 @@ import click
 
 from rackslice import Policy
 from rackslice._cli.options import Decorator, option_group
-from rackslice._formats.kubernetes.health import DEFAULT_RULES, HealthRules
+from rackslice._formats.kubernetes.health import DEFAULT_RULES, HealthRules, matches
 from rackslice._kube import names
 from rackslice._kube.settings import Settings
 from rackslice._policy_file import PRESETS, read_policy
@@ -125,7 +125,7 @@ behaviour_options = _group(
         type=click.IntRange(min=1),
         metavar="S",
         default=Settings.quota_timeout_s,
-        help="How long a workload keeps quota without nodes, or nodes without quota.",
+        help="How long a workload keeps quota that is of no use for now, or nodes without quota.",
     ),
     click.option(
         "--bind-timeout-s",
@@ -156,7 +156,7 @@ def read_settings(
 ) -> Settings:
     """From the values of `pool_options` and `behaviour_options`."""
     built_in = DEFAULT_RULES.bad_when_true | DEFAULT_RULES.bad_when_false | DEFAULT_RULES.taints
-    if unknown := set(ignore_health) - built_in:
+    if unknown := [name for name in ignore_health if not matches(name, built_in)]:
         message = f"{min(unknown)!r} is not one of {', '.join(sorted(built_in))}"
         raise click.BadParameter(message, param_hint="'--ignore-health'")
     conditions = [condition.split("=") for condition in fail_condition]
@@ -170,6 +170,7 @@ def read_settings(
         bad_when_false=bad_when("False", DEFAULT_RULES.bad_when_false),
         taints=DEFAULT_RULES.taints.difference(ignore_health).union(fail_taint),
         gpu_resource=gpu_resource,
+        ignored=frozenset(ignore_health).difference(name for name, _ in conditions),
     )
     return Settings(
         # Only workloads that call themselves movable are ever moved, so this surprises nobody.

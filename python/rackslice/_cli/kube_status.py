@@ -2,13 +2,14 @@
 
 import click
 
-from rackslice import InvalidValueError, JobStatus
+from rackslice import InvalidValueError
 from rackslice._cli.output import echo_json, echo_table
 from rackslice._cli.rackmap import echo_rack_map, rack_map_data
-from rackslice._kube.client.api import Api, Json
-from rackslice._kube.state import State
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api
 from rackslice._kube.store import Store
 from rackslice._printable import printable
+from rackslice._reconcile import status
 
 
 def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
@@ -18,11 +19,7 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
         raise InvalidValueError(
             f"{store.title} does not exist: no controller has run with this --pool and --namespace"
         )
-    workloads = [
-        _describe(state, status)
-        for key, status in state.scheduler.jobs.items()
-        if key in state.records
-    ]
+    workloads = status.workloads(state.scheduler, state.records)
     if as_json:
         more = {"workloads": workloads, "quarantined": sorted(state.quarantined)}
         echo_json({"pool": pool, "levels": state.levels, **rack_map_data(state.scheduler), **more})
@@ -34,21 +31,6 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
         click.echo()
         header = ("workload", "class", "priority", "state", "nodes", "racks", "spares")
         echo_table(header, [_row(workload) for workload in workloads])
-
-
-def _describe(state: State, status: JobStatus) -> Json:
-    scheduler, job = state.scheduler, status.job
-    recovering = status.state == "running" and state.records[job.name].disrupted
-    return {
-        "name": job.name,
-        "protected": not job.preemptible,
-        "priority": job.priority,
-        "state": "binding" if recovering else status.state,
-        "gpus": job.gpus,
-        "nodes": status.nodes,
-        "racks": list(dict.fromkeys(scheduler.node(node).rack for node in status.nodes if node)),
-        "spares": () if job.preemptible else scheduler.spares_of(job.name),
-    }
 
 
 def _row(workload: Json) -> list[str]:

@@ -1,121 +1,122 @@
 """Making the cluster match the stored state: Kueue's answers, a Job's size, and pods."""
 
+from collections import deque
 from functools import partial
 
 from rackslice import ActionKind
 from rackslice._kube import names, pods
 from rackslice._kube.cache import Cache
-from rackslice._kube.client.api import Api, ApiError, Json
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.writer import Write, Writer
-from rackslice._kube.elastic import parallelism_for
-from rackslice._kube.kueue import workloads as kueue
-from rackslice._kube.kueue.workloads import Ticket
-from rackslice._kube.ledger import Ledger
-from rackslice._kube.owners import Owner, resize_patch
+from rackslice._kube.elastic import resize_patch
+from rackslice._kube.kinds.kind import Owner
+from rackslice._kube.kueue import answers
+from rackslice._kube.kueue.answers import Verdict
+from rackslice._kube.kueue.workloads import KueueWorkload
+from rackslice._kube.observe import Plan
 from rackslice._kube.pods import Pod
-from rackslice._kube.quota import Verdict
-from rackslice._kube.survey import survey
-from rackslice._kube.workload import Workload
+from rackslice._kube.pool import Pool
+from rackslice._kube.settings import Settings
+from rackslice._reconcile.ledger import Ledger
 
 
-class Effects:
+class Applier:
     """Decides nothing, and touches only what differs."""
 
-    def __init__(self, api: Api, cache: Cache, ledger: Ledger, writer: Writer) -> None:
+    def __init__(
+        self, api: Api, cache: Cache, ledger: Ledger, pool: Pool, writer: Writer, settings: Settings
+    ) -> None:
         self._api = api
         self._cache = cache
         self._ledger = ledger
+        self._pool = pool
         self._writer = writer
+        self._settings = settings
+        self._undetachable: deque[str] = deque(maxlen=1000)
 
     def activate_check(self) -> None:
         for name, check in self._cache.checks.items.items():
             if not check.active:
                 path = f"{names.KUEUE_API}/admissionchecks/{name}/status"
-                send = partial(self._api.call, "PATCH", path, kueue.activate_patch())
+                send = partial(self._api.call, "PATCH", path, answers.activate_patch())
                 summary = f"activate the AdmissionCheck {name}"
                 self._writer.submit(Write(path, None, summary, send, self._cache.checks))
 
-    def reactivate_parked(self) -> None:
-        for path, parked in self._cache.parked.items():
-            if parked.due <= self._ledger.now:
-                send = partial(self._api.call, "PATCH", path, kueue.reactivate_patch(parked))
-                self._writer.submit(
-                    Write(path, None, f"reactivate {path}", send, self._cache.tickets)
-                )
-
-    def carry_out(self, key: str, verdict: Verdict | None) -> None:
-        ledger, workload = self._ledger, self._cache.workload(key)
-        owner, ticket = workload.owner, workload.ticket
-        if verdict and ticket:
-            self._answer(ticket, verdict)
-        for pod in workload.pods if ticket else ():
+    def carry_out(self, plan: Plan) -> None:
+        workload = plan.workload
+        for pod in () if workload.plain else plan.detach:
+            self._detach(pod)
+        for pod in plan.retire:
+            self._delete(pod, detach=not (workload.plain or pod.retired or pod.terminating))
+        if plan.reactivate and (parked := workload.parked):
+            patch = answers.reactivate_patch(parked)
+            self._tell_kueue(parked, parked.path, patch, f"reactivate {parked.path}")
+        if workload.quota is None:
+            return
+        if plan.verdict:
+            self._answer(workload.quota, plan.verdict)
+        if plan.size and workload.owner:
+            self._resize(workload.owner, *plan.size)
+        for pod in workload.pods:
             if pod.gates == 1 and pod.live and not pod.gpus:
                 self._patch(pod, f"ungate {pod.name}", pods.ungate_patch(pod))
-        record = ledger.records.get(key)
-        if record is None:
-            return
-        if record.evicted or record.uid != workload.uid:
-            for pod in workload.all_pods:
-                if pod.owner_uid == record.uid and pod.node and (record.evicted or pod.retired):
-                    self._retire(workload, pod)
-            return
-        if not ledger.placed(key):
-            return
-        nodes = ledger.scheduler.nodes_of(key)
-        found = survey(workload, nodes)
-        if ticket and owner and owner.resizable:
-            self._resize(owner, parallelism_for(owner, ticket, found, len(nodes)))
-        for pod in found.misplaced:
-            self._retire(workload, pod)
-        starting = record.disrupted is not None and record.disrupted[0] == ActionKind.START
-        for rank, pod in found.pinnable.items() if ticket else ():
-            self._pin(pod, rank, str(nodes[rank]), urgent=not starting)
+        for (rank, node), pod in plan.pin.items():
+            disrupted = self._ledger.records[workload.key].disrupted
+            self._pin(pod, rank, node, urgent=not disrupted or disrupted[0] != ActionKind.START)
 
-    def _answer(self, ticket: Ticket, verdict: Verdict) -> None:
-        if verdict.state == "Ready" and not ticket.pending:
+    def _answer(self, quota: KueueWorkload, verdict: Verdict) -> None:
+        if verdict.state == "Ready" and not quota.pending:
             return
-        if verdict.state == "Requeue" or ticket.check is None:
-            path, patch = ticket.path, kueue.deactivate_patch(ticket, verdict.delay_s)
-            summary = f"deactivate the Workload {ticket.key}: {verdict.message}"
+        if verdict.state == "Requeue" or quota.check is None:
+            path, patch = quota.path, answers.deactivate_patch(quota, verdict.delay_s)
+            summary = f"deactivate the Workload {quota.key}: {verdict.message}"
         else:
-            version = self._cache.tickets.versions[ticket.key]
-            path = ticket.path + "/status"
-            patch = kueue.answer_patch(ticket, version, verdict.state, verdict.message)
-            summary = f"answer {verdict.state} for the Workload {ticket.key}: {verdict.message}"
-        send = partial(self._api.call, "PATCH", path, patch)
-        self._writer.submit(Write(ticket.path, ticket.workload, summary, send, self._cache.tickets))
+            version = self._cache.kueue_workloads.versions[quota.key]
+            path, patch = quota.path + "/status", answers.answer_patch(quota, version, verdict)
+            summary = f"answer {verdict.state} for the Workload {quota.key}: {verdict.message}"
+        self._tell_kueue(quota, path, patch, summary)
 
-    def _resize(self, owner: Owner, size: int) -> None:
-        if patch := resize_patch(owner, size):
+    def _tell_kueue(self, of: KueueWorkload, path: str, patch: Json, summary: str) -> None:
+        send = partial(self._api.call, "PATCH", path, patch)
+        self._writer.submit(Write(of.path, of.workload, summary, send, self._cache.kueue_workloads))
+
+    def _resize(self, owner: Owner, size: int, wanted: int) -> None:
+        if patch := resize_patch(owner, size, wanted):
             path = "/apis/batch/v1/namespaces/{namespace}/jobs/{name}".format(**owner.reference)
             send = partial(self._api.call, "PATCH", path, patch)
             summary = f"resize {owner.key} to {size}"
-            self._writer.submit(Write(path, owner.key, summary, send, self._cache.jobs))
+            self._writer.submit(Write(path, owner.key, summary, send, self._cache.owners["jobs"]))
 
     def _pin(self, pod: Pod, rank: int, node: str, *, urgent: bool) -> None:
         """Only onto a node that has room now. That is what orders one node's actions."""
         if self._writer.busy(pod.uid):
             return
-        settings = self._ledger.settings
-        occupants = self._cache.occupants(node)
-        used = sum(other.gpus for other in occupants) + self._writer.claimed_gpus(node)
-        if used + pod.gpus <= settings.gpus_per_node:
-            patch = pods.pin_patch(pod, settings.pool, rank, node)
+        holders = self._pool.holders(node)
+        used = sum(other.gpus for other in holders) + self._writer.claimed_gpus(node)
+        if used + pod.gpus <= self._settings.gpus_per_node:
+            patch = pods.pin_patch(pod, self._settings.pool, rank, node)
+            self._pool.trust(node, pod)
             self._patch(pod, f"pin {pod.name} to {node}", patch, (node, pod.gpus), urgent=urgent)
             return
         # Whoever deleted them, the pool's own pods get no longer than the policy's grace.
-        for other in occupants:
-            if other.workload and other.terminating:
+        for other in holders:
+            if other.pinned and other.terminating:
                 self._delete(other, detach=False)
 
-    def _retire(self, workload: Workload, pod: Pod) -> None:
-        if not pod.ended:
-            self._delete(pod, detach=not (workload.plain or pod.retired or pod.terminating))
+    def _detach(self, pod: Pod) -> None:
+        """The Job controller counts a failure a second after it sees one. This comes first."""
+        if pod.ended and not pod.terminating:
+            self._delete(pod, detach=not pod.retired)
+        elif not pod.retired and pod.uid not in self._undetachable:
+            send = partial(self._send_detach, pod)
+            summary = f"detach {pod.name} from its Job"
+            self._writer.submit(Write(pod.uid, pod.workload, summary, send, self._cache.pods))
 
     def _delete(self, pod: Pod, *, detach: bool) -> None:
         node = self._cache.nodes.items.get(str(pod.node))
         grace_s = min(pod.grace_s, int(self._ledger.scheduler.policy.eviction_grace_s))
-        if node and node.ready != "True":
+        if pod.bound and not (node and node.ready):
             grace_s = 0  # No kubelet will ever report it gone.
         elif pod.bound:
             grace_s = max(grace_s, 1)  # With 0 the node would look vacant while the pod still ran.
@@ -124,16 +125,21 @@ class Effects:
 
         def send() -> Json:
             if detach:
-                try:
-                    self._api.call("PATCH", pod.path, pods.detach_patch(pod))
-                except ApiError as error:
-                    if not _is_forbidden_by_a_rule(error):
-                        raise
+                self._send_detach(pod)
             options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": pod.uid}}
             return self._api.call("DELETE", pod.path, options)
 
         summary = f"delete {pod.name} from {pod.node}"
         self._writer.submit(Write(pod.uid, pod.workload, summary, send, self._cache.pods))
+
+    def _send_detach(self, pod: Pod) -> Json:
+        try:
+            return self._api.call("PATCH", pod.path, pods.detach_patch(pod))
+        except ApiError as error:
+            if not _is_forbidden_by_a_rule(error):
+                raise
+            self._undetachable.append(pod.uid)
+            return {"kind": "Status"}
 
     def _patch(
         self,

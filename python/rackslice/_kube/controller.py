@@ -1,24 +1,27 @@
 """One turn of a leader's work: decide, store, act."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
-from rackslice import RacksliceError, Scheduler
-from rackslice._kube.apply import Effects
+from rackslice import InvalidValueError, RacksliceError, Scheduler
+from rackslice._kube.apply import Applier
 from rackslice._kube.cache import Cache
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.watch import Post
 from rackslice._kube.client.writer import Write, Writer
-from rackslice._kube.fleet import Fleet, read_topology
-from rackslice._kube.ledger import Ledger, Notice
 from rackslice._kube.metrics import Metrics
-from rackslice._kube.observe import Admission
-from rackslice._kube.quota import Quota
+from rackslice._kube.observe import Observer, Plan
+from rackslice._kube.pool import Pool
+from rackslice._kube.racks import read_topology
 from rackslice._kube.settings import Settings
 from rackslice._kube.state import State
 from rackslice._kube.store import Store
-from rackslice._kube.waiting import Waiting
+from rackslice._reconcile.reconciler import Reconciler
+from rackslice._reconcile.wording import brake_news
+from rackslice._reconcile.work import Notice, Work
 from rackslice._service.journal import Journal
 
 _TICK_S = 1
@@ -27,15 +30,32 @@ _RESYNC_S = 300
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
 # this many rounds waits for the next turn, so that no fault can keep the state from being stored.
 _ROUNDS = 10
+# After so much of a turn, new workloads are left to the next, so that a flood cannot delay a swap.
+_UNHURRIED_S = 0.1
+_STAND_INS = "other-pods/", "other-borrowers/"
+
+
+class NoRacksError(InvalidValueError):
+    """The cluster has none yet."""
 
 
 def open_state(stored: State | None, cache: Cache, settings: Settings) -> State:
-    """The stored state, or a new one. Raises while the cluster has no racks."""
-    if stored is None:
-        levels, topology = read_topology(cache.nodes.items.values(), settings.levels, settings)
-        return State(Scheduler(topology, settings.policy), levels)
-    stored.levels = settings.levels or stored.levels
-    return stored
+    """The stored state, or a new one."""
+    if stored and stored.scheduler.topology.gpus_per_node != settings.gpus_per_node:
+        if any(record.jobs for record in stored.records.values()):
+            raise InvalidValueError(
+                f"--gpus-per-node is {settings.gpus_per_node}, but workloads are placed on nodes "
+                f"of {stored.scheduler.topology.gpus_per_node}; change it once they have ended"
+            )
+        stored = None
+    if stored:
+        stored.levels = settings.levels or stored.levels
+        return stored
+    try:
+        levels, topology = read_topology(cache.pool_labels(), settings.levels, settings)
+    except RacksliceError as error:
+        raise NoRacksError(str(error)) from error
+    return State(Scheduler(topology, settings.policy), levels)
 
 
 class Controller:
@@ -55,94 +75,134 @@ class Controller:
         metrics: Metrics,
         warn: Callable[[str, str], None],
     ) -> None:
+        self._state = state
+        self._settings = settings
         self._cache = cache
         self._store = store
         self._events = events
         self._journal = journal
         self._metrics = metrics
         self._warn = warn
-        self._ledger = ledger = Ledger(state, settings)
-        self._fleet = Fleet(cache, ledger, lambda message: warn("nodes", message))
-        self._quota = Quota(ledger)
-        self._waiting = Waiting(cache, ledger, self._fleet, self._quota)
-        self._admission = Admission(cache, ledger, self._quota, self._waiting, metrics.note_bound)
+        self._reconciler = reconciler = Reconciler(
+            state.scheduler,
+            state.records,
+            stand_ins=_STAND_INS,
+            patience_s=settings.quota_timeout_s,
+            swap_budget=settings.swap_budget,
+        )
+        self._ledger = ledger = reconciler.ledger
+        self._pool = pool = Pool(cache, reconciler, state, settings, partial(warn, "nodes"))
+        self._observer = Observer(cache, reconciler, pool, state, settings)
         self.writer = Writer(
             post, journal, cache.changed_workloads.add, self._write_failed, dry_run=settings.dry_run
         )
-        self._effects = Effects(api, cache, ledger, self.writer)
-        self._to_carry_out: set[str] = set()
+        self._applier = Applier(api, cache, ledger, pool, self.writer, settings)
+        self._plans: dict[str, Plan] = {}
+        self._stored_revision = -1
+        self._was_braking = False
         self._due = dict.fromkeys((_TICK_S, _MEASURE_S, _RESYNC_S), 0.0)
         if state.scheduler.policy != settings.policy:
             ledger.apply(state.scheduler.set_policy(settings.policy).actions)
 
     def turn(self) -> None:
         """Raises `ApiError` if the state could not be stored. Nothing has been done then."""
-        ledger = self._ledger
-        tick = self._is_due(_TICK_S)
+        ledger, tick = self._ledger, self._is_due(_TICK_S)
         self._decide(tick=tick)
-        if ledger.unsaved and not ledger.settings.dry_run:
-            self._store.save(ledger.state)
-        ledger.unsaved = False
+        if ledger.revision != self._stored_revision and not self._settings.dry_run:
+            self._store.save(self._state)
+        self._stored_revision = ledger.revision
         if tick:
-            self._effects.activate_check()
-            self._effects.reactivate_parked()
-        for key in self._to_carry_out:
-            self._effects.carry_out(key, self._quota.verdicts.get(key))
+            self._applier.activate_check()
+        plans, self._plans = self._plans, {}
+        for key, plan in plans.items():
+            if key not in ledger.changed and key not in self._cache.changed_workloads:
+                with self._guarding(key):
+                    self._applier.carry_out(plan)
+                if plan.verdict and plan.verdict.state == "Requeue":
+                    ledger.tell(
+                        key, "Requeued", f"its quota goes back to Kueue: {plan.verdict.message}"
+                    )
+        self._cache.changed_workloads |= ledger.changed
         self._report()
-        self._to_carry_out.clear()
 
     def _decide(self, *, tick: bool) -> None:
-        cache, ledger, waiting = self._cache, self._ledger, self._waiting
+        cache, ledger, observer = self._cache, self._ledger, self._observer
+        began = time.monotonic()
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         ledger.scheduler.advance(max(time.time(), ledger.now))
         if tick:
-            cache.changed_workloads |= self._admission.unsettled
+            cache.changed_workloads.update(
+                key for key, at in observer.revisit.items() if at <= ledger.now
+            )
         if self._is_due(_RESYNC_S):
-            cache.changed_workloads.update(ledger.records)
+            # Those that wait are told so again, before Kubernetes forgets their last Event.
+            cache.changed_workloads.update(self._reconciler.waits)
             self._events.forget_old()
+        self._reconciler.waiting.is_full = self._store.full
+        postponed = set()
         for _ in range(_ROUNDS):
-            self._fleet.follow(tick=tick)
-            keys = cache.changed_workloads | ledger.touched_workloads
+            # A workload that has only lost a node is looked at once, when that has been decided.
+            keys = set(ledger.changed)
+            self._pool.follow_nodes(tick=tick)
+            keys |= cache.changed_workloads
             cache.changed_workloads.clear()
-            ledger.touched_workloads.clear()
             for key in sorted(keys):
-                self._follow(key)
-            self._to_carry_out |= keys
-            if tick and (actions := ledger.scheduler.cycle(ledger.now).actions):
-                ledger.apply(actions)
-            if waiting.keys and (tick or ledger.unsaved or waiting.keys & keys):
-                before = set(waiting.keys)
-                waiting.place(store_full=self._store.full)
-                self._to_carry_out |= before - waiting.keys
+                is_late = time.monotonic() > began + _UNHURRIED_S and not observer.is_taking_over
+                if is_late and key not in ledger.records and key not in ledger.changed:
+                    postponed.add(key)
+                else:
+                    self._observe(key)
+            self._pool.follow_occupants()
+            self._reconciler.decide(ledger.now)
             tick = False
-            if not (ledger.touched_workloads or ledger.touched_nodes or cache.health_changed):
-                return
+            if not ledger.changed:
+                break
+        cache.changed_workloads |= postponed
+        observer.is_taking_over = False
 
-    def _follow(self, key: str) -> None:
+    def _observe(self, key: str) -> None:
+        ledger = self._ledger
+        self._plans.pop(key, None)
+        ledger.changed.discard(key)
+        with self._guarding(key):
+            self._plans[key] = self._observer.observe(key)
+        if key not in self._plans and key in ledger.records and key not in ledger.seen:
+            seats = {(rank, node) for rank, node in enumerate(ledger.nodes_of(key)) if node}
+            unread = Work(request=None, uid=ledger.records[key].uid, running=seats)
+            self._reconciler.see_work(key, unread)
+
+    @contextmanager
+    def _guarding(self, key: str) -> Iterator[None]:
+        """One workload must not stop the others. It keeps what it has."""
         try:
-            self._admission.follow(key)
-        except RacksliceError as error:
-            # The call that raised changed nothing, so the other workloads can go on.
-            self._warn("workload", f"{key}: {error}")
+            yield
+        except Exception as error:
+            self._warn("workload", f"{key}: {error!r}")
 
     def _report(self) -> None:
-        ledger, metrics = self._ledger, self._metrics
+        ledger, metrics, reconciler = self._ledger, self._metrics, self._reconciler
         for action in ledger.actions:
             self._journal.action(action)
             metrics.actions.labels(action.kind, action.cause).inc()
-        for key in self._to_carry_out:
-            verdict = self._quota.verdicts.get(key)
-            if verdict and verdict.state == "Requeue":
-                ledger.tell(key, "Requeued", f"its quota goes back to Kueue: {verdict.message}")
         for notice in ledger.notices:
-            self._publish(notice)
-        ledger.actions.clear()
-        ledger.notices.clear()
-        metrics.blackout.set(self._fleet.blackout)
+            with self._guarding(notice.workload):
+                self._publish(notice)
+        for kind, seconds in ledger.recoveries:
+            metrics.note_bound(kind, seconds)
+        for table in self._cache.tables:
+            while table.unreadable:
+                self._warn("watch", table.unreadable.popleft())
+        for error in reconciler.errors:
+            self._warn("workload", error)
+        for told in (ledger.actions, ledger.notices, ledger.recoveries, reconciler.errors):
+            told.clear()
+        if bool(reconciler.held) != self._was_braking:
+            self._was_braking = bool(reconciler.held)
+            self._journal.write("warning", brake_news(reconciler.held), source="brake")
+        metrics.blackout.set(self._was_braking)
         metrics.state_bytes.set(self._store.size_bytes)
-        metrics.workloads.labels("waiting").set(len(self._waiting.keys))
         if self._is_due(_MEASURE_S):
-            metrics.measure(ledger)
+            metrics.measure(ledger, reconciler.waits)
 
     def _publish(self, notice: Notice) -> None:
         reference = self._cache.workload(notice.workload).reference
@@ -152,7 +212,7 @@ class Controller:
         if not notice.of_action:
             message = f"{notice.workload}: {notice.reason}: {notice.message}"
             self._journal.write("event", message, job=notice.workload, reason=notice.reason)
-        if not self._ledger.settings.dry_run:
+        if not self._settings.dry_run:
             self._events.send(notice, reference)
 
     def _write_failed(self, write: Write, error: ApiError) -> None:

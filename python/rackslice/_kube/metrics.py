@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,8 +16,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from rackslice import InvalidValueError, JobState
-from rackslice._kube.ledger import Ledger
+from rackslice import InvalidValueError
+from rackslice._reconcile.ledger import Ledger
 
 
 class Metrics:
@@ -34,7 +34,7 @@ class Metrics:
             return Counter(f"rackslice_{name}", text, labels, registry=registry)
 
         self.leader = gauge("leader", "1 if this process leads")
-        self.blackout = gauge("blackout", "1 while too many nodes are silent to be believed")
+        self.blackout = gauge("blackout", "1 while the brake holds failures back")
         self.state_bytes = gauge("state_bytes", "Size of the stored state")
         self.workloads = gauge("workloads", "Workloads that hold quota", "state")
         self._nodes = gauge("nodes", "Nodes of the pool", "state")
@@ -54,21 +54,30 @@ class Metrics:
     def note_bound(self, kind: str, seconds: float) -> None:
         self._bound_s.labels(kind).observe(seconds)
 
-    def measure(self, ledger: Ledger) -> None:
+    def measure(self, ledger: Ledger, waits: Collection[str]) -> None:
         """Read the gauges that take a walk over the whole fleet."""
         scheduler = ledger.scheduler
-        nodes = dict.fromkeys(("failed", "draining", "held", "idle"), 0)
-        for node in map(scheduler.node, scheduler.topology.nodes):
-            healthy = "held" if node.jobs else "idle"
-            nodes["failed" if node.failed else "draining" if node.draining else healthy] += 1
-        gpus = dict.fromkeys(("protected", "borrower", "other"), 0)
-        workloads = dict.fromkeys((JobState.RUNNING, JobState.STALLED), 0)
-        for status in scheduler.jobs.values():
-            job = status.job
-            holder = "other" if not job.managed else "borrower" if job.preemptible else "protected"
-            each = job.gpus or ledger.settings.gpus_per_node
-            gpus[holder] += each * sum(node is not None for node in status.nodes)
-            workloads[status.state] += job.managed
+        now = scheduler.occupancy()
+        healthy, held = ~(now.failed | now.draining), (now.gpus_protected | now.gpus_borrowed) > 0
+        masks = {"failed": now.failed, "draining": now.draining & ~now.failed}
+        masks |= {"held": healthy & held, "idle": healthy & ~held}
+        nodes = {state: int(mask.sum()) for state, mask in masks.items()}
+        whole = scheduler.topology.gpus_per_node
+        stand_ins = [scheduler.job(name) for name in scheduler.jobs if not ledger.key_of(name)]
+        other = sum(status.job.gpus or whole for status in stand_ins if all(status.nodes))
+        gpus = {"protected": int(now.gpus_protected.sum()) - other, "other": other}
+        gpus["borrower"] = int(now.gpus_borrowed.sum())
+        stalled = {
+            ledger.key_of(claim.job) for claim in scheduler.waiting() if claim.kind == "stalled"
+        }
+        workloads = dict.fromkeys(("running", "stalled", "failed"), 0) | {
+            "waiting": sum(ledger.seen[key].may_start for key in waits)
+        }
+        for key, record in ledger.records.items():
+            if record.jobs and key not in waits:
+                workloads[
+                    "failed" if record.failed else "stalled" if key in stalled else "running"
+                ] += 1
         for gauge, counts in (
             (self._nodes, nodes),
             (self._gpus, gpus),

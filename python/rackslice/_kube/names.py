@@ -23,6 +23,7 @@ RETIRED = "rackslice.io/retired"
 RESIZED = "rackslice.io/resized"
 REQUEUE_AT = "rackslice.io/requeue-at"
 REQUEUES = "rackslice.io/requeues"
+ADMISSION = "rackslice.io/admission"
 
 KUEUE_SPELLINGS = {
     "kueue.x-k8s.io/podset-slice-size": SLICE_SIZE,

@@ -1,142 +1,244 @@
-"""A workload's life: it waits or runs while Kueue gives it quota, and is released after."""
+"""Telling the reconciler about one workload, and working out what must then be done for it."""
 
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from rackslice import JobState, RacksliceError
-from rackslice._kube import names
+from rackslice import RacksliceError
+from rackslice._kube import elastic, names
 from rackslice._kube.cache import Cache
-from rackslice._kube.elastic import follow_size
-from rackslice._kube.kueue.workloads import Ticket
-from rackslice._kube.ledger import Ledger
-from rackslice._kube.quota import Quota, Verdict
-from rackslice._kube.request import job_for
-from rackslice._kube.survey import survey
-from rackslice._kube.trouble import Trouble
-from rackslice._kube.waiting import Waiting
+from rackslice._kube.kinds.kind import Owner
+from rackslice._kube.kueue.answers import Verdict, requeue
+from rackslice._kube.kueue.workloads import KueueWorkload
+from rackslice._kube.pods import Pod
+from rackslice._kube.pool import Pool
+from rackslice._kube.ranks import Survey, survey
+from rackslice._kube.request import Request, Requests
+from rackslice._kube.settings import Settings
+from rackslice._kube.state import State, digest
 from rackslice._kube.workload import Workload
+from rackslice._reconcile.reconciler import Reconciler
+from rackslice._reconcile.work import SWAP_WINDOW_S, Ranks, Record, Seat, Standing, Stuck, Work
+
+# A taint or another pod that turns up between a placement and its pin may be gone as soon.
+_UNFIT_S = 10
 
 
-class Admission:
-    """Decides for one workload at a time. Every call may be repeated."""
+@dataclass
+class Plan:
+    """What is to be done for a workload, if nothing more is decided for it."""
+
+    workload: Workload
+    verdict: Verdict | None = None
+    reactivate: bool = False
+    size: tuple[int, int] | None = None
+    """For an elastic Job: its parallelism, and the one that its user wants."""
+    pin: dict[Seat, Pod] = field(default_factory=dict)
+    retire: list[Pod] = field(default_factory=list)
+    detach: list[Pod] = field(default_factory=list)
+
+
+class Observer:
+    """Its timers live in memory: a new leader starts them again."""
 
     def __init__(
-        self,
-        cache: Cache,
-        ledger: Ledger,
-        quota: Quota,
-        waiting: Waiting,
-        bound: Callable[[str, float], None],
+        self, cache: Cache, reconciler: Reconciler, pool: Pool, state: State, settings: Settings
     ) -> None:
         self._cache = cache
-        self._ledger = ledger
-        self._scheduler = ledger.scheduler
-        self._quota = quota
-        self._waiting = waiting
-        self._bound = bound
-        self._trouble = Trouble(cache, ledger)
-        self.unsettled: set[str] = set()
-        """Workloads with a timer running, which are looked at every second."""
+        self._reconciler = reconciler
+        self._ledger = reconciler.ledger
+        self._pool = pool
+        self._settings = settings
+        self._requests = Requests(cache, pool.fit, state.levels, settings)
+        self._short_since: dict[str, float] = {}
+        self._known: set[str] = set()
+        self.revisit: dict[str, float] = {}
+        """When to look at workloads again though nothing has changed."""
+        self.is_taking_over = True
+        """Only then does a pod's word count for what the stored state lacks."""
 
-    def follow(self, key: str) -> None:
-        """Bring the scheduler in step with one workload, but for placing it."""
-        ledger, workload = self._ledger, self._cache.workload(key)
-        self._quota.verdicts.pop(key, None)
-        self._waiting.keys.discard(key)
-        self.unsettled.discard(key)
-        ticket = workload.ticket
-        if ticket is None:
-            self._quota.short_since.pop(key, None)
-        if key in ledger.records and not self._retire_record(workload):
-            return
-        if ticket is None:
-            # Whatever pods it still has are now someone else's work.
-            ledger.touched_nodes.update(pod.node for pod in workload.all_pods if pod.node)
-        elif ledger.placed(key):
-            self._follow_placed(workload, ticket)
+    def observe(self, key: str) -> Plan:
+        plan, record = Plan(self._cache.workload(key)), self._ledger.records.get(key)
+        workload = plan.workload
+        short_since = self._short_since.pop(key, self._ledger.now)
+        self.revisit.pop(key, None)
+        own = workload.pods_of(record.uid) if record and not _serves(record, workload) else []
+        if record and record.evicted:
+            plan.retire = [
+                pod for pod in workload.pods_of(record.uid) if pod.node and not pod.ended
+            ]
         else:
-            self._waiting.keys.add(key)
-
-    def _retire_record(self, workload: Workload) -> bool:
-        """Release and forget what is over. False while the workload's pods have yet to leave."""
-        ledger, key, ticket = self._ledger, workload.key, workload.ticket
-        record = ledger.records[key]
-        holding = workload.holds_nodes(record.uid)
-        same = workload.uid == record.uid
-        if record.evicted:
-            if holding or (same and ticket and not ticket.pending):
-                if same and ticket:
-                    self._quota.give_back(ticket, record.evicted)
-                return False
-            record.evicted, ledger.unsaved = None, True
-        if ledger.placed(key) and not (same and ticket and self._still_fits(workload, ticket)):
+            plan.retire = [pod for pod in own if pod.retired and not pod.ended]
+        holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
+        if record and holding and (record.jobs or record.evicted):
             # Nodes stay held for as long as pods use them, even pods that have been orphaned.
-            if holding:
-                return False
-            ledger.apply(self._scheduler.release(key).actions)
-        if not ledger.placed(key):
-            self._trouble.forget(key)
-            gone = workload.uid is not None or not workload.plain
-            if (gone and not same) or not record.recent_swaps(ledger.now):
-                del ledger.records[key]
-                ledger.unsaved = True
-        return True
+            work: Work | None = Work(request=None, uid=record.uid, may_start=False, running=holding)
+        elif workload.quota:
+            work = self._with_quota(plan, workload.quota, short_since)
+        else:
+            work = self._without_quota(plan)
+        if work is None or work.request is None:
+            self._pool.fit.watch(key, ())
+        if not (record and record.jobs):
+            # Whatever pods it still has may now be someone else's work.
+            nodes = (pod.node for pod in workload.all_pods if pod.bound and pod.live)
+            self._cache.changed_occupants.update(filter(None, nodes) if key in self._known else ())
+        (self._known.add if record else self._known.discard)(key)
+        self._reconciler.see_work(key, work)
+        return plan
 
-    def _still_fits(self, workload: Workload, ticket: Ticket) -> bool:
-        """Whether a placement serves this ticket, which may be a later one than it was made for."""
-        if not ticket.pending or (workload.owner and workload.owner.resizable):
-            return True
-        status = self._scheduler.job(workload.key)
-        gpus = status.job.gpus or self._ledger.settings.gpus_per_node
-        return (
-            status.state is JobState.RUNNING
-            and len(status.nodes) == ticket.size
-            and all(pod_set.gpus == gpus and pod_set.gated for pod_set in ticket.pod_sets)
+    def _without_quota(self, plan: Plan) -> Work | None:
+        workload, request = plan.workload, None
+        if workload.uid is None or (workload.owner and workload.owner.finished):
+            return None
+        if parked := workload.parked:
+            with suppress(RacksliceError):  # It is told when it returns.
+                request = self._requests.read(workload, parked)
+            wait = self._reconciler.waits.get(workload.key)
+            if (due := parked.parked_until or 0) > self._ledger.now:
+                self.revisit[workload.key] = due
+            else:
+                # Kueue may preempt others for it, so it returns only if that can be of use.
+                plan.reactivate = not request or bool(wait and wait.standing is Standing.WAITING)
+        return Work(request=request and request.asked, uid=workload.uid, may_start=False)
+
+    def _with_quota(self, plan: Plan, quota: KueueWorkload, short_since: float) -> Work:
+        ledger, workload = self._ledger, plan.workload
+        key, owner, record = workload.key, workload.owner, ledger.records.get(workload.key)
+        record = record if record and record.uid == quota.owner_uid else None
+        nodes = ledger.nodes_of(key) if record else ()
+        found = survey(
+            workload,
+            nodes,
+            may_be_alive=self._reconciler.may_be_alive,
+            is_cordoned=ledger.cordoned.__contains__,
         )
-
-    def _follow_placed(self, workload: Workload, ticket: Ticket) -> None:
-        ledger, key, owner = self._ledger, workload.key, workload.owner
-        record = ledger.records[key]
-        nodes = self._scheduler.nodes_of(key)
-        found = survey(workload, nodes)
-        if workload.plain and any(pod.live for pod in found.misplaced):
-            ledger.evict([key], "GroupEvicted", "plain pods are recovered as a whole group")
-            return
-        self._quota.verdicts[key] = Verdict("Ready", f"placed on {len(nodes)} nodes")
-        if len(found.settled) < len(nodes):
-            self.unsettled.add(key)
-            self._trouble.check(workload, nodes, found)
-        elif record.disrupted:
-            self._bound(record.disrupted[0], ledger.now - record.disrupted[1])
-            record.disrupted, record.avoided_racks, ledger.unsaved = None, [], True
-            self._trouble.forget(key)
-        if key in ledger.touched_workloads or not ledger.placed(key):
-            return  # The survey is out of date, and this workload's turn comes again.
-        try:
+        is_orphan = bool(found.running) and not quota.pending and not (record and record.jobs)
+        request = self._request(plan, quota, runs=bool(nodes) or is_orphan)
+        work = Work(
+            request=request and request.asked,
+            uid=quota.owner_uid,
+            tenant=key.partition("/")[0],
+            is_fresh=quota.pending and not found.running and not (owner and owner.resizable),
+            is_fragile=workload.plain,
+            noted=_noted(found, quota.size) if is_orphan and self.is_taking_over else (),
+            running=found.running,
+            stuck=self._stuck(plan, found, request),
+            checkpoint=digest(owner.annotations.get(names.CHECKPOINT)) if owner else None,
+        )
+        if record and record.jobs:
+            plan.retire, plan.detach = found.misplaced, found.blameless
+            self._report_failure(workload, record)
+        is_overdue = ledger.now >= short_since + self._settings.quota_timeout_s
+        is_short = False
+        if record and record.evicted:
+            plan.verdict = None if quota.pending else self._sent_back(quota, record, record.evicted)
+        elif record and nodes:
+            plan.verdict = Verdict("Ready", f"placed on {len(nodes)} nodes")
             if owner and owner.resizable:
-                if owner.size <= ticket.size:
-                    self._quota.short_since.pop(key, None)
-                if not len(nodes) == owner.size == owner.wanted == ticket.size:
-                    self.unsettled.add(key)
-                asked_for_s = self._quota.short_for_s(key) if owner.size > ticket.size else 0
-                follow_size(ledger, owner, ticket, found, asked_for_s)
-            self._follow_terms(workload, ticket)
-        except RacksliceError as error:
-            ledger.tell(key, "InvalidWorkload", f"{error}; it runs on as before", warning=True)
-        checkpoint = owner.annotations.get(names.CHECKPOINT) if owner else None
-        if checkpoint and checkpoint != record.checkpoint and ledger.placed(key):
-            record.checkpoint = checkpoint
-            ledger.apply(self._scheduler.checkpointed(key).actions)
+                is_short = owner.size > quota.size
+                size = self._resize(plan, owner, record, found, overdue=is_overdue)
+                work = replace(work, size=size)
+        elif not quota.pod_sets:
+            plan.verdict = plan.verdict or Verdict("Ready", "it uses no GPU")
+        elif request:
+            plan.verdict = self._while_waiting(quota)
+        elif not plan.verdict and not is_orphan:
+            is_short = True
+            plan.verdict = (
+                requeue(quota, "its pods or its owner are missing") if is_overdue else None
+            )
+        if is_short:
+            self._short_since[key] = short_since
+            if not is_overdue:
+                self.revisit[key] = short_since + self._settings.quota_timeout_s
+        return work
 
-    def _follow_terms(self, workload: Workload, ticket: Ticket) -> None:
-        """A running workload follows its queue, its priority and its wish to be movable."""
-        queue = self._cache.queues.items.get(ticket.cluster_queue)
-        if queue is None or workload.owner is None or not self._ledger.placed(workload.key):
-            return
-        ledger = self._ledger
-        job = job_for(workload, ticket, queue, ledger.state.levels, ledger.settings)
-        status = self._scheduler.job(workload.key)
-        job = status.job.replace(
-            priority=job.priority, preemptible=job.preemptible, movable=job.movable
+    def _request(self, plan: Plan, quota: KueueWorkload, *, runs: bool) -> Request | None:
+        key = plan.workload.key
+        try:
+            return self._requests.read(plan.workload, quota)
+        except RacksliceError as error:
+            outcome = "; it runs on as before" if runs else ""
+            self._ledger.tell(key, "InvalidWorkload", f"{error}{outcome}", warning=True)
+            plan.verdict = None if runs else Verdict("Rejected", str(error))
+            return None
+
+    def _while_waiting(self, quota: KueueWorkload) -> Verdict | None:
+        key = quota.workload
+        if (wait := self._reconciler.waits.get(key)) is None:
+            return None
+        if wait.standing is Standing.REFUSED:
+            self._ledger.tell(key, "InvalidWorkload", f"it can never run: {wait.why}", warning=True)
+            return Verdict("Rejected", wait.why)
+        why = wait.why + self._pool.fit.summary(key)
+        self._ledger.tell(key, "Waiting", why)
+        return requeue(quota, why) if wait.standing is Standing.BLOCKED else None
+
+    def _sent_back(self, quota: KueueWorkload, record: Record, why: str) -> Verdict:
+        """Not before its swap budget has room again."""
+        now = self._ledger.now
+        is_spent = self._ledger.budget_spent(quota.workload)
+        return requeue(
+            quota, why, min(record.recent_swaps(now)) + SWAP_WINDOW_S - now if is_spent else 0
         )
-        if job != status.job and status.state is JobState.RUNNING:
-            ledger.apply(self._scheduler.adopt(job, status.nodes, gpus=status.gpus or None).actions)
+
+    def _stuck(self, plan: Plan, found: Survey, request: Request | None) -> dict[Seat, Stuck]:
+        """The ranks that do not start. Those that can be pinned go into the plan."""
+        bind_s, whole = self._settings.bind_timeout_s, self._settings.gpus_per_node
+        grace_s, stuck = self._ledger.scheduler.policy.eviction_grace_s, {}
+        for seat, pod in found.starting.items():
+            self._pool.trust(seat[1], pod)
+            if pod.delay:
+                attempt = f"{pod.uid} {pod.bound} {pod.delay.timeouts}"
+                stuck[seat] = Stuck(pod.delay.why, pod.delay.timeouts * bind_s, attempt)
+        for (rank, node), pod in found.pinnable.items():
+            if (rank, node) in stuck or not self._reconciler.is_open(node):
+                continue
+            if obstacle := request and self._pool.fit.obstacle(node, request.needs_at(rank)):
+                stuck[rank, node] = Stuck(obstacle, min(_UNFIT_S, bind_s), f"{pod.uid} unfit")
+                continue
+            plan.pin[rank, node] = pod
+            if sum(other.gpus for other in self._pool.holders(node)) + pod.gpus > whole:
+                stuck[rank, node] = Stuck("another pod does not leave", bind_s + grace_s, pod.uid)
+        return stuck
+
+    def _resize(
+        self, plan: Plan, owner: Owner, record: Record, found: Survey, *, overdue: bool
+    ) -> int:
+        """Plan the Job's parallelism, and return the most nodes that it may have."""
+        quota, status = plan.workload.quota, self._ledger.scheduler.job(owner.key)
+        assert quota is not None
+        noted = elastic.noted_size(owner)
+        # Anyone can write the note, and growth takes nodes before it has quota.
+        is_own = noted == record.wanted or (self.is_taking_over and record.wanted is None)
+        wanted = noted if noted and is_own else owner.size
+        parallelism = elastic.parallelism_for(owner, quota, found, len(status.nodes))
+        plan.size = parallelism, wanted
+        if record.wanted != (kept := 0 if parallelism == owner.size == wanted else wanted):
+            record.wanted = kept
+            self._ledger.revision += 1
+        limit = status.job.nodes or 1
+        return elastic.most_nodes(owner, quota, found, wanted=wanted, limit=limit, overdue=overdue)
+
+    def _report_failure(self, workload: Workload, record: Record) -> None:
+        if (workload.failed or None) != record.failed:
+            record.failed = workload.failed or None
+            self._ledger.revision += 1
+            if record.failed:
+                message = f"{record.failed} has failed for good; the other pods keep their nodes"
+                self._ledger.tell(workload.key, "IndexFailed", message, warning=True)
+
+
+def _serves(record: Record, workload: Workload) -> bool:
+    """Whether the record is of this workload, and that may run."""
+    quota = workload.quota
+    return (
+        quota is not None
+        and quota.owner_uid == record.uid
+        and not (record.evicted and quota.pending)
+    )
+
+
+def _noted(found: Survey, size: int) -> Ranks:
+    nodes = dict(sorted(found.running))
+    return tuple(map(nodes.get, range(size)))

@@ -2,54 +2,69 @@
 
 import copy
 from dataclasses import dataclass
-
-from kubernetes.utils import parse_quantity
+from typing import NamedTuple
 
 from rackslice._kube import names
-from rackslice._kube.client.api import Json
+from rackslice._kube.client import Json
+from rackslice._kube.kinds import KINDS, pods
+from rackslice._kube.kinds.kind import Identity, true_conditions
 from rackslice._kube.settings import Settings
+from rackslice._kube.specs import Amounts, has_gate, own_annotations, requests_of, workload_key
+from rackslice._reconcile.requests import whole_number
 
-_JOBSET = "jobset.sigs.k8s.io/"
-_GROUP = "kueue.x-k8s.io/pod-group-name"
-_GROUP_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-# Without the first two the Job controller lets go of a pod. Services select on the others, and
-# must not publish two addresses for one rank.
-_OWNERSHIP_LABELS = (
-    "batch.kubernetes.io/controller-uid",
-    "controller-uid",
-    "batch.kubernetes.io/job-name",
-    "job-name",
-    _JOBSET + "jobset-name",
+_ENDED = ("Succeeded", "Failed")
+# Why a kubelet turns away a pod that is bound to it, besides "OutOfcpu" and the like.
+_REFUSALS = (
+    *("UnexpectedAdmissionError", "TopologyAffinityError", "SMTAlignmentError"),
+    *("NodeAffinity", "AppArmor", "SysctlForbidden", "OutOf"),
 )
+# An image of many gigabytes takes minutes to arrive, and would on the next node too.
+_PULL_TIMEOUTS = 5
+
+
+class Bystander(NamedTuple):
+    """A pod without GPUs, which matters only for what it takes of its node."""
+
+    node: str
+    requests: Amounts
+
+
+class Delay(NamedTuple):
+    """Why a pod has not started, and for how many bind time-outs that is borne."""
+
+    why: str
+    timeouts: int
 
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod of this pool, or anyone's pod that holds GPUs."""
+    """A pod that this pool's gate holds, or anyone's pod that has GPUs of a node."""
 
     namespace: str
     name: str
     uid: str
     gpus: int
+    requests: Amounts
     node: str | None
-    """Where it is bound, or else pinned."""
+    """Where it is bound, or else where it says that it is pinned."""
     bound: bool
     phase: str
-    unschedulable: str | None
-    grace_s: int
+    live: bool
+    """It has not ended, and is not being deleted."""
     terminating: bool
-    workload: str | None
-    """Such as "team/job/pretrain"; None for a pod that is not this pool's."""
-    owner_uid: str
+    evicted: bool
+    """Kubernetes is taking it off its node, as for kubectl drain."""
+    delay: Delay | None
+    grace_s: int
+    workload: str
+    """Such as "team/job/pretrain". Only a record says that this is one of the pool's."""
+    identity: Identity
     gates: int
     """How many scheduling gates it has; 0 once this pool's is gone."""
+    pinned: bool
+    """It says that this pool's controller pinned it."""
     retired: bool
-    replicated_job: str
-    job_index: int
-    index: int | None
     rank: int | None
-    """Written when it was pinned."""
     annotations: dict[str, str]
     affinity: Json | None
 
@@ -59,118 +74,80 @@ class Pod:
 
     @property
     def ended(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
-
-    @property
-    def live(self) -> bool:
-        return not self.ended and not self.terminating
+        return self.phase in _ENDED
 
     @property
     def occupies(self) -> bool:
-        """Whether its node's GPUs are, or are about to be, in its use."""
+        """Whether its node's GPUs are, or may soon be, in its use."""
         return bool(self.gpus and self.node) and (self.live or (self.bound and not self.ended))
 
 
-def workload_key(namespace: str, kind: str, name: str) -> str:
-    """A workload's name in the scheduler."""
-    return f"{namespace}/{kind.lower()}/{name}"
-
-
-def whole_number(text: str | None) -> int | None:
-    """The number in a label or annotation, which anyone may have written."""
-    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
-
-
-def has_gate(spec: Json, pool: str) -> bool:
-    return {"name": names.gate(pool)} in spec.get("schedulingGates", ())
-
-
-def gpus_of(spec: Json, resource: str) -> int:
-    """What kube-scheduler counts: containers and sidecars, or an init container if it is larger."""
-
-    def asked(container: Json) -> int:
-        resources = container.get("resources", {})
-        amount = resources.get("requests", {}).get(resource)
-        try:
-            return max(
-                0, int(parse_quantity(amount or resources.get("limits", {}).get(resource, 0)))
-            )
-        except (ValueError, ArithmeticError):
-            return 0
-
-    sidecars = peak = 0
-    for container in spec.get("initContainers", ()):
-        peak = max(peak, sidecars + asked(container))
-        if container.get("restartPolicy") == "Always":
-            sidecars += asked(container)
-    return max(peak, sidecars + sum(map(asked, spec.get("containers", ()))))
-
-
-def own_annotations(metadata: Json) -> dict[str, str]:
-    """The annotations that speak to this controller, with Kueue's spellings translated."""
-    given = metadata.get("annotations") or {}
-    kueue = {ours: given[key] for key, ours in names.KUEUE_SPELLINGS.items() if key in given}
-    return kueue | {key: value for key, value in given.items() if key.startswith("rackslice.io/")}
-
-
-def read_pod(raw: Json, settings: Settings) -> Pod | None:
+def read_pod(raw: Json, settings: Settings) -> Pod | Bystander | None:
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
-    gpus = gpus_of(spec, settings.health.gpu_resource)
+    annotations, node = metadata.get("annotations", {}), spec.get("nodeName")
+    phase, requests = status.get("phase", "Pending"), requests_of(spec)
+    gpus = dict(requests).get(settings.health.gpu_resource, 0) // 1000
     gated = has_gate(spec, settings.pool)
-    owner = _owner(metadata) if gated else _pinned_owner(annotations, settings.pool)
-    if owner is None and not (gpus and spec.get("nodeName")):
-        return None
-    kind, name, owner_uid = owner or ("", "", "")
-    pinned = owner is not None and not gated
-    waiting = (each for each in status.get("conditions", ()) if each["type"] == "PodScheduled")
-    refused = next((each for each in waiting if each.get("reason") == "Unschedulable"), None)
-    index_label = annotations.get(_GROUP_INDEX + "-label", _GROUP_INDEX)
+    noted = None if gated else _noted_identity(annotations, settings.pool)
+    if not gated and not (gpus and (noted or (node and phase not in _ENDED))):
+        return Bystander(node, requests) if node and phase not in _ENDED else None
+    # Anyone can write an annotation, so the pin's note counts only where nothing else is left.
+    identity = next(filter(None, (kind.identify(metadata) for kind in KINDS)), noted)
+    identity = identity or Identity("pod", metadata["name"], metadata["uid"])
+    terminating = "deletionTimestamp" in metadata
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
         gpus=gpus,
-        node=spec.get("nodeName") or (annotations.get(names.NODE) if pinned else None),
-        bound=bool(spec.get("nodeName")),
-        phase=status.get("phase", "Pending"),
-        unschedulable=refused.get("message", "") if refused else None,
+        requests=requests,
+        node=node or (annotations.get(names.NODE, "")[:253] or None if noted else None),
+        bound=bool(node),
+        phase=phase,
+        live=not terminating and phase not in _ENDED,
+        terminating=terminating,
+        evicted=terminating and "DisruptionTarget" in true_conditions(raw),
+        delay=_delay(status, phase, bound=bool(node)),
         grace_s=metadata.get(
             "deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)
         ),
-        terminating="deletionTimestamp" in metadata,
-        workload=workload_key(metadata["namespace"], kind, name) if owner else None,
-        owner_uid=owner_uid,
+        workload=workload_key(metadata["namespace"], identity.kind, identity.name),
+        identity=identity,
         gates=len(spec["schedulingGates"]) if gated else 0,
+        pinned=noted is not None,
         retired=names.RETIRED in annotations,
-        replicated_job=labels.get(_JOBSET + "replicatedjob-name", ""),
-        job_index=whole_number(labels.get(_JOBSET + "job-index")) or 0,
-        index=whole_number(annotations.get(_JOB_INDEX) or labels.get(index_label)),
-        rank=whole_number(annotations.get(names.RANK)) if pinned else None,
-        annotations=own_annotations(metadata) if kind in ("pods", "pod") else {},
+        rank=whole_number(annotations.get(names.RANK)) if noted else None,
+        annotations=own_annotations(metadata) if identity.kind in pods.NAMES else {},
         affinity=spec.get("affinity", {}).get("nodeAffinity") if gated else None,
     )
 
 
-def _owner(metadata: Json) -> tuple[str, str, str]:
-    """The kind, name and UID of a gated pod's workload. A group of pods has no UID."""
-    labels = metadata.get("labels", {})
-    if _JOBSET + "jobset-name" in labels:
-        return "jobset", labels[_JOBSET + "jobset-name"], labels.get(_JOBSET + "jobset-uid", "")
-    for owner in metadata.get("ownerReferences", ()):
-        if owner.get("controller") and (owner["apiVersion"], owner["kind"]) == ("batch/v1", "Job"):
-            return "job", owner["name"], owner["uid"]
-    if _GROUP in labels:
-        return "pods", labels[_GROUP], ""
-    return "pod", metadata["name"], metadata["uid"]
-
-
-def _pinned_owner(annotations: dict[str, str], pool: str) -> tuple[str, str, str] | None:
-    """As `_owner`, from the pin's own note, which outlives detaching."""
-    match annotations.get(names.WORKLOAD, "").split("/"):
+def _noted_identity(annotations: dict[str, str], pool: str) -> Identity | None:
+    """From the pin's own note, which outlives detaching."""
+    match annotations.get(names.WORKLOAD, "")[:1000].split("/"):
         case [its_pool, kind, name, uid] if its_pool == pool:
-            return kind, name, uid
+            return Identity(kind, name, uid)
     return None
+
+
+def _delay(status: Json, phase: str, *, bound: bool) -> Delay | None:
+    if phase == "Failed" and status.get("reason", "").startswith(_REFUSALS):
+        return Delay(f"{status['reason']}: {status.get('message', '')}"[:500], 0)
+    if phase != "Pending":
+        return None
+    if not bound:
+        refusals = (
+            it for it in status.get("conditions", ()) if it.get("reason") == "Unschedulable"
+        )
+        return next((Delay(each.get("message", "")[:500], 1) for each in refusals), None)
+    if "startTime" not in status:
+        return Delay("the kubelet has not taken up its pod", 1)
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    states = [container.get("state", {}) for container in containers]
+    if any("running" in state for state in states):
+        return None
+    reasons = (state["waiting"].get("reason") for state in states if "waiting" in state)
+    return Delay(next(filter(None, reasons), "its containers are not created"), _PULL_TIMEOUTS)
 
 
 def ungate_patch(pod: Pod) -> Json:
@@ -185,12 +162,12 @@ def pin_patch(pod: Pod, pool: str, rank: int, node: str) -> Json:
     for term in terms:
         pin = {"key": "metadata.name", "operator": "In", "values": [node]}
         term.setdefault("matchFields", []).append(pin)
-    kind_and_name = str(pod.workload).partition("/")[2]
+    kind, name, uid = pod.identity[:3]
     patch = ungate_patch(pod)
     patch["metadata"]["annotations"] = {
         names.NODE: node,
         names.RANK: str(rank),
-        names.WORKLOAD: f"{pool}/{kind_and_name}/{pod.owner_uid}",
+        names.WORKLOAD: f"{pool}/{kind}/{name}/{uid}",
     }
     patch["spec"]["affinity"] = {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}
     return patch
@@ -198,5 +175,5 @@ def pin_patch(pod: Pod, pool: str, rank: int, node: str) -> Json:
 
 def detach_patch(pod: Pod) -> Json:
     """Take a pod from its Job, which then replaces it at once and counts no failure."""
-    labels = dict.fromkeys(_OWNERSHIP_LABELS)
+    labels = dict.fromkeys(label for kind in KINDS for label in kind.ownership_labels)
     return {"metadata": {"uid": pod.uid, "labels": labels, "annotations": {names.RETIRED: "true"}}}

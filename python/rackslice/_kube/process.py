@@ -14,7 +14,7 @@ from rackslice._kube.cache import Cache
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.lease import Lease
-from rackslice._kube.controller import Controller, open_state
+from rackslice._kube.controller import Controller, NoRacksError, open_state
 from rackslice._kube.metrics import Metrics, serving
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
@@ -84,7 +84,8 @@ class Process:
                     raise InvalidValueError(
                         f"{self._api.host} does not serve {names.KUEUE_API}; install Kueue first"
                     )
-                self._cache.nodes.check(self._api)
+                (self._cache.selected or self._cache.nodes).check(self._api)
+                self._cache.flavors.check(self._api)
                 return
             except ApiError as error:
                 if 400 <= error.status < 429 or time.monotonic() > deadline or stop.wait(1):
@@ -147,7 +148,7 @@ class Process:
         stored = self._store.load()
         try:
             state = open_state(stored, self._cache, self._settings)
-        except InvalidValueError as error:
+        except NoRacksError as error:
             self._warn("nodes", f"waiting for racks: {error}")
             time.sleep(_IDLE_S)
             return None

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from rackslice import Policy
 from rackslice._formats.kubernetes.health import DEFAULT_RULES, HealthRules
 
-SWAP_WINDOW_S = 3600
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:

@@ -1,31 +1,15 @@
 """What the controller stores: the scheduler's snapshot, and what it cannot say of a workload."""
 
+import hashlib
 import json
 import zlib
 from dataclasses import dataclass, field
 
 from rackslice import Scheduler, SnapshotError
-from rackslice._kube.settings import SWAP_WINDOW_S
+from rackslice._kube.client import Json
+from rackslice._reconcile.work import SWAP_WINDOW_S, Record
 
-FORMAT_VERSION = 1
-
-
-@dataclass
-class Record:
-    """One workload. Times are seconds since the epoch."""
-
-    uid: str
-    evicted: str | None = None
-    """Why it must leave. It stays set until its pods are leaving and Kueue has been told."""
-    disrupted: tuple[str, float] | None = None
-    """The first action since every rank was last bound, and its time."""
-    swaps: list[float] = field(default_factory=list)
-    avoided_racks: list[str] = field(default_factory=list)
-    """Racks on which kube-scheduler would not bind its pods."""
-    checkpoint: str | None = None
-
-    def recent_swaps(self, now: float) -> list[float]:
-        return [time for time in self.swaps if now - time < SWAP_WINDOW_S]
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -37,11 +21,14 @@ class State:
     """The node labels that name the racks. Detected once: new labels must not rename them."""
     records: dict[str, Record] = field(default_factory=dict)
     quarantined: dict[str, float] = field(default_factory=dict)
-    """Nodes that could not take a pod, and until when they are drained."""
+    """The nodes that version 1 had closed, and until when."""
 
     def encode(self) -> dict[str, bytes]:
+        blank = vars(Record(""))
         records = {
-            key: {name: value for name, value in vars(record).items() if value or name == "uid"}
+            key: {
+                name: it for name, it in vars(record).items() if name == "uid" or it != blank[name]
+            }
             for key, record in self.records.items()
         }
         controller = {
@@ -61,11 +48,26 @@ class State:
             controller = json.loads(zlib.decompress(parts["controller.json.zlib"]))
             if (version := controller["version"]) > FORMAT_VERSION:
                 raise SnapshotError(f"its format is {version}, from a newer rackslice")
-            return State(
-                Scheduler.restore(zlib.decompress(parts["scheduler.zlib"])),
-                tuple(controller["levels"]),
-                {key: Record(**record) for key, record in controller["records"].items()},
-                controller["quarantined"],
-            )
+            scheduler = Scheduler.restore(zlib.decompress(parts["scheduler.zlib"]))
+            records = {
+                key: _from_version_1(key, fields, scheduler) if version == 1 else Record(**fields)
+                for key, fields in controller["records"].items()
+            }
+            return State(scheduler, tuple(controller["levels"]), records, controller["quarantined"])
         except (zlib.error, ValueError, KeyError, TypeError, AttributeError) as error:
             raise SnapshotError(f"it is damaged: {error}") from error
+
+
+def digest(annotation: str | None) -> str | None:
+    """What is stored of a text whose length its author chooses."""
+    return hashlib.sha256(annotation.encode()).hexdigest()[:16] if annotation else None
+
+
+def _from_version_1(key: str, fields: Json, scheduler: Scheduler) -> Record:
+    """There a workload was one job, and avoided whole racks after a refusal."""
+    racks = fields.pop("avoided_racks", ())
+    avoided = (node for rack in racks for node in scheduler.topology.racks.get(rack, ()))
+    record = Record(**fields, jobs=[key] if key in scheduler.jobs else [])
+    record.rejected = dict.fromkeys(avoided, max(record.swaps, default=0) + SWAP_WINDOW_S)
+    record.checkpoint = digest(record.checkpoint)
+    return record

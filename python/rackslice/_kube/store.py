@@ -5,7 +5,8 @@ import uuid
 
 from rackslice import RacksliceError, SnapshotError
 from rackslice._kube import names
-from rackslice._kube.client.api import Api, ApiError, Json
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.state import State
 
 _WRITER = "rackslice.io/writer"

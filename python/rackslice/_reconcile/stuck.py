@@ -28,9 +28,15 @@ class StuckRanks:
         ledger, now = self._ledger, self._ledger.now
         earlier, since = self._since.pop(key, {}), {}
         cordoned, unwell, refusing = [], [], {}
-        for seat in idle:
+        given = ledger.nodes_of(key) if work.stuck else ()
+        slow = [
+            seat
+            for seat in work.stuck
+            if seat in work.running and seat[1] in given[seat[0] : seat[0] + 1]
+        ]
+        for seat in (*idle, *(seat for seat in slow if seat[1] not in ledger.unwell)):
             node, stuck = seat[1], work.stuck.get(seat)
-            if node in ledger.cordoned:
+            if node in ledger.cordoned and seat not in work.running:
                 cordoned.append(node)
                 continue
             if node in ledger.unwell:
@@ -79,12 +85,12 @@ class StuckRanks:
         ledger, record, why = self._ledger, self._ledger.records[key], min(refusing.values())
         rejected = record.rejected | dict.fromkeys(refusing, ledger.now + _REJECTION_S)
         record.rejected = dict(list(rejected.items())[-_MOST_REJECTIONS:])
-        if ledger.budget_spent(key) or ledger.seen[key].is_fragile:
-            ledger.count_swap(key)
-            ledger.send_back(key, "Unschedulable", why)
-            return
+        is_spent = ledger.budget_spent(key)
         ledger.count_swap(key)
         ledger.tell(key, "Unschedulable", why, warning=True)
+        if is_spent or ledger.seen[key].is_fragile:
+            ledger.send_back(key, "SwapBudgetSpent" if is_spent else "GroupEvicted", why)
+            return
         for job, nodes in self._by_job(key, refusing).items():
             if job in self._scheduler.jobs:
                 ledger.apply(self._scheduler.reject(job, *nodes).actions)

@@ -1,5 +1,7 @@
 """Actions, in words for a log and for a workload's owner."""
 
+from collections.abc import Collection
+
 from rackslice import Action, ActionKind
 
 REASONS = {
@@ -25,3 +27,13 @@ def describe(action: Action) -> str:
         changes.append(f"and {len(action.ranks) - _MOST_RANKS} more")
     summary = f"{action.kind} {action.job} ({action.cause})"
     return f"{summary}: {', '.join(changes)}" if changes else summary
+
+
+def brake_news(held: Collection[str]) -> str:
+    """For the log, when the brake begins to hold these nodes or ceases to hold any."""
+    if not held:
+        return "the brake is off"
+    return (
+        f"the brake is on: nodes are silent or failing faster than hardware does, so {len(held)}, "
+        f"such as {min(held)}, take no new work and keep their ranks"
+    )

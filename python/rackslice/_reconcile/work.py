@@ -65,8 +65,8 @@ class Record:
     rejected: dict[str, float] = field(default_factory=dict)
     """Nodes on which it did not start, and from when it may try them again."""
     checkpoint: str | None = None
-    largest: int = 0
-    """The most nodes for which it has had quota."""
+    wanted: int | None = None
+    """The size that its owner wants, while it is made to ask for another; otherwise 0."""
     failed: str | None = None
     """What of it has failed for good."""
 

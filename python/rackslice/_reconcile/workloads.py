@@ -39,7 +39,7 @@ class Workloads:
         may_return = not is_gone or (work is None and not record.uid)
         if may_return and (swaps := record.recent_swaps(ledger.now)):
             ledger.wake(key, max(swaps) + SWAP_WINDOW_S)
-        else:
+        elif is_gone or not record.wanted:
             del ledger.records[key]
             ledger.touch(key)
 

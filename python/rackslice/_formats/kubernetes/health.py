@@ -1,7 +1,8 @@
 """Whether a Kubernetes node can run GPU work, judged from its object."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
@@ -30,10 +31,8 @@ class HealthRules:
         (
             "NetworkUnavailable",
             # NVSentinel's.
-            "GpuMemWatch",
-            "GpuNvlinkWatch",
-            "SysLogsXIDError",
-            "SysLogsGPUFallenOff",
+            "Gpu*Watch",
+            "SysLogs*",
             "NVSwitchDown",
         )
     )
@@ -46,6 +45,8 @@ class HealthRules:
         )
     )
     gpu_resource: str = "nvidia.com/gpu"
+    ignored: frozenset[str] = frozenset()
+    """Conditions that are no sign, though a pattern has them."""
 
 
 DEFAULT_RULES = HealthRules()
@@ -63,21 +64,39 @@ def node_failure(
 
 def reported_failure(node: Node, rules: HealthRules = DEFAULT_RULES) -> str | None:
     """The failure that its conditions or its taints show."""
-    ready, bad = "", None
-    for condition in mappings_in(mapping_at(node, "status").get("conditions")):
-        name, status = text_of(condition.get("type")), text_of(condition.get("status")).capitalize()
-        if name == "Ready":
-            ready = status
-        elif (status == "True" and name in rules.bad_when_true) or (
+    conditions = _conditions(node)
+    if (ready := conditions.get("Ready")) != "True":
+        return f"Ready is {ready or 'not reported'}"
+    return next((why for _, why in _signs(node, conditions, rules)), None)
+
+
+def signs_of_failure(node: Node, rules: HealthRules) -> Iterator[tuple[str, str]]:
+    """Each condition but Ready, and each taint, that means failure: its name, and a sentence."""
+    return _signs(node, _conditions(node), rules)
+
+
+@lru_cache(maxsize=1024)
+def matches(name: str, patterns: frozenset[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _conditions(node: Node) -> dict[str, str]:
+    return {
+        text_of(condition.get("type")): text_of(condition.get("status")).capitalize()
+        for condition in mappings_in(mapping_at(node, "status").get("conditions"))
+    }
+
+
+def _signs(node: Node, conditions: dict[str, str], rules: HealthRules) -> Iterator[tuple[str, str]]:
+    for name, status in conditions.items():
+        is_bad = status == "True" and matches(name, rules.bad_when_true)
+        if (is_bad and name not in rules.ignored) or (
             status == "False" and name in rules.bad_when_false
         ):
-            bad = bad or f"{name} is {status}"
-    if ready != "True":
-        return f"Ready is {ready or 'not reported'}"
+            yield name, f"{name} is {status}"
     for key in _taint_keys(node):
         if key in rules.taints:
-            return bad or f"it has the taint {key}"
-    return bad
+            yield key, f"it has the taint {key}"
 
 
 def missing_gpus(usable: int | None, expected: int | None) -> str | None:

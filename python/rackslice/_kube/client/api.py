@@ -4,15 +4,13 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
 from kubernetes import client, config
 
 from rackslice import RacksliceError, __version__
-
-Json = dict[str, Any]
+from rackslice._kube.client import Json
 
 _CONNECTIONS = 32
 

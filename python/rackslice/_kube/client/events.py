@@ -4,16 +4,21 @@ import contextlib
 import queue
 import threading
 import time
+from datetime import UTC, datetime, timedelta
 
-from rackslice._kube.client.api import Api, ApiError, Json
-from rackslice._kube.kueue.workloads import timestamp
-from rackslice._kube.ledger import Notice
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api, ApiError
+from rackslice._reconcile.work import Notice
 
 # These describe a state, and are told on every turn for as long as it lasts.
 _STANDING = frozenset(("Waiting", "Requeued", "InvalidWorkload", "CannotGrow", "WriteFailed"))
 _REPEAT_S = 600
 _REWORD_S = 10
 _BACKLOG = 10_000
+
+
+def timestamp(*, after_s: float = 0) -> str:
+    return (datetime.now(UTC) + timedelta(seconds=after_s)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Events:

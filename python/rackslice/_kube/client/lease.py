@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from rackslice._kube.client.api import Api, ApiError, Json
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api, ApiError
 
 
 class Lease:

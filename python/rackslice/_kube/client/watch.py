@@ -2,11 +2,13 @@
 
 import random
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Generic, TypeVar
 
-from rackslice._kube.client.api import Api, ApiError, Json
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import Api, ApiError
 from rackslice.host._backoff import Backoff
 
 Item = TypeVar("Item")
@@ -40,7 +42,9 @@ class Table(Generic[Item]):
         self.items: dict[str, Item] = {}
         self.versions: dict[str, int] = {}
         self.current = False
-        self._read = read
+        self.unreadable: deque[str] = deque(maxlen=100)
+        """Complaints about objects that were passed over, for whoever logs them."""
+        self._reader = read
         self._changed = changed
         self._query = query or {}
         self._optional = optional
@@ -84,6 +88,14 @@ class Table(Generic[Item]):
                 if error.status != 410:
                     post(partial(failed, error))
                 stop.wait(backoff.failed())
+
+    def _read(self, raw: Json) -> Item | None:
+        """An object that cannot be read stays as it was, and does not end the watch."""
+        try:
+            return self._reader(raw)
+        except Exception as error:
+            self.unreadable.append(f"cannot read {_key(raw)} of {self.path}: {error!r}"[:1000])
+            return self.items.get(_key(raw))
 
     def _list(self, api: Api, post: Post) -> str:
         found: dict[str, tuple[int, Item]] = {}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rackslice._kube.client.api import ApiError, Json
+from rackslice._kube.client import Json
+from rackslice._kube.client.api import ApiError
 from rackslice._kube.client.watch import Post, Table
 from rackslice._service.journal import Journal
 from rackslice.host._backoff import Backoff

@@ -7,6 +7,7 @@ Kueue's topology annotations, with which Kueue would refuse a flavor that has no
 from typing import Any
 
 from rackslice._kube import names
+from rackslice._kube.kinds import KINDS
 
 _API_GROUP = "admissionregistration.k8s.io"
 # The scheduler always keeps a job as close together as it can, so these ask for nothing more.
@@ -17,27 +18,17 @@ _DROPPED = (
 
 
 def gate_policies(pool: str, version: str) -> list[dict[str, Any]]:
-    """A MutatingAdmissionPolicy and its binding for each of Jobs, JobSets and pods."""
-    each_job = "'/spec/replicatedJobs/' + string(i) + '/template/spec/template"
-    jobsets = "\n+ ".join(
-        f"object.spec.replicatedJobs.transformList(i, job,\n  {condition},\n  {patch})"
-        for condition, patch in _patches(pool, "job.template.spec.template", each_job)
-    )
-
-    def one_pod(pod: str, path: str) -> str:
-        patches = _patches(pool, pod, path)
-        return "\n+ ".join(f"({condition}\n  ? [{patch}] : [])" for condition, patch in patches)
-
-    targets = (
-        ("batch", "v1", "jobs", one_pod("object.spec.template", "'/spec/template")),
-        ("jobset.x-k8s.io", "v1alpha2", "jobsets", jobsets),
-        ("", "v1", "pods", one_pod("object", "'")),
-    )
+    """A MutatingAdmissionPolicy and its binding for each kind of workload."""
     objects = []
-    for group, group_version, resource, expression in targets:
-        name = f"{names.object_name(pool)}-{resource}"
+    for kind in KINDS:
+        expression = _expression(pool, kind.template)
+        name = f"{names.object_name(pool)}-{kind.plural}"
         head = {"apiVersion": f"{_API_GROUP}/{version}", "metadata": {"name": name}}
-        rule = {"apiGroups": [group], "apiVersions": [group_version], "resources": [resource]}
+        rule = {
+            "apiGroups": [kind.group],
+            "apiVersions": [kind.version],
+            "resources": [kind.plural],
+        }
         spec = {
             "matchConstraints": {
                 "resourceRules": [{**rule, "operations": ["CREATE"]}],
@@ -51,6 +42,19 @@ def gate_policies(pool: str, version: str) -> list[dict[str, Any]]:
         binding = {"policyName": name}
         objects.append({"kind": "MutatingAdmissionPolicyBinding", **head, "spec": binding})
     return objects
+
+
+def _expression(pool: str, template: tuple[str, ...]) -> str:
+    """The patches, in CEL, for the pod at this path or for each one in a list."""
+    if "*" not in template:
+        patches = _patches(pool, ".".join(("object", *template)), "/".join(("'", *template)))
+        return "\n+ ".join(f"({condition}\n  ? [{patch}] : [])" for condition, patch in patches)
+    items, inner = template[: template.index("*")], template[template.index("*") + 1 :]
+    path = f"'/{'/'.join(items)}/' + string(i) + '/{'/'.join(inner)}"
+    return "\n+ ".join(
+        f"object.{'.'.join(items)}.transformList(i, job,\n  {condition},\n  {patch})"
+        for condition, patch in _patches(pool, ".".join(("job", *inner)), path)
+    )
 
 
 def _patches(pool: str, pod: str, path: str) -> list[tuple[str, str]]:

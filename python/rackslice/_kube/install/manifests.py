@@ -7,6 +7,7 @@ import yaml
 
 from rackslice._kube import names
 from rackslice._kube.install.gate_policy import gate_policies
+from rackslice._kube.kinds import KINDS
 
 _PORT = 8080
 _READ = ("list", "watch")
@@ -79,9 +80,9 @@ def _cluster_rules(name: str) -> list[Object]:
         _rule("", "nodes", _READ),
         _rule("", "pods", (*_READ, "patch", "delete")),
         _rule("", "events", ["create"]),
-        _rule("batch", "jobs", (*_READ, "patch")),
-        _rule("jobset.x-k8s.io", "jobsets", _READ),
+        *(_rule(kind.group, kind.plural, kind.verbs) for kind in KINDS if kind.verbs),
         _rule(_KUEUE, "clusterqueues", _READ),
+        _rule(_KUEUE, "resourceflavors", _READ),
         _rule(_KUEUE, "workloads", (*_READ, "patch")),
         _rule(_KUEUE, "workloads/status", ["patch"]),
         _rule(_KUEUE, "admissionchecks", _READ, name),
