@@ -112,7 +112,7 @@ class Observer:
             may_be_alive=self._reconciler.may_be_alive,
             is_cordoned=ledger.cordoned.__contains__,
         )
-        is_orphan = bool(found.running) and not quota.pending and not (record and record.jobs)
+        is_orphan = bool(found.running) and not quota.pending and record is None
         request = self._request(plan, quota, runs=bool(nodes) or is_orphan)
         work = Work(
             request=request and request.asked,
@@ -125,7 +125,7 @@ class Observer:
             stuck=self._stuck(plan, found, request),
             checkpoint=digest(owner.annotations.get(names.CHECKPOINT)) if owner else None,
         )
-        if record and record.jobs:
+        if record and not record.evicted:
             plan.retire, plan.detach = found.misplaced, found.blameless
             self._report_failure(workload, record)
         is_overdue = ledger.now >= short_since + self._settings.quota_timeout_s

@@ -77,7 +77,7 @@ class Pool:
 
     def _foreign_gpus(self, pod: Pod) -> int:
         record, work = self._ledger.records.get(pod.workload), self._ledger.seen.get(pod.workload)
-        is_recorded = record and record.uid == pod.identity.uid and (record.jobs or record.evicted)
+        is_recorded = record and record.uid == pod.identity.uid and work and work.running
         is_adopted = work and work.noted and work.uid == pod.identity.uid
         is_leaving = pod.pinned and pod.terminating
         return 0 if is_recorded or is_adopted or is_leaving or not pod.bound else pod.gpus

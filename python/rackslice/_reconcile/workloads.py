@@ -33,7 +33,8 @@ class Workloads:
             ledger.touch(key)
         if has_left or record.evicted:
             ledger.release(key)
-        if record.jobs or record.evicted:
+        # What still runs of it is the adapter's to stop, and not someone else's work.
+        if record.jobs or record.evicted or (not is_gone and work and work.running):
             return
         # Its budget and the nodes that refused it matter when it comes again.
         may_return = not is_gone or (work is None and not record.uid)

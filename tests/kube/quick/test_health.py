@@ -17,7 +17,7 @@ DOUBTS = {
 THREE_GPUS = {"status": {"capacity": {GPU: "3"}, "allocatable": {GPU: "3"}}}
 UNREADY = {
     "Ready=False": lambda nodes, names: nodes.unready(*names),
-    "another rack": lambda nodes, names: nodes.label(RACK, "r1", *names),
+    "another rack": lambda nodes, names: nodes.label(RACK, "r9", *names),
     "less capacity": lambda nodes, names: nodes.patch(THREE_GPUS, *names),
 }
 
@@ -60,7 +60,9 @@ def test_a_gpu_that_is_no_longer_allocatable_is_acted_on_at_once(cluster, train)
 
 
 def test_the_administrators_own_signs_are_acted_on_at_once(cluster, train):
-    cluster.start(health=replace(DEFAULT_RULES, bad_when_true={"Burnt"}, taints={"site/bad"}))
+    cluster.start(
+        health=replace(DEFAULT_RULES, bad_when_true=frozenset(["Burnt"]), taints={"site/bad"})
+    )
     cluster.nodes.fail(train[3][1], condition="Burnt")
     cluster.nodes.taint("site/bad", train[4][1])
     after = cluster.wait_running("train", 16, off=nodes_of(train)[3:5], within_s=2)

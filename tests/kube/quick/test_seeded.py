@@ -208,6 +208,6 @@ def test_no_harm_is_done_and_everything_settles(cluster, seed):
         for body in filter(None, [cluster.job(name), *cluster.pods(name)]):
             cluster.server.delete(body)
     cluster.run(60)
-    assert not cluster.scheduler().jobs, "nodes are still held"
+    assert not list(cluster.scheduler().jobs), "nodes are still held"
     last = objects.job("last", 24, queue="borrowers", annotations={"rackslice.io/slice-size": "6"})
     cluster.launch(last)
