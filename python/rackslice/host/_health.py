@@ -1,12 +1,14 @@
 """From what a host sees of its nodes to `fail`, `repair` and `drain`, with judgement."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
-from rackslice import Action, InvalidValueError, Scheduler, UnknownNameError
+from rackslice import Action, InvalidTypeError, InvalidValueError, Scheduler, UnknownNameError
 from rackslice.host._brake import Brake
 
 # A node that says itself that it is broken is seldom wrong, even when many do.
@@ -32,10 +34,23 @@ class _Report(NamedTuple):
     draining: bool
 
 
+@dataclass
+class _Kind:
+    """One kind of bad news. Its unfailed nodes are listed with when they got it, oldest first."""
+
+    wait_s: float
+    brake: Brake
+    waiting: dict[str, float] = field(default_factory=dict)
+    due: dict[str, float] = field(default_factory=dict)
+
+
 class HealthFilter:
     """Owns the failed and draining flags of the nodes that are reported to it.
 
-    It reads the scheduler's clock, and keeps nothing that a host would need to store.
+    A node that has failed stays so until it is reported `OK`. While nodes go bad faster than
+    hardware does, a brake lets them disturb `brake_ranks` ranks, or 1% of a large pool, and only
+    closes the rest. It reads the scheduler's clock, and keeps nothing that a host would need to
+    store: after a restart, report every node to a new one. Call it from one thread.
     """
 
     def __init__(
@@ -44,65 +59,89 @@ class HealthFilter:
         if not (patience_s >= 0 and brake_ranks >= 0):
             raise InvalidValueError("patience_s and brake_ranks must be at least 0")
         self._scheduler = scheduler
-        self._patience_s = patience_s
+        self._topology = scheduler.topology
         self._reports: dict[str, _Report] = {}
         self._news: dict[str, _Report] = {}
-        self._topology = scheduler.topology
-        failures = Health.UNREADY, Health.SILENT, Health.BROKEN
-        self._brakes = {health: Brake(brake_ranks) for health in failures}
-        # Since when each node has had such news without being failed.
-        self._unfailed: dict[Health, dict[str, float]] = {health: {} for health in failures}
-        self._held: frozenset[str] = frozenset()
+        waits_s = {Health.BROKEN: 0, Health.SILENT: 0, Health.UNREADY: patience_s}
+        self._kinds = {
+            health: _Kind(wait_s, Brake(scheduler, brake_ranks))
+            for health, wait_s in waits_s.items()
+        }
+        self._held: frozenset[str] | None = None
+        self._blackouts: Collection[Health] = ()
 
     @property
     def held(self) -> frozenset[str]:
         """The nodes that the last `apply` would have failed, but for the brake."""
+        if self._held is None:
+            self._held = frozenset().union(*(kind.due for kind in self._kinds.values()))
         return self._held
 
     def report(self, node: str, health: Health, *, draining: bool = False) -> None:
         """Note a node's state, for the next `apply`. One outside the topology is ignored."""
-        if health not in Health.__members__.values():
-            raise InvalidValueError(f"health must be one of {', '.join(Health)}, not {health!r}")
-        self._news[node] = _Report(Health(health), draining)
+        if not isinstance(node, str):
+            raise InvalidTypeError(f"a node's name must be a str, not {node!r}")
+        try:
+            self._news[node] = _Report(Health(health), bool(draining))
+        except ValueError:
+            message = f"health must be one of {', '.join(Health)}, not {health!r}"
+            raise InvalidValueError(message) from None
 
     def apply(self, *, give_up: Callable[[str], bool] | None = None) -> tuple[Action, ...]:
         """Tell the scheduler what is due, and return the actions. Call it every second or so.
 
         A job for which `give_up(name)` is true is released when it loses a node, and not repaired.
+        The brake asks that too, so it must change nothing.
         """
-        scheduler, now = self._scheduler, self._scheduler.now
         actions = self._open_and_close(self._take_news())
-        held: set[str] = set()
-        for health, brake in self._brakes.items():
-            in_burst, unfailed = brake.review(self._topology, now), self._unfailed[health]
-            wait_s = self._patience_s if health is Health.UNREADY else 0
-            due = sorted(node for node, since in unfailed.items() if since + wait_s <= now)
-            if not due:
-                continue
-            rehearse = partial(self._rehearse, due, give_up)
-            is_held = in_burst and brake.holds(self._topology, rehearse)
-            if health is Health.BROKEN:
-                is_held &= now < min(unfailed.values()) + _LONGEST_HOLD_OF_BROKEN_S
-            if is_held or brake.is_blackout(self._topology):
-                held.update(due)
-                continue
-            followed = _fail(scheduler, due, give_up)
-            brake.count(followed, now)
-            actions += followed
-            for node in due:
-                del unfailed[node]
-            scheduler.undrain(*(node for node in due if not self._reports[node].draining))
-        self._held = frozenset(held)
+        for health, kind in self._kinds.items():
+            actions += self._fail_due(health, kind, give_up)
         return tuple(actions)
+
+    def _fail_due(
+        self, health: Health, kind: _Kind, give_up: Callable[[str], bool] | None
+    ) -> list[Action]:
+        now, brake = self._scheduler.now, kind.brake
+        actions = self._clear_marks(brake.review(now))
+        fresh = list(takewhile(lambda it: kind.waiting[it] + kind.wait_s <= now, kind.waiting))
+        for node in fresh:
+            kind.due[node] = kind.waiting.pop(node)
+            self._held = None
+        if not kind.due:
+            return actions
+        blackout = health in self._blackouts
+        rehearse = partial(self._rehearse, kind.due, give_up)
+        is_held = brake.holds(kind.due, now, rehearse, blackout=blackout)
+        if health is Health.BROKEN and not blackout:
+            is_held &= now < next(iter(kind.due.values())) + _LONGEST_HOLD_OF_BROKEN_S
+        if is_held:
+            return actions
+        followed = _fail(self._scheduler, kind.due, give_up)
+        if len(kind.due) == len(fresh):
+            brake.passed(fresh, followed, now)
+        else:  # A real outage, whose harm is no reason to hold the next failure.
+            followed += self._clear_marks(kind.due)
+        kind.due, self._held = {}, None
+        return actions + followed
+
+    def _clear_marks(self, nodes: Collection[str]) -> list[Action]:
+        """A failed node stays closed while it counts toward a burst, for a new filter to see."""
+        marked = [
+            node
+            for node in nodes
+            if (report := self._reports.get(node))
+            and not report.draining
+            and self._scheduler.node(node).failed
+        ]
+        return list(self._scheduler.undrain(*marked).actions) if marked else []
 
     def _take_news(self) -> dict[str, _Report]:
         """The reports that differ from the last, once the brakes have heard of them."""
-        scheduler, given, news = self._scheduler, self._news, {}
+        scheduler, given = self._scheduler, self._news
         self._news = {}
-        if scheduler.topology is not self._topology:
-            self._topology = scheduler.topology
-            for node in self._reports.keys() - set(self._topology.nodes):
-                self._end(node, self._reports.pop(node).health)
+        is_reshaped, news = scheduler.topology is not self._topology, {}
+        if is_reshaped:
+            self._follow_topology()
         for node, report in given.items():
             if report == (earlier := self._reports.get(node)):
                 continue
@@ -115,39 +154,76 @@ class HealthFilter:
                 continue
             if earlier:
                 self._end(node, earlier.health)
-            if brake := self._brakes.get(report.health):
-                brake.went_bad(node, status.rack, scheduler.now, is_news=not status.failed)
+            if kind := self._kinds.get(report.health):
+                kind.brake.went_bad(node, status.rack, scheduler.now, is_news=not status.failed)
                 if not status.failed:
-                    self._unfailed[report.health][node] = scheduler.now
+                    kind.waiting[node] = scheduler.now
+                is_closed = not earlier and status.draining and not report.draining
+                if is_closed and (status.failed or not kind.wait_s):
+                    kind.brake.inherit(node, scheduler.now, is_failed=status.failed)
+        if news or is_reshaped:
+            self._blackouts = [health for health in self._kinds if self._is_blackout(health)]
         return news
 
+    def _follow_topology(self) -> None:
+        """Forget the nodes that have left. The others may have changed racks."""
+        self._topology = self._scheduler.topology
+        for node in sorted(self._reports.keys() - set(self._topology.nodes)):
+            self._end(node, self._reports.pop(node).health)
+        for kind in self._kinds.values():
+            kind.brake.follow_topology()
+
     def _end(self, node: str, health: Health) -> None:
-        if health in self._brakes:
-            self._brakes[health].came_back(node, self._scheduler.now)
-            self._unfailed[health].pop(node, None)
+        if kind := self._kinds.get(health):
+            kind.brake.came_back(node, self._scheduler.now)
+            kind.waiting.pop(node, None)
+            if kind.due.pop(node, None) is not None:
+                self._held = None
+                if not kind.due:
+                    kind.brake.false_alarm()
+
+    def _is_blackout(self, health: Health) -> bool:
+        """A real outage follows the racks. What is in all of them has some other cause."""
+        bad_in, topology = self._kinds[health].brake.bad_in, self._topology
+        if len(topology.racks) == 1 or bad_in.total() <= max(2, len(topology.nodes) / 2):
+            return False
+        # A lone failure or two do not draw a rack in, and one that is down anyway proves nothing.
+        return all(
+            bad_in[rack] > 2
+            or 2 * sum(kind.brake.bad_in[rack] for kind in self._kinds.values()) >= len(nodes)
+            for rack, nodes in topology.racks.items()
+        )
 
     def _open_and_close(self, news: dict[str, _Report]) -> list[Action]:
         """No rank may land on a node whose bad news is still to be told, so those close first."""
         if not news:
             return []
         scheduler = self._scheduler
-        calls: dict[str, list[str]] = {"drain": [], "close": [], "repair": [], "undrain": []}
+        close, drain, repair, undrain = [], [], [], []
         for node, (health, draining) in sorted(news.items()):
-            is_usable = health is Health.OK
-            is_closed = not is_usable and not scheduler.node(node).failed
-            calls["drain" if draining else "close" if is_closed else "undrain"].append(node)
+            status = scheduler.node(node)
             # `repair` also ends rejections, which a node that was never failed has not earned.
-            if is_usable and scheduler.node(node).failed:
-                calls["repair"].append(node)
+            if health is Health.OK and status.failed:
+                repair.append(node)
+            if draining:
+                drain.append(node)
+            elif health is not Health.OK and not status.failed:
+                close.append(node)
+            elif status.draining and not self._is_marked(node):
+                undrain.append(node)
         return [
-            *scheduler.drain(*calls["drain"]).actions,
-            *scheduler.drain(*calls["close"], at=math.inf).actions,
-            *scheduler.repair(*calls["repair"]).actions,
-            *scheduler.undrain(*calls["undrain"]).actions,
+            *scheduler.drain(*close, at=math.inf).actions,
+            *scheduler.drain(*drain).actions,
+            *scheduler.repair(*repair).actions,
+            *scheduler.undrain(*undrain).actions,
         ]
 
+    def _is_marked(self, node: str) -> bool:
+        kind = self._kinds.get(self._reports[node].health)
+        return kind is not None and kind.brake.remembers(node)
+
     def _rehearse(
-        self, nodes: Sequence[str], give_up: Callable[[str], bool] | None
+        self, nodes: Collection[str], give_up: Callable[[str], bool] | None
     ) -> list[Action]:
         return _fail(Scheduler.restore(self._scheduler.snapshot()), nodes, give_up)
 
@@ -161,4 +237,4 @@ def _fail(
         for name in sorted({name for node in nodes for name in scheduler.node(node).jobs}):
             if name in scheduler.jobs and give_up(name):
                 actions += scheduler.release(name).actions
-    return [*actions, *scheduler.fail(*nodes).actions]
+    return [*actions, *scheduler.fail(*sorted(nodes)).actions]
