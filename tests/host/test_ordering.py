@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rackslice import InvalidTypeError
+from rackslice.host import ActionQueue
 from rackslice.host._backoff import Backoff
-from rackslice.host._ordering import ActionQueue
 
 
 class Step(NamedTuple):
@@ -47,6 +48,41 @@ def test_an_unexpected_error_repeats_no_finished_step():
     queue = ActionQueue([EVICT, SWAP])
     with pytest.raises(ZeroDivisionError):
         queue.run(lambda step: step == EVICT or 1 / 0, now=0)
+    assert list(queue) == [SWAP]
+
+
+def test_the_wait_grows_although_each_try_takes_a_turn_to_fail():
+    tries = []
+
+    def start_then_fail(step):
+        tries.append(step)
+        if len(tries) % 2 == 0:
+            raise TimeoutError
+        return False
+
+    queue = ActionQueue([SWAP])
+    for tenths in range(600):
+        queue.run(start_then_fail, now=tenths / 10, retry=(TimeoutError,))
+    assert 20 <= len(tries) <= 40
+
+
+def test_a_step_that_is_added_during_a_run_waits_for_the_next():
+    queue = ActionQueue([EVICT, OTHER])
+    assert len(queue) == 2
+    queue.run(lambda step: step == OTHER or queue.extend([SWAP]) is None, now=0)
+    assert list(queue) == [SWAP]
+    queue.run(lambda step: True, now=0)
+    assert not queue
+
+
+def test_a_coroutine_is_not_taken_for_a_finished_step():
+    async def carry_out():
+        return True
+
+    queue, coroutine = ActionQueue([SWAP]), carry_out()
+    with pytest.raises(InvalidTypeError, match="start a task"):
+        queue.run(lambda step: coroutine, now=0, retry=(Exception,))
+    coroutine.close()
     assert list(queue) == [SWAP]
 
 
