@@ -4,11 +4,11 @@ import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from rackslice._errors import InputFileError
 from rackslice._formats.text.source import Source, StrPath, quote, read_source
+from rackslice._suggestion import suggestion as suggestion
 
 _HEADER = re.compile(r"\s*\[\[?([^\[\]]+)\]")
 
@@ -70,9 +70,3 @@ def parse_toml(source: Source) -> TomlFile:
         line = int(found[1]) if found else source.line_at(len(source.text.rstrip()))
         shown = quote(source.text.split("\n")[line - 1].strip())
         raise source.error(line, f"not valid TOML: {cause}, in {shown}") from None
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or all of them."""
-    nearest = get_close_matches(word[:100].lower(), list(known), n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"

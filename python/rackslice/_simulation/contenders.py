@@ -15,7 +15,7 @@ from rackslice._simulation.settings import Settings
 from rackslice._simulation.slurm_limits import beyond_slurm
 from rackslice._simulation.streams import Stream
 from rackslice._simulation.training import Training
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 _MODELS = ("rackslice", "requeue", "slurm", "blind")
 _HOST_KEYS = ("title", "model", "elastic", "slice_size")

@@ -17,7 +17,8 @@ from rackslice._simulation.prices import Prices, build_prices
 from rackslice._simulation.settings import Settings, layer
 from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
 from rackslice._simulation.training import Training, build_training
-from rackslice._toml import load_toml, suggestion
+from rackslice._suggestion import suggestion
+from rackslice._toml import load_toml
 
 _VERSION = 1
 _KEYS = (

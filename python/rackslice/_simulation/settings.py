@@ -12,7 +12,8 @@ from typing import Any
 
 from rackslice._errors import InvalidValueError, RacksliceError
 from rackslice._formats.text.source import quote
-from rackslice._toml import TomlFile, suggestion
+from rackslice._suggestion import suggestion
+from rackslice._toml import TomlFile
 
 _ALTERNATIVES: Mapping[str, list[tuple[str, ...]]] = {
     "fleet": [("racks", "topology")],

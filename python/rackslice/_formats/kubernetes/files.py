@@ -25,7 +25,7 @@ from rackslice._formats.layout import Layout, level_names
 from rackslice._formats.text.documents import Hook, line_of, load_documents, mapping_at
 from rackslice._formats.text.source import Source, counted, option, quote
 from rackslice._formats.text.table import reading_of
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 
 class Objects:

@@ -7,7 +7,7 @@ from rackslice._formats.layout import Layout
 from rackslice._formats.slurm.model import Entry, block_layout, parse_block_sizes, tree_layout
 from rackslice._formats.text.documents import is_true, line_of, text_of
 from rackslice._formats.text.source import Source, option, quote
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 _KINDS = ("block", "tree", "flat", "ring", "torus3d")
 

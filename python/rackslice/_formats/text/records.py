@@ -22,7 +22,7 @@ from rackslice._formats.text.header import (
 from rackslice._formats.text.source import Source, quote
 from rackslice._formats.text.table import Table, read_table
 from rackslice._formats.text.units import split_unit
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 NO_HEADER = "the file has no header, since this looks like data"
 SEPARATORS = "separated by commas, semicolons, tabs, bars or spaces"
