@@ -11,7 +11,8 @@ from rackslice._core import Policy
 from rackslice._errors import InputFileError, RacksliceError
 from rackslice._files import write_atomically
 from rackslice._formats.text.source import StrPath, quote
-from rackslice._toml import TomlFile, load_toml, suggestion
+from rackslice._suggestion import suggestion
+from rackslice._toml import TomlFile, load_toml
 
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "whole-racks": {"spares": 0, "lend": False, "move_slices": False},

@@ -8,7 +8,7 @@ from typing import Any
 
 from rackslice._errors import InputFileError
 from rackslice._formats.text.source import Source, StrPath, quote, read_source
-from rackslice._suggestion import suggestion as suggestion
+from rackslice._suggestion import suggestion
 
 _HEADER = re.compile(r"\s*\[\[?([^\[\]]+)\]")
 

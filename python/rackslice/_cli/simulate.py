@@ -28,7 +28,7 @@ from rackslice._simulation.results import SimulationResult, SweepResult, Value
 from rackslice._simulation.scenario import read_settings
 from rackslice._simulation.sweep import run_scenario, run_sweep
 from rackslice._simulation.variants import Sweep, build, merged
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 _SETTINGS = {
     "days": ("days", "--days"),

@@ -62,12 +62,10 @@ class Observer:
         short_since = self._short_since.pop(key, self._ledger.now)
         self.revisit.pop(key, None)
         own = workload.pods_of(record.uid) if record and not _serves(record, workload) else []
+        # One that has been taken from its Job is nobody else's to delete, whatever has come since.
+        plan.retire = [pod for pod in workload.all_pods if pod.pinned and pod.retired and pod.live]
         if record and record.evicted:
-            plan.retire = [
-                pod for pod in workload.pods_of(record.uid) if pod.node and not pod.ended
-            ]
-        else:
-            plan.retire = [pod for pod in own if pod.retired and not pod.ended]
+            plan.retire += [pod for pod in workload.pods_of(record.uid) if pod.occupies]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
         if record and holding and (record.jobs or record.evicted):
             # Nodes stay held for as long as pods use them, even pods that have been orphaned.
@@ -126,7 +124,8 @@ class Observer:
             checkpoint=digest(owner.annotations.get(names.CHECKPOINT)) if owner else None,
         )
         if record and not record.evicted:
-            plan.retire, plan.detach = found.misplaced, found.blameless
+            plan.retire += found.misplaced
+            plan.detach = found.blameless
             self._report_failure(workload, record)
         is_overdue = ledger.now >= short_since + self._settings.quota_timeout_s
         is_short = False

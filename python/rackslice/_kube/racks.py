@@ -89,9 +89,11 @@ class Racks:
         ledger = self._ledger
         status, (_, since) = ledger.scheduler.node(name), ledger.unwell.get(name, ("", ledger.now))
         is_idle = not ledger.workloads_on(name)
-        if name in self._cache.nodes.items and not self._cache.nodes.items[name].ready:
-            return False  # Its rank may yet come back with it.
-        return status.failed or (is_idle and ledger.now >= since + DOUBT_S)
+        if (node := self._cache.nodes.items.get(name)) is None:
+            return status.failed or is_idle
+        if status.failed:
+            return node.ready  # Otherwise its rank may yet come back with it.
+        return is_idle and ledger.now >= since + DOUBT_S
 
     def _path(
         self, old: tuple[str, ...], members: Iterable[str], labels: Mapping[str, Labels]

@@ -17,7 +17,7 @@ from rackslice._kube.ranks import group_ranks, natural_order
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload
 from rackslice._reconcile.requests import DEFAULT_SLICE_SIZE, Options
-from rackslice._toml import suggestion
+from rackslice._suggestion import suggestion
 
 _FIELDS = {
     names.SLICE_SIZE: "slice_size",

@@ -71,8 +71,8 @@ class Kind:
     """From a pod's metadata."""
     template: tuple[str, ...]
     """The path to a pod's metadata and spec, in which "*" is each item of a list."""
-    read: Callable[[Json, Settings], Part | None] | None = None
-    """None for plain pods, which have no owner to watch."""
+    read: Callable[..., Part | None] | None = None
+    """From an object and `settings`. None for plain pods, which have no owner to watch."""
     verbs: tuple[str, ...] = ()
     """What the controller does to such objects."""
     optional: bool = False
