@@ -40,7 +40,7 @@ def _row(workload: Json) -> list[str]:
         "protected" if workload["protected"] else "borrower",
         str(workload["priority"]),
         workload["state"],
-        f"{workload['gpus']} GPU" if workload["gpus"] else f"{held}/{len(workload['nodes'])}",
+        f"{workload['gpus']} GPU" if workload["gpus"] else f"{held}/{workload['size']}",
         str(len(workload["racks"])),
         str(len(workload["spares"])),
     ]

@@ -9,7 +9,7 @@ from rackslice._kube import names
 from rackslice._kube.client.watch import Table
 from rackslice._kube.kinds import KINDS
 from rackslice._kube.kinds.kind import Part
-from rackslice._kube.kueue.queues import Check, read_check, read_flavor, read_queue
+from rackslice._kube.kueue.queues import Check, Flavor, read_check, read_flavor, read_queue
 from rackslice._kube.kueue.workloads import KueueWorkload, read_workload
 from rackslice._kube.nodes import Node, read_node
 from rackslice._kube.pods import Bystander, Pod, read_pod
@@ -46,7 +46,9 @@ class Cache:
             f"{names.KUEUE_API}/workloads", partial(read_workload, settings=settings), self._quota
         )
         self.queues = Table(f"{names.KUEUE_API}/clusterqueues", read_queue, self._terms)
-        self.flavors = Table(f"{names.KUEUE_API}/resourceflavors", read_flavor, self._terms)
+        self.flavors: Table[Flavor] | None = Table(
+            f"{names.KUEUE_API}/resourceflavors", read_flavor, self._terms
+        )
         self.checks: Table[Check] = Table(
             f"{names.KUEUE_API}/admissionchecks",
             read_check,
@@ -68,8 +70,8 @@ class Cache:
     @property
     def tables(self) -> tuple[Table[Any], ...]:
         kueue = self.kueue_workloads, self.queues, self.flavors, self.checks
-        nodes = (self.nodes, self.selected) if self.selected else (self.nodes,)
-        return *nodes, self.pods, *self.owners.values(), *kueue
+        tables = self.nodes, self.selected, self.pods, *self.owners.values(), *kueue
+        return tuple(table for table in tables if table)
 
     @property
     def current(self) -> bool:

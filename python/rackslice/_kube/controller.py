@@ -1,8 +1,7 @@
 """One turn of a leader's work: decide, store, act."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 from rackslice import InvalidValueError, RacksliceError, Scheduler
@@ -27,6 +26,7 @@ from rackslice._service.journal import Journal
 _TICK_S = 1
 _MEASURE_S = 5
 _RESYNC_S = 300
+_REMINDERS = 5
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
 # this many rounds waits for the next turn, so that no fault can keep the state from being stored.
 _ROUNDS = 10
@@ -99,6 +99,8 @@ class Controller:
         self._applier = Applier(api, cache, ledger, pool, self.writer, settings)
         self._plans: dict[str, Plan] = {}
         self._stored_revision = -1
+        self._to_remind: list[str] = []
+        self._measured = -1, 0
         self._was_braking = False
         self._due = dict.fromkeys((_TICK_S, _MEASURE_S, _RESYNC_S), 0.0)
         if state.scheduler.policy != settings.policy:
@@ -116,7 +118,7 @@ class Controller:
         plans, self._plans = self._plans, {}
         for key, plan in plans.items():
             if key not in ledger.changed and key not in self._cache.changed_workloads:
-                with self._guarding(key):
+                with self._reconciler.guarding(key):
                     self._applier.carry_out(plan)
                 if plan.verdict and plan.verdict.state == "Requeue":
                     ledger.tell(
@@ -135,9 +137,12 @@ class Controller:
                 key for key, at in observer.revisit.items() if at <= ledger.now
             )
         if self._is_due(_RESYNC_S):
-            # Those that wait are told so again, before Kubernetes forgets their last Event.
-            cache.changed_workloads.update(self._reconciler.waits)
+            self._to_remind = list(self._reconciler.waits)
             self._events.forget_old()
+        if tick:
+            # Those that wait are told so again, before Kubernetes forgets their last Event.
+            cache.changed_workloads.update(self._to_remind[-_REMINDERS:])
+            del self._to_remind[-_REMINDERS:]
         self._reconciler.waiting.is_full = self._store.full
         postponed = set()
         for _ in range(_ROUNDS):
@@ -164,20 +169,12 @@ class Controller:
         ledger = self._ledger
         self._plans.pop(key, None)
         ledger.changed.discard(key)
-        with self._guarding(key):
+        with self._reconciler.guarding(key):
             self._plans[key] = self._observer.observe(key)
         if key not in self._plans and key in ledger.records and key not in ledger.seen:
             seats = {(rank, node) for rank, node in enumerate(ledger.nodes_of(key)) if node}
             unread = Work(request=None, uid=ledger.records[key].uid, running=seats)
             self._reconciler.see_work(key, unread)
-
-    @contextmanager
-    def _guarding(self, key: str) -> Iterator[None]:
-        """One workload must not stop the others. It keeps what it has."""
-        try:
-            yield
-        except Exception as error:
-            self._warn("workload", f"{key}: {error!r}")
 
     def _report(self) -> None:
         ledger, metrics, reconciler = self._ledger, self._metrics, self._reconciler
@@ -185,7 +182,7 @@ class Controller:
             self._journal.action(action)
             metrics.actions.labels(action.kind, action.cause).inc()
         for notice in ledger.notices:
-            with self._guarding(notice.workload):
+            with self._reconciler.guarding(notice.workload):
                 self._publish(notice)
         for kind, seconds in ledger.recoveries:
             metrics.note_bound(kind, seconds)
@@ -201,7 +198,8 @@ class Controller:
             self._journal.write("warning", brake_news(reconciler.held), source="brake")
         metrics.blackout.set(self._was_braking)
         metrics.state_bytes.set(self._store.size_bytes)
-        if self._is_due(_MEASURE_S):
+        if self._is_due(_MEASURE_S) and self._measured != (ledger.revision, len(reconciler.waits)):
+            self._measured = ledger.revision, len(reconciler.waits)
             metrics.measure(ledger, reconciler.waits)
 
     def _publish(self, notice: Notice) -> None:

@@ -85,11 +85,23 @@ class Process:
                         f"{self._api.host} does not serve {names.KUEUE_API}; install Kueue first"
                     )
                 (self._cache.selected or self._cache.nodes).check(self._api)
-                self._cache.flavors.check(self._api)
+                self._check_flavors()
                 return
             except ApiError as error:
                 if 400 <= error.status < 429 or time.monotonic() > deadline or stop.wait(1):
                     raise
+
+    def _check_flavors(self) -> None:
+        """The roles of an earlier install do not cover them."""
+        try:
+            if self._cache.flavors:
+                self._cache.flavors.check(self._api)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self._cache.flavors = None
+            advice = "apply the output of `rackslice kube manifests` again"
+            self._warn("check", f"placing without regard to taints and flavors; {advice}: {error}")
 
     def _campaign(self, stop: threading.Event) -> None:
         # A process that cannot yet act must not keep the lease from one that can.

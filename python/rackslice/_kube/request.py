@@ -10,9 +10,9 @@ from rackslice._kube import names
 from rackslice._kube.cache import Cache
 from rackslice._kube.fit import Fit
 from rackslice._kube.kinds.kind import Owner, Role
-from rackslice._kube.kueue.queues import Queue
+from rackslice._kube.kueue.queues import Flavor, Queue
 from rackslice._kube.kueue.workloads import KueueWorkload, PodSet
-from rackslice._kube.needs import Needs
+from rackslice._kube.needs import Needs, Toleration
 from rackslice._kube.ranks import group_ranks, natural_order
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload
@@ -31,6 +31,8 @@ _SPELLINGS = {field: key for key, field in _FIELDS.items()}
 _OTHERS = (names.CHECKPOINT, names.RESIZED, names.NODE, names.RANK, names.WORKLOAD, names.RETIRED)
 # Each is tried on every node of the pool.
 _MOST_RULES = 128
+# It may tolerate anything, so kube-scheduler is left to say.
+_UNKNOWN_FLAVOR = Flavor({}, frozenset([Toleration("", None, "")]))
 
 
 class Request(NamedTuple):
@@ -142,8 +144,9 @@ class Requests:
             raise InvalidValueError(
                 f"a pod has more than {_MOST_RULES} affinity rules, tolerations and resources"
             )
-        for flavor in filter(None, map(self._cache.flavors.items.get, pod_set.flavors)):
-            needs = needs.with_flavor(*flavor)
+        known = self._cache.flavors.items if self._cache.flavors else {}
+        for name in pod_set.flavors:
+            needs = needs.with_flavor(*known.get(name, _UNKNOWN_FLAVOR))
         return needs
 
 

@@ -30,19 +30,14 @@ class Foreign:
         if self._seen.pop(node, None):
             self._hold(node, 0, borrows=False)
 
-    def follow(self) -> None:
-        ledger = self._ledger
-        nodes = sorted(node for node in ledger.touched_nodes if node in self._seen)
-        ledger.touched_nodes.clear()
-        for node in nodes:
-            gpus, borrows = self._seen[node]
-            if gpus:
-                self._follow(node, gpus, borrows=borrows)
-            else:
-                self.forget(node)
+    def knows(self, node: str) -> bool:
+        return node in self._seen
 
-    def _follow(self, node: str, gpus: int, *, borrows: bool) -> None:
-        ledger, scheduler = self._ledger, self._scheduler
+    def follow(self, node: str) -> None:
+        ledger, scheduler, (gpus, borrows) = self._ledger, self._scheduler, self._seen[node]
+        if not gpus:
+            self.forget(node)
+            return
         status = scheduler.node(node)
         gpus = min(gpus, scheduler.topology.gpus_per_node)
         if status.failed or (borrows and status.draining):

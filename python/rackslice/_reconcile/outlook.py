@@ -32,6 +32,12 @@ class Outlook:
         return Wait(Standing.BLOCKED, f"it does not fit {premise}: {refusal}")
 
     @cached_property
+    def expected_back(self) -> list[str]:
+        ledger = self._ledger
+        lately = (node for node, it in ledger.unwell.items() if ledger.now < it[1] + DOUBT_S)
+        return [node for node in lately if node not in ledger.cordoned]
+
+    @cached_property
     def _without_borrowers(self) -> Scheduler:
         return self._copy(keep_protected=True)
 
@@ -56,14 +62,12 @@ class Outlook:
         return Scheduler(topology, self._ledger.scheduler.policy)
 
     def _copy(self, *, keep_protected: bool) -> Scheduler:
-        ledger = self._ledger
-        copy = Scheduler.restore(ledger.scheduler.snapshot())
+        copy = Scheduler.restore(self._ledger.scheduler.snapshot())
         # Those that wait go first, or they would be given the nodes of the others.
         for status in sorted(copy.jobs.values(), key=lambda it: it.state is JobState.RUNNING):
             job = status.job
             stays = keep_protected and not job.preemptible and status.state is not JobState.QUEUED
             if job.managed and not stays and job.name in copy.jobs:
                 copy.release(job.name)
-        lately = (node for node, it in ledger.unwell.items() if ledger.now < it[1] + DOUBT_S)
-        copy.undrain(*(node for node in lately if node not in ledger.cordoned))
+        copy.undrain(*self.expected_back)
         return copy

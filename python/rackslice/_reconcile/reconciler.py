@@ -1,7 +1,8 @@
 """One turn of deciding, in an order in which no decision is made on news that is still to come."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from rackslice import ActionKind, Scheduler, Topology
 from rackslice._reconcile.adoption import Adoption
@@ -40,7 +41,7 @@ class Reconciler:
         self.ledger = ledger = Ledger(scheduler, records, swap_budget)
         self.waiting = Waiting(ledger, patience_s)
         self.errors: list[str] = []
-        """Workloads for which deciding raised. The adapter logs them, and empties this."""
+        """What deciding raised. The adapter logs these, and empties the list."""
         self._health = HealthFilter(scheduler)
         self._foreign = Foreign(ledger, *stand_ins)
         self._workloads = Workloads(ledger, self.waiting)
@@ -56,6 +57,14 @@ class Reconciler:
     def held(self) -> frozenset[str]:
         """The nodes whose failure the brake holds back."""
         return self._health.held
+
+    @contextmanager
+    def guarding(self, name: str) -> Iterator[None]:
+        """One workload or node must not stop the others. It keeps what it has."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(f"{name}: {error!r}"[:1000])
 
     def knows(self, node: str) -> bool:
         return node in self._nodes
@@ -126,25 +135,33 @@ class Reconciler:
         scheduler.advance(max(now, ledger.now))
         ledger.ring_alarms()
         for key in list(ledger.to_follow):
-            self._workloads.end_if_over(key)
+            with self.guarding(key):
+                self._workloads.end_if_over(key)
         adoption, orphans = Adoption(ledger), self._orphans()
         # What runs comes before other people's work, and that before what is only noted.
         adoption.hold(key for key in orphans if ledger.seen[key].running)
         returned = set(self._returned)
-        self._foreign.follow()
+        self._follow_foreign()
         adoption.hold(key for key in orphans if not ledger.seen[key].running)
         self._take_back()
         self._follow_health()
         ledger.touched_nodes |= returned
         adoption.recover()
         for _ in range(_ROUNDS):
-            self._foreign.follow()
+            self._follow_foreign()
             self._follow_workloads()
             if actions := scheduler.cycle(ledger.now).actions:
                 ledger.apply(actions)
             if not ledger.to_follow and not ledger.touched_nodes:
                 break
         self.waiting.judge()
+
+    def _follow_foreign(self) -> None:
+        nodes = sorted(filter(self._foreign.knows, self.ledger.touched_nodes))
+        self.ledger.touched_nodes.clear()
+        for node in nodes:
+            with self.guarding(node):
+                self._foreign.follow(node)
 
     def _orphans(self) -> list[str]:
         """Those that have nodes, and of which the scheduler knows nothing."""
@@ -219,7 +236,5 @@ class Reconciler:
             for key in keys:
                 followed.add(key)
                 del ledger.to_follow[key]
-                try:
+                with self.guarding(key):
                     self._workloads.follow(key, self.held)
-                except Exception as error:  # One workload must not stop the others.
-                    self.errors.append(f"{key}: {error!r}")

@@ -26,6 +26,7 @@ def _describe(scheduler: Scheduler, key: str, record: Record) -> dict[str, Any]:
         "priority": job.priority,
         "state": "failed" if record.failed else state,
         "gpus": job.gpus,
+        "size": len(nodes) or sum(status.job.nodes or 1 for status in statuses),
         "nodes": nodes,
         "racks": list(dict.fromkeys(scheduler.node(node).rack for node in nodes if node)),
         "spares": list(dict.fromkeys(node for each in spares for node in each)),

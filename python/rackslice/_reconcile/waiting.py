@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from rackslice import Group, Job, RacksliceError
 from rackslice._reconcile.ledger import Ledger
-from rackslice._reconcile.outlook import DOUBT_S, Outlook
+from rackslice._reconcile.outlook import Outlook
 from rackslice._reconcile.work import Standing, Wait, Work, jobs_of
 
 # The queue is stored. So each tenant has this many jobs of one class and priority in it, and the
@@ -24,8 +24,11 @@ class Waiting:
         self.waits: dict[str, Wait] = {}
         self.is_full = False
         self._since: dict[str, float] = {}
-        self._judged: dict[str, tuple[object, ...]] = {}
-        self._to_judge: dict[str, Job | Group] = {}
+        self._requests: dict[str, tuple[Job | Group, bool, bool]] = {}
+        """What each was last judged on: its request, if that was due, and if it was refused."""
+        self._to_judge: dict[str, None] = {}
+        self._next_review = 0.0
+        self._grounds = -1, 0
         self._refusals: dict[str, str] = {}
         self._lane_of: dict[str, _Lane] = {}
         self._inside: defaultdict[_Lane, dict[str, float]] = defaultdict(dict)
@@ -35,8 +38,8 @@ class Waiting:
         """It has nodes, or asks for none."""
         if self.waits.pop(key, None):
             self._ledger.changed.add(key)
-        for known in (self._since, self._judged, self._to_judge, self._refusals):
-            known.pop(key, None)
+        self._since.pop(key, None)
+        self._drop_request(key)
         self._leave_lane(key)
 
     def follow(self, key: str, work: Work, request: Job | Group) -> None:
@@ -48,32 +51,44 @@ class Waiting:
             self._since.pop(key, None)
         elif not self._take_place(key, work, request, is_queued=is_queued):
             self._set(key, Wait(Standing.WAITING, "its tenant's earlier workloads go first"))
+            self._drop_request(key)
             return
         else:
             self._since.setdefault(key, ledger.now)
+            if not self._is_due(key):
+                ledger.wake(key, self._since[key] + self._patience_s)
             if not is_queued and not self._submit(key, work, request):
+                self._drop_request(key)
                 return
-        self._to_judge[key] = request
+        terms = request, self._is_due(key), key in self._refusals
+        if terms != self._requests.get(key):
+            self._requests[key], self._to_judge[key] = terms, None
 
     def judge(self) -> None:
         """Say why each waits, now that the queue has been served."""
         ledger, outlook = self._ledger, Outlook(self._ledger)
-        requests, self._to_judge = self._to_judge, {}
-        for key, request in requests.items():
-            # A moment's shortage, such as while nodes join, is no ground for a verdict.
-            due = self._since.get(key, float("-inf")) + self._patience_s
-            is_due = ledger.now >= due
-            # All at the same moments, so that they share the copies.
-            ledger.wake(key, (ledger.now // _REVIEW_S + 1) * _REVIEW_S if is_due else due)
-            grounds = (ledger.revision, ledger.now // DOUBT_S, request) if is_due else ()
-            if self._judged.get(key) == grounds:
-                continue
-            self._judged[key] = grounds
+        if ledger.now >= self._next_review:
+            # All at one moment, so that they share the copies.
+            self._next_review = ledger.now + _REVIEW_S
+            grounds = ledger.revision, len(outlook.expected_back)
+            if grounds != self._grounds:
+                self._grounds = grounds
+                self._to_judge.update(dict.fromkeys(filter(self._is_due, self._requests)))
+        keys, self._to_judge = self._to_judge, {}
+        for key in keys:
             try:
-                wait = outlook.obstacle(request) if is_due else None
+                wait = outlook.obstacle(self._requests[key][0]) if self._is_due(key) else None
                 self._set(key, wait or Wait(Standing.WAITING, self._why(key)))
             except RacksliceError as error:
                 self._set(key, Wait(Standing.REFUSED, str(error)))
+
+    def _drop_request(self, key: str) -> None:
+        for known in (self._requests, self._to_judge, self._refusals):
+            known.pop(key, None)
+
+    def _is_due(self, key: str) -> bool:
+        """A moment's shortage, such as while nodes join, is no ground for a verdict."""
+        return key not in self._since or self._ledger.now >= self._since[key] + self._patience_s
 
     def _why(self, key: str) -> str:
         record = self._ledger.records.get(key)
@@ -85,6 +100,7 @@ class Waiting:
         """False if there is nothing left to judge."""
         if self.is_full:
             self._refusals[key] = "the stored state is at its size limit"
+            self._ledger.wake(key, self._ledger.now + _REVIEW_S)
             return True
         try:
             decision = self._scheduler.submit(request)

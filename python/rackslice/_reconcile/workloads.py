@@ -64,10 +64,10 @@ class Workloads:
             self._waiting.follow(key, work, request)
         else:
             self._waiting.forget(key)
-        if record and work and nodes and work.may_start:
-            self._follow_placed(key, record, work, nodes, held)
-        else:
+        if not (record and work and nodes and work.may_start):
             self._stuck.forget(key)
+        elif key not in ledger.changed:  # Otherwise the adapter is about to look again.
+            self._follow_placed(key, record, work, nodes, held)
 
     def _must_start_over(
         self, record: Record, work: Work, request: Job | Group | None, *, is_placed: bool
@@ -107,7 +107,6 @@ class Workloads:
             ledger.recoveries.append((record.disrupted[0], ledger.now - record.disrupted[1]))
             record.disrupted = None
             ledger.revision += 1
-        # The adapter's word on the size is out of date, and it will look again.
         if work.size is not None and key not in ledger.changed:
             self._resize(key, self._scheduler.job(record.jobs[0]).job, work.size)
         if work.checkpoint and work.checkpoint != record.checkpoint:
