@@ -180,3 +180,20 @@ def test_a_mistyped_gpus_per_node_is_refused_at_the_start(cluster, train, gpus):
     cluster.start()
     cluster.run(100)
     assert cluster.running("train") == train
+
+
+def test_a_rack_whose_label_changes_node_by_node_is_renamed(cluster, train):
+    for node in cluster.nodes.in_racks("r0"):
+        cluster.nodes.label(RACK, "renamed", node)
+        cluster.run(2)
+    cluster.run(200)
+    assert cluster.running("train") == train
+    assert sorted(cluster.scheduler().topology.racks) == ["r1", "renamed"]
+    cluster.nodes.fail(train[3][1])
+    assert changed(train, cluster.wait_running("train", 16, off=[train[3][1]])) == [3]
+
+
+def test_racks_that_are_all_given_one_label_do_not_merge(cluster, train):
+    cluster.nodes.label(RACK, "none", *cluster.nodes.names)
+    cluster.run(200)
+    assert cluster.running("train") == train

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rackslice._kube import fit
 from tests.kube import objects
 from tests.kube.cluster import changed, nodes_of, rack_of
 from tests.kube.objects import GPU
@@ -168,3 +169,25 @@ def test_rejections_count_in_the_swap_budget(cluster):
     assert not cluster.has_quota("typo")
     cluster.nodes.repair(*cluster.nodes.names)
     cluster.launch(objects.job("train", 32))
+
+
+def test_pods_that_share_a_node_are_packed_by_their_cpus_too(cluster):
+    cluster.nodes.add_racks(1)
+    cluster.start()
+    hungry = objects.template(1)
+    hungry["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "60"
+    cluster.create(*(objects.job(f"task{number}", 1, pod=hungry) for number in range(8)))
+    nodes = {cluster.wait_running(f"task{number}", 1)[0][1] for number in range(8)}
+    assert len(nodes) == 4
+
+
+def test_a_job_that_selects_few_racks_of_a_large_pool_names_those(cluster, monkeypatch):
+    monkeypatch.setattr(fit, "_LONGEST_AVOID", 20)
+    cluster.nodes.add_racks(4, labels=lambda rack: {"row": "ab"[rack == 2]})
+    cluster.nodes.taint("site/reserved", "r2-n00", "r3-n00")
+    cluster.start()
+    pods = cluster.launch(objects.job("train", 16, pod=objects.template(nodeSelector={"row": "b"})))
+    job = cluster.scheduler().job("team/job/train").job
+    assert (job.racks, job.avoid) == (("r2",), ("r2-n00",))
+    cluster.nodes.fail(pods[0][1])
+    assert cluster.wait_running("train", 16, off=[pods[0][1]])[0][1] == "r2-n17"

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from rackslice._kube.cache import Cache
+from rackslice._reconcile import waiting
 from tests.kube import objects
 from tests.kube.cluster import changed, nodes_of
 from tests.kube.quick.cluster import SYSTEM
@@ -130,3 +131,27 @@ def test_a_workload_whose_handling_raises_is_logged_and_skipped(cluster, train, 
     cluster.create(objects.job("cursed", 1))
     still_swaps(cluster, train)
     assert any("cursed" in line["message"] for line in cluster.logged("warning"))
+
+
+def test_a_borrower_cannot_escape_eviction_by_making_its_request_invalid(cluster, train):
+    slices = {"rackslice.io/slice-size": "2"}
+    cluster.launch(objects.job("squatter", 2, queue="borrowers", annotations=slices))
+    cluster.annotate(cluster.job("squatter"), {"rackslice.io/unheard-of": "true"})
+    still_swaps(cluster, train)
+    assert not cluster.running("squatter")
+
+
+def test_a_tenant_has_only_its_share_of_the_stored_queue_and_the_rest_follow(cluster, monkeypatch):
+    monkeypatch.setattr(waiting, "_SHARE", 3)
+    cluster.nodes.add_racks(1)
+    cluster.start()
+    cluster.launch(objects.job("first", 16))
+    names = [f"many{number}" for number in range(8)]
+    for name in names:
+        cluster.create(objects.job(name, 16))
+        cluster.run(1)
+    cluster.run(60)
+    assert len(cluster.scheduler().waiting()) == 3
+    for done, following in zip(["first", *names], names, strict=False):
+        cluster.delete(done)
+        cluster.wait_running(following, 16)
