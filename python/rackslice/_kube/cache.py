@@ -60,7 +60,8 @@ class Cache:
         self.changed_nodes: set[str] = set()
         self.changed_workloads: set[str] = set()
         self.changed_occupants: set[str] = set()
-        """Nodes on which a pod came, went or changed."""
+        """Nodes on which a GPU pod came, went or changed."""
+        self.changed_use: set[str] = set()
         self._parts: dict[str, dict[str, Part]] = {}
         self._kueue_workloads: dict[str, dict[str, KueueWorkload]] = {}
         self._workload_pods: dict[str, dict[str, Pod]] = {}
@@ -82,6 +83,7 @@ class Cache:
         self.changed_workloads.intersection_update(self._kueue_workloads)
         self.changed_nodes.clear()
         self.changed_occupants.clear()
+        self.changed_use.clear()
 
     def in_pool(self, node: Node) -> bool:
         return not node.is_larger and (self.selected is None or node.name in self.selected.items)
@@ -134,7 +136,7 @@ class Cache:
         (used.update if is_there else used.subtract)(dict(pod.requests))
         if not used["pods"]:
             del self._used[node]
-        self.changed_occupants.add(node)
+        self.changed_use.add(node)
 
     def _part(self, old: Part | None, new: Part | None) -> None:
         for part, value in ((old, None), (new, new)):

@@ -26,6 +26,7 @@ from rackslice._service.journal import Journal
 _TICK_S = 1
 _MEASURE_S = 5
 _RESYNC_S = 300
+_RETRY_S = 5
 _REMINDERS = 5
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
 # this many rounds waits for the next turn, so that no fault can keep the state from being stored.
@@ -171,7 +172,10 @@ class Controller:
         ledger.changed.discard(key)
         with self._reconciler.guarding(key):
             self._plans[key] = self._observer.observe(key)
-        if key not in self._plans and key in ledger.records and key not in ledger.seen:
+        if key in self._plans:
+            return
+        self._observer.revisit[key] = ledger.now + _RETRY_S
+        if key in ledger.records and key not in ledger.seen:
             seats = {(rank, node) for rank, node in enumerate(ledger.nodes_of(key)) if node}
             unread = Work(request=None, uid=ledger.records[key].uid, running=seats)
             self._reconciler.see_work(key, unread)

@@ -50,7 +50,6 @@ class Observer:
         self._settings = settings
         self._requests = Requests(cache, pool.fit, state.levels, settings)
         self._short_since: dict[str, float] = {}
-        self._known: set[str] = set()
         self.revisit: dict[str, float] = {}
         """When to look at workloads again though nothing has changed."""
         self.is_taking_over = True
@@ -76,11 +75,9 @@ class Observer:
             work = self._without_quota(plan)
         if work is None or work.request is None:
             self._pool.fit.watch(key, ())
-        if not (record and record.jobs):
-            # Whatever pods it still has may now be someone else's work.
-            nodes = (pod.node for pod in workload.all_pods if pod.bound and pod.live)
-            self._cache.changed_occupants.update(filter(None, nodes) if key in self._known else ())
-        (self._known.add if record else self._known.discard)(key)
+        if record is None:
+            # Whatever pods it still has are someone else's work.
+            self._pool.review(pod for pod in workload.all_pods if pod.bound and pod.live)
         self._reconciler.see_work(key, work)
         return plan
 
@@ -149,7 +146,7 @@ class Observer:
         if is_short:
             self._short_since[key] = short_since
             if not is_overdue:
-                self.revisit[key] = short_since + self._settings.quota_timeout_s
+                self.revisit.setdefault(key, short_since + self._settings.quota_timeout_s)
         return work
 
     def _request(self, plan: Plan, quota: KueueWorkload, *, runs: bool) -> Request | None:
@@ -197,6 +194,8 @@ class Observer:
                 stuck[rank, node] = Stuck(obstacle, min(_UNFIT_S, bind_s), f"{pod.uid} unfit")
                 continue
             plan.pin[rank, node] = pod
+            # A write that is in its way may end without a change to any pod.
+            self.revisit[plan.workload.key] = self._ledger.now + 1
             if sum(other.gpus for other in self._pool.holders(node)) + pod.gpus > whole:
                 stuck[rank, node] = Stuck("another pod does not leave", bind_s + grace_s, pod.uid)
         return stuck

@@ -1,6 +1,6 @@
 """Telling the reconciler about nodes: their racks, their health, and other people's GPU pods."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from rackslice import RacksliceError
 from rackslice._kube.cache import Cache
@@ -32,6 +32,7 @@ class Pool:
         self._warn = warn
         self._racks = Racks(cache, self._ledger, state.levels, settings)
         self._pinned: dict[str, set[str]] = {}
+        self._to_review: set[str] = set()
         self.fit = Fit(cache, state.scheduler)
         self._see_all()
         cache.changed_labels.add("")
@@ -51,20 +52,26 @@ class Pool:
                 finding = worst(finding, (Health.DOUBTFUL, "it is quarantined"))
             self._reconciler.see_node(name, *finding, cordoned=bool(node and node.draining))
             ledger.changed.update(pod.workload for pod in cache.occupants(name))
-        cache.changed_workloads |= self.fit.follow({*changed, *cache.changed_occupants})
+        cache.changed_workloads |= self.fit.follow({*changed, *cache.changed_use})
+        cache.changed_use.clear()
 
     def follow_occupants(self) -> None:
         """After the workloads, some of which may be about to be adopted."""
         cache = self._cache
-        nodes = sorted(filter(self._reconciler.knows, cache.changed_occupants))
+        changed = set(filter(self._reconciler.knows, cache.changed_occupants))
         cache.changed_occupants.clear()
-        for node in nodes:
-            occupants = cache.occupants(node)
-            self._reconciler.see_foreign(node, sum(map(self._foreign_gpus, occupants)))
+        for node in sorted(changed | self._to_review):
+            self._reconciler.see_foreign(node, sum(map(self._foreign_gpus, cache.occupants(node))))
+        self._to_review.clear()
+        for node in changed:
             # A pod that left may be what another waits for.
             self._ledger.changed.update(self._ledger.workloads_on(node))
             if node in self._pinned:
-                self._pinned[node].intersection_update(pod.uid for pod in occupants)
+                self._pinned[node].intersection_update(pod.uid for pod in cache.occupants(node))
+
+    def review(self, pods: Iterable[Pod]) -> None:
+        """These pods have not changed, but whose work they are may have."""
+        self._to_review.update(pod.node for pod in pods if pod.node)
 
     def trust(self, node: str, pod: Pod) -> None:
         """The pod says that it is pinned to this node, and its rank does have the node."""

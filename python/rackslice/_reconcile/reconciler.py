@@ -203,11 +203,11 @@ class Reconciler:
     def _follow_health(self) -> None:
         ledger, was_held = self.ledger, self.held
         actions = self._health.apply(give_up=self._is_beyond_repair)
-        given_up = [action for action in actions if action.kind is ActionKind.STOP]
+        given_up = {ledger.key_of(it.job): it for it in actions if it.kind is ActionKind.STOP}
         if actions or was_held != self.held:
             ledger.apply(actions)
-        for action in given_up:
-            key = ledger.key_of(action.job) or ""
+        for key, action in given_up.items():
+            assert key is not None
             failed = (node for node in action.old if node in ledger.unwell)
             why = next((f"{node}: {ledger.unwell[node][0]}" for node in failed), "it lost a node")
             if key in ledger.seen and ledger.seen[key].is_fragile:

@@ -79,3 +79,16 @@ def test_a_borrowing_jobset_is_evicted_whole(cluster):
     assert not cluster.running("rl")
     cluster.finish("train")
     cluster.wait_running("rl", 40, within_s=90)
+
+
+def test_two_roles_that_lose_nodes_together_when_the_budget_is_spent(cluster):
+    cluster.nodes.add_racks(1)
+    cluster.start(swap_budget=1)
+    roles = ((name, 1, objects.job_spec(4)) for name in "ab")
+    pods = cluster.launch(objects.jobset("train", *roles), 8)
+    cluster.nodes.fail(pods["a", 0, 0][1])
+    cluster.run(10)
+    cluster.nodes.fail(pods["a", 0, 1][1], pods["b", 0, 1][1])
+    cluster.run(10)
+    assert len(cluster.events("train", "SwapBudgetSpent")) == 1
+    assert not cluster.has_quota("train")
