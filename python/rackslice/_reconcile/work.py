@@ -39,6 +39,8 @@ class Work:
     """None of it can have started, so a new request costs nothing."""
     is_fragile: bool = False
     """Its ranks cannot be replaced one by one."""
+    can_reshape: bool = False
+    """While it has nodes, a new slice size or domain holds for its repairs from then on."""
     noted: Ranks = ()
     """Where it is adopted, if the scheduler does not know it."""
     running: Collection[Seat] = frozenset()

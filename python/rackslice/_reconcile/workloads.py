@@ -1,8 +1,9 @@
 """A workload's life: it waits, runs, follows changes to its request, and is released."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
-from rackslice import ClaimKind, Group, Job, JobState
+from rackslice import ClaimKind, ConflictError, Group, Job, JobState
 from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.stuck import StuckRanks
 from rackslice._reconcile.waiting import Waiting
@@ -58,6 +59,8 @@ class Workloads:
                 ledger.release(key)
             elif request:
                 self._follow_terms(record, request)
+                if nodes and work.can_reshape:
+                    self._reshape(request)
         nodes = ledger.nodes_of(key)
         if work and request and not nodes:
             self._waiting.follow(key, work, request)
@@ -92,6 +95,14 @@ class Workloads:
                 job = _on_terms(status.job, wanted.get(name) or _merged(jobs_of(request)))
                 if job != status.job:
                     self._ledger.apply(self._scheduler.update(job).actions)
+
+    def _reshape(self, request: Job | Group) -> None:
+        for job in jobs_of(request):
+            status = self._scheduler.jobs.get(job.name)
+            if status and status.job != job and len(status.nodes) == (job.nodes or 1):
+                # It keeps its old shape if it asks for GPUs that another job has.
+                with suppress(ConflictError):
+                    self._ledger.apply(self._scheduler.adopt(job, status.nodes).actions)
 
     def _follow_placed(
         self, key: str, record: Record, work: Work, nodes: Ranks, held: Collection[str]
