@@ -30,13 +30,16 @@ class Foreign:
         if self._seen.pop(node, None):
             self._hold(node, 0, borrows=False)
 
-    def follow(self) -> None:
+    def follow(self, *, borrowers: bool = True) -> None:
+        """Without `borrowers`, their nodes are left for the next call."""
         ledger = self._ledger
         nodes = sorted(node for node in ledger.touched_nodes if node in self._seen)
         ledger.touched_nodes.clear()
         for node in nodes:
             gpus, borrows = self._seen[node]
-            if gpus:
+            if gpus and borrows and not borrowers:
+                ledger.touched_nodes.add(node)
+            elif gpus:
                 self._follow(node, gpus, borrows=borrows)
             else:
                 self.forget(node)

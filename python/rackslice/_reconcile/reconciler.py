@@ -128,11 +128,13 @@ class Reconciler:
         for key in list(ledger.to_follow):
             self._workloads.end_if_over(key)
         adoption, orphans = Adoption(ledger), self._orphans()
-        # What runs comes before other people's work, and that before what is only noted.
+        # What runs comes before other people's work, that before what is only noted, and
+        # that before other people's borrowers.
         adoption.hold(key for key in orphans if ledger.seen[key].running)
         returned = set(self._returned)
-        self._foreign.follow()
+        self._foreign.follow(borrowers=False)
         adoption.hold(key for key in orphans if not ledger.seen[key].running)
+        self._foreign.follow()
         self._take_back()
         self._follow_health()
         ledger.touched_nodes |= returned
