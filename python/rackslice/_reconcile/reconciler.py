@@ -131,13 +131,14 @@ class Reconciler:
         # What runs comes before other people's work, that before what is only noted, and
         # that before other people's borrowers.
         adoption.hold(key for key in orphans if ledger.seen[key].running)
-        returned = set(self._returned)
+        # No stand-in is made on a node that is failed or closed, and that may be about to end.
+        touched = set(ledger.touched_nodes)
         self._foreign.follow(borrowers=False)
         adoption.hold(key for key in orphans if not ledger.seen[key].running)
         self._foreign.follow()
         self._take_back()
         self._follow_health()
-        ledger.touched_nodes |= returned
+        ledger.touched_nodes |= touched
         adoption.recover()
         for _ in range(_ROUNDS):
             self._foreign.follow()
