@@ -30,6 +30,15 @@ class Foreign:
         if self._seen.pop(node, None):
             self._hold(node, 0, borrows=False)
 
+    def is_on(self, node: str) -> bool:
+        return self._seen.get(node, (0, False))[0] > 0
+
+    def make_way(self, node: str, gpus: int) -> None:
+        """A workload that is to be adopted runs on so many GPUs of this closed node."""
+        self._hold(node, 0, borrows=False)
+        self._displace(node, gpus)
+        self._ledger.touched_nodes.add(node)
+
     def follow(self, *, borrowers: bool = True) -> None:
         """Without `borrowers`, their nodes are left for the next call."""
         ledger = self._ledger
@@ -54,13 +63,19 @@ class Foreign:
         if must_close:
             # Or those who make way would be given the same node again.
             ledger.apply(scheduler.drain(node, at=math.inf).actions)
-        for job in () if borrows else status.jobs:
-            if self._room(node) < gpus and (key := self._yet_to_start(job, node)):
-                ledger.tell(key, "NodeTaken", f"other work has taken GPUs of {node}", warning=True)
-                ledger.vacate(job, [node])
+        if not borrows:
+            self._displace(node, gpus)
         self._hold(node, min(gpus, self._room(node)), borrows=borrows)
         if must_close:
             ledger.apply(scheduler.undrain(node).actions)
+
+    def _displace(self, node: str, gpus: int) -> None:
+        """Free so many GPUs, if jobs that do not run on them yet can be sent elsewhere."""
+        ledger = self._ledger
+        for job in self._scheduler.node(node).jobs:
+            if self._room(node) < gpus and (key := self._yet_to_start(job, node)):
+                ledger.tell(key, "NodeTaken", f"other work has taken GPUs of {node}", warning=True)
+                ledger.vacate(job, [node])
 
     def _yet_to_start(self, job: str, node: str) -> str | None:
         """The job's workload, if it has the node and does not run there."""

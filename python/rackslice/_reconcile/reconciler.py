@@ -8,7 +8,7 @@ from rackslice._reconcile.adoption import Adoption
 from rackslice._reconcile.foreign import Foreign
 from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.waiting import Waiting
-from rackslice._reconcile.work import Record, Wait, Work
+from rackslice._reconcile.work import Record, Wait, Work, jobs_of
 from rackslice._reconcile.workloads import Workloads
 from rackslice.host import Health, HealthFilter
 
@@ -125,9 +125,11 @@ class Reconciler:
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         scheduler.advance(max(now, ledger.now))
         ledger.ring_alarms()
+        closed = self._close_for_handover()
         for key in list(ledger.to_follow):
             self._workloads.end_if_over(key)
         adoption, orphans = Adoption(ledger), self._orphans()
+        self._make_way(orphans)
         # What runs comes before other people's work, that before what is only noted, and
         # that before other people's borrowers.
         adoption.hold(key for key in orphans if ledger.seen[key].running)
@@ -135,6 +137,9 @@ class Reconciler:
         touched = set(ledger.touched_nodes)
         self._foreign.follow(borrowers=False)
         adoption.hold(key for key in orphans if not ledger.seen[key].running)
+        if reopened := [node for node in closed if self.is_open(node)]:
+            ledger.apply(scheduler.undrain(*reopened).actions)
+            ledger.touched_nodes.update(reopened)
         self._foreign.follow()
         self._take_back()
         self._follow_health()
@@ -158,6 +163,41 @@ class Reconciler:
             if work and work.noted and not is_known:
                 orphans.append(key)
         return orphans
+
+    def _close_for_handover(self) -> list[str]:
+        """Close the nodes that may pass between a workload and a stand-in, and return them.
+
+        For a moment such a node has no holder, and the scheduler would give it to a claim.
+        """
+        ledger, scheduler = self.ledger, self.scheduler
+        noted = {node for key in self._orphans() for node in ledger.seen[key].noted if node}
+        noted &= self._nodes
+        shared = (node for node in ledger.touched_nodes & self._nodes if self._foreign.is_on(node))
+        statuses = map(scheduler.node, sorted(noted.union(filter(ledger.workloads_on, shared))))
+        closed, back = [], []
+        for status in statuses:
+            # A stored failure may have ended, and the workload may run there again.
+            health = self._reports.get(status.name, (None,))[0]
+            is_back = status.name in noted and health in (Health.OK, Health.DOUBTFUL)
+            if status.failed and is_back:
+                back.append(status.name)
+            if not status.draining and (is_back or not status.failed):
+                closed.append(status.name)
+        if closed or back:
+            ledger.apply(scheduler.drain(*closed, at=math.inf).actions)
+            ledger.apply(scheduler.repair(*back).actions)
+        return closed
+
+    def _make_way(self, orphans: list[str]) -> None:
+        """Until now they may have counted as other people's work, or not at all."""
+        whole = self.scheduler.topology.gpus_per_node
+        for work in (self.ledger.seen[key] for key in orphans):
+            if work.request:
+                gpus = jobs_of(work.request)[0].gpus or whole
+                running = {node for _, node in work.running}
+                for node in work.noted:
+                    if node and node in self._nodes and self.scheduler.node(node).jobs:
+                        self._foreign.make_way(node, gpus if node in running else 0)
 
     def _take_back(self) -> None:
         """A stalled rank that has run on all the while gets its own node, and not just any."""
