@@ -69,7 +69,12 @@ class StuckRanks:
 
     def _hasten(self, key: str, nodes: list[str]) -> None:
         ledger = self._ledger
-        ledger.apply(self._scheduler.drain(*nodes, at=0).actions)
+        # A node's deadline is that of every job on it, and the others may be running.
+        shared = [node for node in nodes if set(ledger.workloads_on(node)) - {key}]
+        for job in self._by_job(key, shared):
+            ledger.apply(self._scheduler.checkpointed(job).actions)
+            ledger.wake(key, ledger.now + 1)
+        ledger.apply(self._scheduler.drain(*(it for it in nodes if it not in shared), at=0).actions)
         ledger.apply(self._scheduler.cycle(ledger.now).actions)
         for job in self._by_job(key, nodes):
             why = f"{nodes[0]} is being drained; {self._scheduler.explain(job)}"
