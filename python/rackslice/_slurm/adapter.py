@@ -1,4 +1,4 @@
-"""The loop: look at Slurm, tell the scheduler, carry out what it says."""
+"""The loop: look at Slurm, tell the reconciler, carry out what it says."""
 
 import shlex
 import threading
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rackslice import (
     Action,
-    ActionKind,
     InputFileError,
+    JobState,
     Policy,
     Scheduler,
     SnapshotError,
@@ -16,24 +16,25 @@ from rackslice import (
 )
 from rackslice._files import write_atomically
 from rackslice._formats.text.source import counted
+from rackslice._reconcile.reconciler import Reconciler
 from rackslice._service.journal import Journal
-from rackslice._slurm import commands, mirror
+from rackslice._slurm import commands
+from rackslice._slurm.apply import Applier
 from rackslice._slurm.commands import Command, SlurmError
-from rackslice._slurm.driver import Driver
-from rackslice._slurm.fleet import read_fleet, read_health
 from rackslice._slurm.jobs import read_jobs
-from rackslice._slurm.patience import Patience
+from rackslice._slurm.observe import FOREIGN, FOREIGN_BORROWERS, Observer, Survey, survey
+from rackslice._slurm.pool import read_health, read_pool
 from rackslice._slurm.settings import Settings
-from rackslice._slurm.survey import Survey, survey
+from rackslice._slurm.timeouts import StartTimeouts
 from rackslice.host._backoff import Backoff
 
-_FLEET_INTERVAL_S = 30.0
+_POOL_INTERVAL_S = 30.0
 # The longest pause between two turns while a job is on its way off or onto its nodes.
 _BUSY_INTERVAL_S = 0.25
 
 
 class Adapter:
-    """One pool of one Slurm cluster. Creating it reads the fleet, and raises if that fails."""
+    """One pool of one Slurm cluster. Creating it reads the pool, and raises if that fails."""
 
     def __init__(
         self,
@@ -48,11 +49,11 @@ class Adapter:
         self._journal = journal
         self._state = state
         self._dry_run = dry_run
-        self._fleet = read_fleet(settings)
-        self._fleet_due = time.monotonic() + _FLEET_INTERVAL_S
-        self._scheduler = _open_scheduler(state, self._fleet.topology, policy)
-        self._patience = Patience(settings.start_timeout_s)
-        self._driver: Driver | None = None
+        self._pool = read_pool(settings)
+        self._pool_due = time.monotonic() + _POOL_INTERVAL_S
+        self._timeouts = StartTimeouts(settings.start_timeout_s)
+        self._start_over(_open_scheduler(state, self._pool.topology, policy))
+        self._is_braked = False
         self._saved_health: object = None
         # What was last said of the things that hold from turn to turn, so that each is said once.
         self._said: set[object] = set()
@@ -61,7 +62,7 @@ class Adapter:
 
     def run(self, stop: threading.Event, interval_s: float) -> None:
         """Take turns until `stop` is set, and outlast any time in which Slurm does not answer."""
-        topology = self._fleet.topology
+        topology = self._pool.topology
         racks, nodes = counted(len(topology.racks), "rack"), counted(len(topology.nodes), "node")
         self._journal.write("ready", f"watching {nodes} in {racks}")
         backoff = Backoff(first_s=0.5, longest_s=5.0)
@@ -73,32 +74,21 @@ class Adapter:
                 stop.wait(backoff.failed())
             else:
                 backoff.reset()
-                is_busy = self._driver is not None and self._driver.busy
+                is_busy = bool(self._applier.busy)
                 stop.wait(min(interval_s, _BUSY_INTERVAL_S) if is_busy else interval_s)
-            self._said, self._saying = self._saying, set()
 
     def turn(self) -> None:
         """Look once, and act on it."""
+        self._said, self._saying = self._saying, set()
         # Jobs come first: a node that then turns out to be down is still seen to be in use.
-        jobs, health = read_jobs(), read_health()
-        if self._refresh_fleet():
-            self._driver = None
-        scheduler = self._scheduler
-        now = max(time.time(), scheduler.now)
-        scheduler.advance(now)
-        set_aside = self._patience.set_aside(jobs, time.monotonic())
-        found = survey(jobs, health, self._fleet, self._settings, set_aside, now)
-
-        actions = mirror.follow(scheduler, found, self._driver.busy) if self._driver else None
-        if actions is None or self._driver is None:
-            actions = mirror.rebuild(scheduler, found)
-            self._driver = Driver(scheduler, self._patience, self._execute)
-        actions += mirror.admit(scheduler, found, now)
-        actions = [action for action in actions if _is_work(action)]
-        for action in actions:
-            if not self._dry_run or self._is_news((action.job, action.kind, action.new)):
-                self._journal.action(action)
-        for failure in self._driver.drive(actions, found, self._fleet):
+        jobs, states = read_jobs(), read_health()
+        self._refresh_pool()
+        now = max(time.time(), self._scheduler.now)
+        set_aside = self._timeouts.set_aside(jobs, time.monotonic())
+        found = survey(jobs, states, self._pool, self._settings, set_aside, now)
+        self._observer.report(found)
+        self._reconciler.decide(now)
+        for failure in self._applier.apply(self._take_decisions(), found, self._pool):
             self._journal.write("error", failure)
         try:
             self._save_history(found)
@@ -106,22 +96,51 @@ class Adapter:
             self._say_once("error", f"cannot save the nodes' history: {error}")
         if self._dry_run:
             # Slurm has not followed, so the next turn starts again from what is there.
-            self._driver = None
+            self._start_over(_emptied(self._scheduler, self._pool.topology, self._scheduler.policy))
 
-    def _refresh_fleet(self) -> bool:
-        """Read the fleet again if that is due, and say whether its racks have changed."""
-        if time.monotonic() < self._fleet_due:
-            return False
-        self._fleet_due = time.monotonic() + _FLEET_INTERVAL_S
+    def _start_over(self, scheduler: Scheduler) -> None:
+        """The scheduler has no jobs. The next turn adopts each where its note says."""
+        self._scheduler = scheduler
+        self._reconciler = Reconciler(scheduler, {}, stand_ins=(FOREIGN, FOREIGN_BORROWERS))
+        self._observer = Observer(self._reconciler)
+        self._applier = Applier(self._reconciler, self._timeouts, self._execute)
+
+    def _take_decisions(self) -> list[Action]:
+        """Log what the reconciler has to say, and return its actions."""
+        reconciler, ledger = self._reconciler, self._reconciler.ledger
+        for error in reconciler.errors:
+            self._say_once("error", f"job {error}")
+            # Each begins with the job's id. This has it tried again on the next turn.
+            ledger.changed.add(error.partition(":")[0])
+        if self._is_braked != bool(reconciler.held):
+            self._is_braked = bool(reconciler.held)
+            message = "the brake is off"
+            if self._is_braked:
+                count = counted(len(reconciler.held), "node")
+                message = f"too many nodes are down at once: the brake holds the repair of {count}"
+            self._journal.write("brake", message, nodes=sorted(reconciler.held))
+        actions = list(ledger.actions)
+        for action in actions:
+            if not self._dry_run or self._is_news((action.job, action.kind, action.new)):
+                self._journal.action(action)
+        # An owner reads the job's note, so the notices have no reader.
+        for used in (reconciler.errors, ledger.actions, ledger.notices, ledger.recoveries):
+            used.clear()
+        return actions
+
+    def _refresh_pool(self) -> None:
+        """Read the topology and the partitions again, if that is due."""
+        if time.monotonic() < self._pool_due:
+            return
+        self._pool_due = time.monotonic() + _POOL_INTERVAL_S
         try:
-            self._fleet = read_fleet(self._settings)
+            self._pool = read_pool(self._settings)
         except (SlurmError, InputFileError) as error:
             self._journal.write("error", f"keeping the last topology: {error}")
-        if self._fleet.topology == self._scheduler.topology:
-            return False
-        self._scheduler = _emptied(self._scheduler, self._fleet.topology, self._scheduler.policy)
-        self._journal.write("topology", "the topology has changed")
-        return True
+        if self._pool.topology != self._scheduler.topology:
+            # `see_topology` would restart a job whose node is merely listed in another rack.
+            self._start_over(_emptied(self._scheduler, self._pool.topology, self._scheduler.policy))
+            self._journal.write("topology", "the topology has changed")
 
     def _execute(self, command: Command) -> None:
         if self._dry_run:
@@ -140,7 +159,7 @@ class Adapter:
 
     def _save_history(self, found: Survey | None) -> None:
         """Slurm keeps no count of a node's failures, so that alone needs a file."""
-        health = (found.failed, found.draining) if found else ()
+        health = (found.down, found.drained, self._reconciler.held) if found else ()
         if self._state and not self._dry_run and health != self._saved_health:
             write_atomically(self._state, self._scheduler.snapshot())
             self._saved_health = health
@@ -161,14 +180,11 @@ def _emptied(scheduler: Scheduler, topology: Topology, policy: Policy) -> Schedu
     """A scheduler with no jobs, that keeps the history of the nodes unless they are other ones."""
     if topology.gpus_per_node != scheduler.topology.gpus_per_node:
         return Scheduler(topology, policy)
-    mirror.forget(scheduler)
+    # Those that wait go first, or they would be given the nodes of the others.
+    order = (JobState.QUEUED, JobState.STALLED, JobState.RUNNING)
+    for status in sorted(scheduler.jobs.values(), key=lambda status: order.index(status.state)):
+        if status.job.name in scheduler.jobs:
+            scheduler.release(status.job.name)
     scheduler.set_topology(topology)
     scheduler.set_policy(policy)
     return scheduler
-
-
-def _is_work(action: Action) -> bool:
-    """False for mere bookkeeping: adoptions, and the end of work that the adapter did not place."""
-    if action.job.startswith((mirror.STRANGERS, mirror.GUESTS)):
-        return action.job.startswith(mirror.GUESTS) and action.kind == ActionKind.EVICT
-    return action.kind != ActionKind.ADOPT

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from rackslice import InvalidValueError
 from rackslice._formats.slurm.hostlist import compress_hostlist, expand_hostlist
-
-Ranks = tuple[str | None, ...]
+from rackslice._reconcile.work import Ranks
 
 _VERSION = 1
 _NO_NODE = "?"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from rackslice._formats.slurm.hostlist import compress_hostlist
 from rackslice._slurm.commands import Command
-from rackslice._slurm.fleet import Fleet
 from rackslice._slurm.jobs import Phase, SlurmJob
 from rackslice._slurm.notes import Note, parse_note
+from rackslice._slurm.pool import Pool
 
 
 def is_settled(job: SlurmJob, goal: Note) -> bool:
@@ -30,12 +30,12 @@ def to_stop(job: SlurmJob) -> list[Command]:
     return []
 
 
-def to_start(job: SlurmJob, goal: Note, fleet: Fleet) -> list[Command]:
+def to_start(job: SlurmJob, goal: Note, pool: Pool) -> list[Command]:
     """Pin a held job and release it. It is never released without being pinned again."""
     nodes = {node for node in goal.ranks if node is not None}
-    if fleet.uses_blocks:
+    if pool.uses_blocks:
         # The block plugin refuses required nodes together with --segment.
-        pin = f"ExcNodeList={compress_hostlist(sorted(fleet.nodes_in(job.partitions) - nodes))}"
+        pin = f"ExcNodeList={compress_hostlist(sorted(pool.nodes_in(job.partitions) - nodes))}"
     else:
         pin = f"ReqNodeList={compress_hostlist(sorted(nodes))}"
     changes = [pin, f"AdminComment={goal}"]
@@ -46,20 +46,20 @@ def to_start(job: SlurmJob, goal: Note, fleet: Fleet) -> list[Command]:
     return [("scontrol", "update", f"JobId={job.id}", *changes), ("scontrol", "release", job.id)]
 
 
-def to_explain(job: SlurmJob, goal: Note, fleet: Fleet) -> list[Command]:
+def to_explain(job: SlurmJob, goal: Note, pool: Pool) -> list[Command]:
     """Write why a held job waits, and take away a pin that is no longer its own."""
     if job.admin_comment == str(goal):
         return []
     changes = [f"AdminComment={goal}"]
     if (note := parse_note(job.admin_comment)) and note.kind != "refused" and not goal.ranks:
-        changes.append("ExcNodeList=" if fleet.uses_blocks else "ReqNodeList=")
+        changes.append("ExcNodeList=" if pool.uses_blocks else "ReqNodeList=")
     return [("scontrol", "update", f"JobId={job.id}", *changes)]
 
 
-def to_dismiss(guests: Iterable[SlurmJob]) -> list[Command]:
+def to_dismiss(borrowers: Iterable[SlurmJob]) -> list[Command]:
     """Hand borrowers that Slurm placed back to it, as its own PreemptMode=REQUEUE would."""
     # Slurm requeues a heterogeneous job only as a whole, and refuses the id of a part.
-    running = {job.id.partition("+")[0]: job for job in guests if job.phase is Phase.RUNNING}
+    running = {job.id.partition("+")[0]: job for job in borrowers if job.phase is Phase.RUNNING}
     return [
         ("scontrol", "requeue", "Incomplete", name) if job.requeueable else ("scancel", name)
         for name, job in running.items()

@@ -18,7 +18,7 @@ _UNKNOWN = re.compile(r'(?<=[" ])unknown(?![\w.-])', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Fleet:
+class Pool:
     """What changes only when Slurm is reconfigured."""
 
     topology: Topology
@@ -38,13 +38,13 @@ class Fleet:
         return frozenset().union(*(self.partitions.get(name, ()) for name in partitions))
 
 
-def read_fleet(settings: Settings) -> Fleet:
+def read_pool(settings: Settings) -> Pool:
     """Ask Slurm for its topology and partitions."""
     partitions = run(("sinfo", "--all", "--noheader", "--exact", "--format=%R|%N|%G"))
-    return parse_fleet(run(("scontrol", "show", "topology")), partitions, settings)
+    return parse_pool(run(("scontrol", "show", "topology")), partitions, settings)
 
 
-def parse_fleet(topology_text: str, partition_text: str, settings: Settings) -> Fleet:
+def parse_pool(topology_text: str, partition_text: str, settings: Settings) -> Pool:
     """`partition_text` has lines of partition, nodes and generic resources."""
     partitions: dict[str, frozenset[str]] = {}
     gpus: dict[str, int] = {}
@@ -80,7 +80,7 @@ def parse_fleet(topology_text: str, partition_text: str, settings: Settings) -> 
         name: frozenset(rack for rack, held in topology.racks.items() if members.issuperset(held))
         for name, members in partitions.items()
     }
-    return Fleet(topology, partitions, whole_racks, uses_blocks="BlockName=" in topology_text)
+    return Pool(topology, partitions, whole_racks, uses_blocks="BlockName=" in topology_text)
 
 
 def read_health() -> Health:

@@ -20,7 +20,7 @@ class _Attempt:
     refusals: int = 0
 
 
-class Patience:
+class StartTimeouts:
     """Without it, a job that is over a limit of Slurm's would keep its nodes idle for ever."""
 
     def __init__(self, timeout_s: float) -> None:
