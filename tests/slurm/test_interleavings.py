@@ -1,165 +1,137 @@
-"""Random failures, users and crashes against a small model of Slurm: the adapter always settles.
+"""Nodes flap, jobs fail, owners misbehave and the adapter dies, at random: it does no harm.
 
-The real daemons are too slow for thousands of turns. The model has only the rules that they showed.
+`STORMS=500` runs more seeds.
 """
 
+import os
 import random
-from dataclasses import replace
+from collections import Counter
 
 import pytest
 
 from rackslice import Policy
-from rackslice._formats.health import Health
-from rackslice._formats.slurm.hostlist import expand_hostlist
-from rackslice._service.journal import Journal
-from rackslice._slurm import adapter, commands, patience
-from rackslice._slurm.commands import SlurmRefusedError
-from rackslice._slurm.fleet import parse_fleet
-from rackslice._slurm.jobs import FIELDS, parse_jobs
 from rackslice._slurm.notes import parse_note
-from rackslice._slurm.settings import Settings
+from tests.slurm.model import GPUS
+from tests.slurm.stage import Stage
 
-SETTINGS = Settings(borrower_partitions=("borrow",), priorities={"high": 1})
-FLEET = parse_fleet(
-    "SwitchName=a Nodes=n[10-14]\nSwitchName=b Nodes=n[15-19]\nSwitchName=c Nodes=n[20-24]\n",
-    "train|n[10-24]|gpu:4\nborrow|n[10-24]|gpu:4\n",
-    SETTINGS,
-)
-NODES = FLEET.topology.nodes
-BLANK = parse_jobs("1|" * len(FIELDS), "|")["1"]
-OPTIONS = ("slice_size=4", "slice_size=2 movable", "slice_size=2 spread within=rack", "nonsense")
+GOOD = ("rackslice slice_size=4", "rackslice slice_size=2 movable", "rackslice slice_size=1")
+ODD = ("rackslice slice_size=2 spread within=rack", "rackslice nonsense", "mine again")
 
 
 class Killed(BaseException):
     """The adapter died before this command."""
 
 
-class Model:
-    def __init__(self, chance):
-        self.chance = chance
-        self.jobs, self.pins = {}, {}
-        self.down, self.drained = set(), set()
-        self.commands = self.submitted = 0
-        self.kill_rate = 0.05
+class Storm:
+    def __init__(self, stage, seed):
+        self.stage, self.slurm, self.chance = stage, stage.slurm, random.Random(seed)
+        self.kill_rate = 0.03
+        self.released = set()
+        """Jobs that the adapter has let go, and that are neither running nor meddled with yet."""
+        self.started_at = {}
+        """How many actions had been logged when each job was last let go."""
+        self.check_pin, stage.before_change = stage.before_change, self.before_change
 
-    def change(self, name, **fields):
-        self.jobs[name] = replace(self.jobs[name], **fields)
-
-    def requeue(self, name, *, held):
-        job = self.jobs[name]
-        nodes = tuple(node for node in job.nodes if node not in self.down)
-        reason = "JobHeldUser" if held else "BeginTime"
-        self.change(name, state="COMPLETING", nodes=nodes, held=held, reason=reason)
-        self.change(name, restarts=job.restarts + 1)
-
-    def run(self, command):
+    def before_change(self, command):
         if self.chance.random() < self.kill_rate:
             raise Killed
-        self.commands += 1
-        verb = command[1]
-        if verb in ("requeue", "requeuehold"):
-            job = self.jobs[command[-1]]
-            assert job.comment or job.partitions == ("borrow",), "touched someone else's job"
-            self.requeue(job.id, held=verb == "requeuehold")
-        elif verb in ("uhold", "release"):
-            self.change(command[-1], held=verb == "uhold")
-        else:
-            fields = dict(word.split("=", 1) for word in command[2:])
-            name = fields["JobId"]
-            if self.jobs[name].state != "PENDING":
-                raise SlurmRefusedError("Job is no longer pending execution")
-            self.change(name, admin_comment=fields["AdminComment"])
-            if "ReqNodeList" in fields:
-                self.pins[name] = expand_hostlist(fields["ReqNodeList"])
-            if "StartTime" in fields:
-                self.change(name, reason="None")
+        self.check_pin(command)
+        job = self.slurm.jobs[command[2][6:] if command[1] == "update" else command[-1]]
+        assert job.comment.startswith("rackslice") or job.partition == "borrow", command
+        if command[1] == "release":
+            self.check_nodes_are_its_own(job)
+        elif command[1] == "requeuehold":
+            self.check_there_is_a_cause(job)
 
-    def tick(self):
-        for name, job in list(self.jobs.items()):
-            if job.state == "COMPLETING" and self.chance.random() < 0.6:
-                self.change(name, state="PENDING", nodes=())
-            elif job.state == "PENDING" and not job.held and job.reason != "BeginTime":
-                pin = self.pins[name]
-                if all(self.has_room(node, job.gpus or 4) for node in pin):
-                    self.change(name, state="RUNNING", nodes=tuple(sorted(pin)))
+    def check_nodes_are_its_own(self, job):
+        self.released.add(job.id)
+        self.started_at[job.id] = len(self.stage.log("action"))
+        used = Counter()
+        for each in self.slurm.jobs.values():
+            is_promised = each.id in self.released and each.state == "PENDING" and not each.held
+            is_protected = each.state == "RUNNING" and each.partition == "train"
+            for node in each.pin if is_promised or each is job else each.nodes * is_protected:
+                used[node] += each.gpus or GPUS
+        assert all(used[node] <= GPUS for node in job.pin), job
 
-    def has_room(self, node, gpus):
-        used = sum(job.gpus or 4 for job in self.jobs.values() if node in job.nodes)
-        return used + gpus <= 4 and node not in self.down | self.drained
+    def check_there_is_a_cause(self, job):
+        if len(job.nodes) < job.size:
+            return
+        log = self.stage.log("action")[self.started_at.get(job.id, 0) :]
+        since_its_start = [entry for entry in log if entry["job"] == job.id]
+        causes = {entry["cause"] for entry in since_its_start}
+        assert causes & {"reclaim", "preemption", "defrag", "drain"}, (job, since_its_start)
 
-    def submit(self, node):
-        choice = self.chance.choice
-        self.submitted += 1
-        name, ours = str(self.submitted), self.chance.random() < 0.75
-        count = choice((1, 1, 2, 4, 8)) if ours else 1
-        self.pins[name] = [] if ours else [node]
-        self.jobs[name] = replace(
-            BLANK,
-            **{"id": name, "state": "PENDING", "held": ours, "names_nodes": False, "restarts": 0},
-            **{"nodes": (), "node_count": count, "max_node_count": count, "dependency": ""},
-            partitions=(choice(("train", "borrow")),),
-            qos=choice(("", "high")),
-            gpus=choice((0, 1, 2)) if count == 1 else 0,
-            comment=f"rackslice {choice(OPTIONS[:2] * 4 + OPTIONS)}" if ours else "",
-        )
+    def step(self, lengths_s=(1, 1, 1, 20)):
+        self.slurm.tick(self.chance.choice(lengths_s), is_slow=self.is_slow)
+        self.released -= {job.id for job in self.slurm.jobs.values() if job.state != "PENDING"}
+        try:
+            self.stage.turn()
+        except Killed:
+            self.stage.restart()
+
+    def is_slow(self):
+        return self.chance.random() < 0.3
 
     def disturb(self):
-        node, roll = self.chance.choice(NODES), self.chance.random()
-        job = self.chance.choice([*self.jobs.values(), None])
-        if roll < 0.3:
-            self.submit(node)
-        elif roll < 0.45:
-            self.down.add(node)
-            for each in list(self.jobs.values()):
-                if node in each.nodes and each.state == "RUNNING":
-                    self.requeue(each.id, held=False)
-        elif roll < 0.5:
-            self.drained.add(node)
-        elif roll < 0.75:
-            self.down.discard(node)
-            self.drained.discard(node)
-        elif job and roll < 0.95:
-            del self.jobs[job.id]
-        elif job and job.comment:
-            self.change(job.id, comment=f"rackslice {self.chance.choice(OPTIONS)}")
+        disturbances = (self.submit, self.break_nodes, self.mend_node, self.meddle)
+        (disturb,) = self.chance.choices((*disturbances, self.stage.restart), (8, 5, 8, 9, 1))
+        disturb()
 
-    def health(self):
-        return Health(frozenset(NODES), frozenset(self.down), frozenset(self.drained), frozenset())
+    def submit(self):
+        choice = self.chance.choice
+        size = choice((1, 1, 2, 4, 8, 40))
+        fields = {"partition": choice(("train", "borrow")), "qos": choice(("", "high"))}
+        if self.chance.random() < 0.25:
+            self.slurm.submit_foreign(choice(self.slurm.nodes), gpus=choice((0, 1)), **fields)
+        else:
+            fields |= {"comment": choice(GOOD * 3 + ODD[:2]), "no_kill": choice((False, True))}
+            self.slurm.submit(size, gpus=choice((0, 1, 2)) if size == 1 else 0, **fields)
 
+    def break_nodes(self):
+        slurm = self.slurm
+        nodes = self.chance.sample(slurm.nodes, self.chance.choice((1,) * 12 + (11,)))
+        ways = (slurm.drained.update, slurm.silent.update, slurm.failing.update)
+        self.chance.choice((*ways, *[lambda nodes: slurm.set_down(*nodes)] * 3))(nodes)
 
-@pytest.mark.parametrize("seed", range(12))
-def test_it_settles_with_every_placed_job_running_on_its_ranks(seed, monkeypatch):
-    model = Model(random.Random(seed))
-    monkeypatch.setattr(adapter, "read_fleet", lambda settings: FLEET)
-    monkeypatch.setattr(adapter, "read_jobs", lambda: dict(model.jobs))
-    monkeypatch.setattr(adapter, "read_health", model.health)
-    monkeypatch.setattr(commands, "run", model.run)
-    monkeypatch.setattr(patience, "_REVOCATION_S", 0)
-    monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    policy = Policy(spares=1, preempt=seed % 2 == 0, defrag=seed % 3 == 0)
+    def mend_node(self):
+        self.slurm.resume(*self.chance.sample(self.slurm.nodes, 4))
 
-    def start():
-        return adapter.Adapter(SETTINGS, policy, Journal(as_json=False))
-
-    running = start()
-    for _ in range(200):
-        model.disturb()
-        model.tick()
-        try:
-            running.turn()
-        except Killed:
-            running = start()
-
-    model.kill_rate = 0
-    for _ in range(2):
-        before = model.commands
-        for _ in range(15):
-            model.tick()
-            running.turn()
-    assert model.commands == before
-    for job in model.jobs.values():
-        if job.comment and job.state == "PENDING":
-            assert job.held, job
-            assert parse_note(job.admin_comment).kind != "placed", job
+    def meddle(self):
+        if not self.slurm.jobs:
+            return
+        job, roll = self.chance.choice(list(self.slurm.jobs.values())), self.chance.random()
+        self.released.discard(job.id)
+        if roll < 0.55:
+            self.slurm.end(job)
+        elif roll < 0.7 and job.state == "RUNNING":
+            self.slurm.requeue(job)
+        elif roll < 0.8 and job.state == "PENDING":
+            job.held = not job.held
         elif job.comment:
-            assert sorted(parse_note(job.admin_comment).ranks) == list(job.nodes), job
+            job.comment = self.chance.choice(GOOD + ODD)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORMS", "10"))))
+def test_a_storm_harms_no_healthy_job_and_then_everything_settles(seed, monkeypatch, tmp_path):
+    policy = Policy(spares=1, preempt=seed % 2 == 0, defrag=seed % 3 == 0, drain_deadline_s=60)
+    state = tmp_path / "state" if seed % 4 < 2 else None
+    stage = Stage(monkeypatch, racks=4, rack_size=5, policy=policy, state=state)
+    storm, slurm = Storm(stage, seed), stage.slurm
+    for _ in range(250):
+        for _ in range(storm.chance.choice((0, 1, 1, 3))):
+            storm.disturb()
+        storm.step()
+
+    storm.kill_rate = 0
+    # The reason why a job waits can change for ten minutes after the last event.
+    for seconds in (900, 400):
+        before, end = len(slurm.changes), slurm.now + seconds
+        while slurm.now < end:
+            storm.step((1, 40))
+    assert slurm.changes[before:] == []
+    assert stage.log("error") == []
+    for job in slurm.jobs.values():
+        if job.comment.startswith("rackslice") and job.state == "PENDING":
+            assert job.held, job
+            assert parse_note(job.note).kind != "placed", job

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from rackslice import InputFileError, Job, Scheduler
+from rackslice import InputFileError, Job
 from rackslice._formats.health import Health
-from rackslice._slurm import mirror
 from rackslice._slurm.commands import SlurmError
-from rackslice._slurm.fleet import parse_fleet
 from rackslice._slurm.jobs import FIELDS, count_gpus, parse_jobs
 from rackslice._slurm.notes import Note, parse_note
+from rackslice._slurm.observe import survey
+from rackslice._slurm.pool import parse_pool
 from rackslice._slurm.settings import Settings
-from rackslice._slurm.survey import survey
 
 SETTINGS = Settings(borrower_partitions=("borrow",), priorities={"high": 7})
 PARTITIONS = "train|n[001-036]|gpu:4\nborrow|n[001-036]|gpu:4\nodd|n[010-036]|gpu:4\nempty||\n"
-FLEET = parse_fleet(
+POOL = parse_pool(
     "BlockName=r1 Nodes=n[001-018]\nBlockName=r2 Nodes=n[019-036]\n", PARTITIONS, SETTINGS
 )
 HELD = {
@@ -37,10 +36,10 @@ def squeue(*jobs):
     return "".join("".join(f"{cell}|x|" for cell in (HELD | job).values()) + "\n" for job in jobs)
 
 
-def look(*jobs, failed=()):
-    nodes = frozenset(FLEET.topology.nodes)
-    health = Health(listed=nodes, failed=frozenset(failed), draining=frozenset(), busy=frozenset())
-    return survey(parse_jobs(squeue(*jobs), "|x|"), health, FLEET, SETTINGS, {}, now=0)
+def look(*jobs):
+    nodes = frozenset(POOL.topology.nodes)
+    health = Health(listed=nodes)
+    return survey(parse_jobs(squeue(*jobs), "|x|"), health, POOL, SETTINGS, {}, now=0)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +92,7 @@ def test_errors_before_slurm_is_reached(cli, tmp_path):
 
 def test_a_cluster_without_a_topology_is_told_so():
     with pytest.raises(InputFileError, match="set TopologyPlugin"):
-        parse_fleet("", PARTITIONS, SETTINGS)
+        parse_pool("", PARTITIONS, SETTINGS)
 
 
 def test_a_listing_that_is_cut_short_is_not_taken_for_fewer_jobs():
@@ -148,16 +147,17 @@ def test_gpus_in_each_spelling(text, count):
     ],
 )
 def test_requests(fields, expected):
-    assert look(fields).claims["1"].request == expected
+    assert look(fields).managed["1"].request == expected
 
 
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"Comment": "rackslice slice_size=0"}, "number of nodes"),
-        ({"Comment": "rackslice within=row"}, "within must be rack"),
+        ({"Comment": "rackslice slice_size=0"}, "whole number above 0"),
+        ({"Comment": "rackslice within=row"}, "within must be one of rack"),
         ({"Comment": "rackslice spread spread"}, "twice"),
-        ({"Comment": "rackslice movable=2"}, "true or false"),
+        ({"Comment": "rackslice movable=2"}, '"true" or "false"'),
+        ({"Comment": "rackslice min_nodes=8"}, "unknown option"),
         ({"JobArrayID": "1+0"}, "heterogeneous"),
         ({"Partition": "empty"}, "no whole rack"),
         ({"Partition": "train,borrow"}, "only partitions of borrowers"),
@@ -182,34 +182,10 @@ def test_refusals(fields, reason):
 )
 def test_jobs_that_are_left_alone(fields):
     found = look(fields)
-    assert found.claims == found.withheld == {}
-    assert set(found.strangers) == {node for job in found.jobs.values() for node in job.nodes}
+    assert found.managed == found.withheld == {}
+    assert set(found.foreign_jobs) == {node for job in found.jobs.values() for node in job.nodes}
 
 
 @pytest.mark.parametrize("state", ["PENDING", "REQUEUED", "REQUEUE_HOLD", "EXPEDITING"])
 def test_a_job_that_waits_for_its_next_run_keeps_its_ranks(state):
-    assert len(look({**PLACED, "State": state}).claims["1"].ranks) == 16
-
-
-def test_a_node_that_only_missed_a_ping_restarts_no_job():
-    found = look(RUNNING, failed=["n001", "n020"])
-    assert (found.draining, found.failed) == ({"n001"}, {"n020"})
-
-
-def test_a_rebuild_repairs_no_job_with_a_node_of_one_that_it_has_yet_to_adopt():
-    small = {"JobArrayID": "2", "admin_comment": "rackslice/1 placed ranks=n[017,019]"}
-    found = look(PLACED, {**small, "Comment": "rackslice slice_size=1"}, failed=["n003", "n019"])
-    scheduler = Scheduler(FLEET.topology)
-    mirror.rebuild(scheduler, found)
-    scheduler.audit()
-    assert scheduler.nodes_of("1")[2] == "n018"
-    assert scheduler.nodes_of("2")[0] == "n017"
-    assert None not in scheduler.nodes_of("2")
-
-
-def test_a_borrower_whose_note_is_stale_loses_the_node():
-    borrower = {"Partition": "borrow", "admin_comment": "rackslice/1 placed ranks=n004"}
-    gpu = {**borrower, "JobArrayID": "2", "tres-per-job": "gres/gpu:1"}
-    scheduler = Scheduler(FLEET.topology)
-    mirror.rebuild(scheduler, look(borrower, gpu, {**PLACED, "JobArrayID": "3"}))
-    assert scheduler.node("n004").jobs == ("3",)
+    assert len(look({**PLACED, "State": state}).managed["1"].ranks) == 16

@@ -183,17 +183,17 @@ def test_of_the_jobs_that_slurm_placed_only_borrowers_give_way(scene):
     job = scene.submit_training(16)
     before = scene.ranks(job, size=16)
     taken, lent = spares_of(before)
-    stranger = scene.sbatch("-w", taken, "--gpus=1")
-    guest = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow")
-    fragile_guest = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow", "--no-requeue")
-    for each in (stranger, guest, fragile_guest):
+    foreign = scene.sbatch("-w", taken, "--gpus=1")
+    borrower = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow")
+    fragile_borrower = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow", "--no-requeue")
+    for each in (foreign, borrower, fragile_borrower):
         scene.nodes(each)
 
     scene.set_nodes("DOWN", before[4])
     assert scene.ranks(job, 1, size=16) == [*before[:4], lent, *before[5:]]
-    assert scene.nodes(stranger) == [taken]
-    assert (scene.field(guest, "State"), scene.field(guest, "RestartCnt")) == ("PENDING", "1")
-    assert scene.field(fragile_guest, "State") == "CANCELLED"
+    assert scene.nodes(foreign) == [taken]
+    assert (scene.field(borrower, "State"), scene.field(borrower, "RestartCnt")) == ("PENDING", "1")
+    assert scene.field(fragile_borrower, "State") == "CANCELLED"
 
 
 def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
@@ -201,12 +201,12 @@ def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
     job = scene.submit_training(16)
     before = scene.ranks(job, size=16)
     first, second = spares_of(before)
-    guest = scene.sbatch("-w", first, "-p", "borrow", ":", "-w", second, "-p", "borrow")
-    wait_for(lambda: scene.field(guest, "State").split() == ["RUNNING"] * 2, "both parts to run")
+    borrower = scene.sbatch("-w", first, "-p", "borrow", ":", "-w", second, "-p", "borrow")
+    wait_for(lambda: scene.field(borrower, "State").split() == ["RUNNING"] * 2, "both parts to run")
 
     scene.set_nodes("DOWN", before[4])
     assert changed(before, scene.ranks(job, 1, size=16)) == [4]
-    assert scene.field(guest, "RestartCnt").split() == ["1", "1"]
+    assert scene.field(borrower, "RestartCnt").split() == ["1", "1"]
 
 
 def test_a_node_that_another_job_takes_between_two_runs_is_replaced(scene):
@@ -215,9 +215,9 @@ def test_a_node_that_another_job_takes_between_two_runs_is_replaced(scene):
     before = scene.ranks(job, size=16)
     scene.adapter.send_signal(signal.SIGSTOP)
     scene.run("scontrol", "requeuehold", job)
-    stranger, guest = scene.sbatch("-w", before[1]), scene.sbatch("-w", before[2], "-p", "borrow")
-    scene.nodes(stranger)
-    scene.nodes(guest)
+    foreign, borrower = scene.sbatch("-w", before[1]), scene.sbatch("-w", before[2], "-p", "borrow")
+    scene.nodes(foreign)
+    scene.nodes(borrower)
     scene.adapter.send_signal(signal.SIGCONT)
     assert changed(before, scene.ranks(job, 1, size=16)) == [1]
-    assert scene.field(guest, "RestartCnt") == "1"
+    assert scene.field(borrower, "RestartCnt") == "1"
