@@ -102,8 +102,8 @@ class Applier:
             if is_stale and all(step.job != name for step, _ in failures):
                 try:
                     execute(steering.to_stop(job))
-                except SlurmError as error:
-                    failures.append((_Drift(name), error))
+                except SlurmError as failure:
+                    failures.append((_Drift(name), failure))
         for step, error in failures:
             if isinstance(error, SlurmRefusedError):
                 self._timeouts.refused(step.job, str(error), now)
