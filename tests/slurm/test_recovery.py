@@ -163,6 +163,20 @@ def test_a_job_with_nowhere_to_go_stalls_and_keeps_its_nodes(scene):
     assert scene.field(later, "State") == "PENDING"
 
 
+def test_the_brake_holds_a_requeued_job_until_its_nodes_come_back(scene):
+    scene.start_adapter()
+    job = scene.submit_training()
+    before = scene.ranks(job)
+    lost = [node for nodes in RACKS.values() for node in nodes[1:11]]
+    scene.set_nodes("DOWN", *lost)
+    assert "?" not in scene.wait_for_note(job, "the brake holds")
+    assert scene.field(job, "Reason") == "JobHeldUser"
+    assert scene.log("brake")[0]["nodes"] == lost
+    scene.set_nodes("RESUME", *lost)
+    assert scene.ranks(job, 1) == before
+    assert scene.actions(job) == ["start"]
+
+
 def test_a_job_leaves_a_drained_node_when_it_next_restarts(scene):
     scene.start_adapter()
     job = scene.submit_training(16)
