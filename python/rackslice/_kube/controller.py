@@ -119,7 +119,7 @@ class Controller:
         plans, self._plans = self._plans, {}
         for key, plan in plans.items():
             if key not in ledger.changed and key not in self._cache.changed_workloads:
-                with self._reconciler.guarding(key):
+                with self._ledger.guarding(key):
                     self._applier.carry_out(plan)
                 if plan.verdict and plan.verdict.state == "Requeue":
                     ledger.tell(
@@ -170,7 +170,7 @@ class Controller:
         ledger = self._ledger
         self._plans.pop(key, None)
         ledger.changed.discard(key)
-        with self._reconciler.guarding(key):
+        with self._ledger.guarding(key):
             self._plans[key] = self._observer.observe(key)
         if key in self._plans:
             return
@@ -186,16 +186,16 @@ class Controller:
             self._journal.action(action)
             metrics.actions.labels(action.kind, action.cause).inc()
         for notice in ledger.notices:
-            with self._reconciler.guarding(notice.workload):
+            with self._ledger.guarding(notice.workload):
                 self._publish(notice)
         for kind, seconds in ledger.recoveries:
             metrics.note_bound(kind, seconds)
         for table in self._cache.tables:
             while table.unreadable:
                 self._warn("watch", table.unreadable.popleft())
-        for error in reconciler.errors:
+        for error in ledger.errors:
             self._warn("workload", error)
-        for told in (ledger.actions, ledger.notices, ledger.recoveries, reconciler.errors):
+        for told in (ledger.actions, ledger.notices, ledger.recoveries, ledger.errors):
             told.clear()
         if bool(reconciler.held) != self._was_braking:
             self._was_braking = bool(reconciler.held)

@@ -188,7 +188,7 @@ class Observer:
                 attempt = f"{pod.uid} {pod.bound} {pod.delay.timeouts}"
                 stuck[seat] = Stuck(pod.delay.why, pod.delay.timeouts * bind_s, attempt)
         for (rank, node), pod in found.pinnable.items():
-            if (rank, node) in stuck or not self._reconciler.is_open(node):
+            if (rank, node) in stuck or not self._ledger.is_open(node):
                 continue
             if obstacle := request and self._pool.fit.obstacle(node, request.needs_at(rank)):
                 stuck[rank, node] = Stuck(obstacle, min(_UNFIT_S, bind_s), f"{pod.uid} unfit")

@@ -1,12 +1,14 @@
 """The scheduler and the records while they change, and what must follow each decision."""
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 from rackslice import Action, ActionKind, Cause, Scheduler
 from rackslice._reconcile.wording import REASONS, describe
 from rackslice._reconcile.work import Notice, Ranks, Record, Work
+from rackslice.host import Health
 
 _WARNINGS = (ActionKind.STALL, ActionKind.EVICT)
 _REPAIRS = (ActionKind.SWAP, ActionKind.MOVE, ActionKind.SHRINK)
@@ -15,7 +17,7 @@ _MOST_CHARACTERS = 300
 
 
 class Ledger:
-    """The adapter empties `actions`, `notices`, `recoveries` and `changed` as it uses them."""
+    """The adapter empties `actions`, `notices`, `errors`, `recoveries` and `changed`."""
 
     def __init__(
         self, scheduler: Scheduler, records: dict[str, Record], swap_budget: int | None
@@ -23,11 +25,13 @@ class Ledger:
         self.scheduler = scheduler
         self.records = records
         self.seen: dict[str, Work] = {}
+        self.health: dict[str, Health] = {}
         self.cordoned: set[str] = set()
         self.unwell: dict[str, tuple[str, float]] = {}
         """What is amiss with each node, and since when."""
         self.actions: list[Action] = []
         self.notices: list[Notice] = []
+        self.errors: list[str] = []
         self.recoveries: list[tuple[str, float]] = []
         """For each workload that runs whole again: its first action's kind, and the time since."""
         self.changed: set[str] = set(records)
@@ -45,9 +49,22 @@ class Ledger:
     def now(self) -> float:
         return self.scheduler.now
 
+    @contextmanager
+    def guarding(self, name: str) -> Iterator[None]:
+        """One workload or node must not stop the others. It keeps what it has, and is tried again."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(f"{name}: {error!r}"[:1000])
+            self.wake(name, self.now + 1)
+
     def key_of(self, job: str) -> str | None:
         """None for a stand-in of other people's work."""
         return self._keys.get(job)
+
+    def is_open(self, node: str) -> bool:
+        """Whether a rank may be started there."""
+        return node not in self.unwell and node not in self.cordoned
 
     def workloads_on(self, node: str) -> list[str]:
         return [key for job in self.scheduler.node(node).jobs if (key := self.key_of(job))]

@@ -1,11 +1,9 @@
 """One turn of deciding, in an order in which no decision is made on news that is still to come."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from rackslice import ActionKind, Scheduler, Topology
-from rackslice._reconcile.adoption import Adoption
+from rackslice._reconcile.adoption import Adoption, take_back
 from rackslice._reconcile.foreign import Foreign
 from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.waiting import Waiting
@@ -40,13 +38,10 @@ class Reconciler:
         self.scheduler = scheduler
         self.ledger = ledger = Ledger(scheduler, records, swap_budget)
         self.waiting = Waiting(ledger, patience_s)
-        self.errors: list[str] = []
-        """What deciding raised. The adapter logs these, and empties the list."""
         self._health = HealthFilter(scheduler)
         self._foreign = Foreign(ledger, *stand_ins)
         self._workloads = Workloads(ledger, self.waiting)
         self._nodes = frozenset(scheduler.topology.nodes)
-        self._reports: dict[str, tuple[Health, bool]] = {}
         self._returned: set[str] = set()
 
     @property
@@ -58,31 +53,22 @@ class Reconciler:
         """The nodes whose failure the brake holds back."""
         return self._health.held
 
-    @contextmanager
-    def guarding(self, name: str) -> Iterator[None]:
-        """One workload or node must not stop the others. It keeps what it has."""
-        try:
-            yield
-        except Exception as error:
-            self.errors.append(f"{name}: {error!r}"[:1000])
-
     def knows(self, node: str) -> bool:
         return node in self._nodes
 
-    def is_open(self, node: str) -> bool:
-        """Whether a rank may be started there."""
-        return node not in self.ledger.unwell and node not in self.ledger.cordoned
-
     def may_be_alive(self, node: str) -> bool:
         """Whether it has failed without being known to be broken. Its rank may still run."""
-        unsure = node in self.ledger.unwell and self._reports[node][0] is not Health.BROKEN
+        unsure = node in self.ledger.unwell and self.ledger.health[node] is not Health.BROKEN
         return unsure and self.scheduler.node(node).failed
 
     def see_node(self, node: str, health: Health, why: str = "", *, cordoned: bool = False) -> None:
         ledger = self.ledger
-        if node not in self._nodes or self._reports.get(node) == (health, cordoned):
+        if node not in self._nodes or (ledger.health.get(node), node in ledger.cordoned) == (
+            health,
+            cordoned,
+        ):
             return
-        self._reports[node] = health, cordoned
+        ledger.health[node] = health
         self._health.report(node, health, draining=cordoned)
         if health is not Health.OK:
             ledger.unwell[node] = why, ledger.unwell.get(node, (why, ledger.now))[1]
@@ -119,7 +105,7 @@ class Reconciler:
             self._foreign.forget(node)
         ledger.apply(self.scheduler.set_topology(topology).actions)
         for node in self._nodes - nodes:
-            self._reports.pop(node, None)
+            ledger.health.pop(node, None)
             self._returned.discard(node)
             ledger.unwell.pop(node, None)
             ledger.cordoned.discard(node)
@@ -134,71 +120,27 @@ class Reconciler:
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         scheduler.advance(max(now, ledger.now))
         ledger.ring_alarms()
+        adoption = Adoption(ledger, self._foreign)
+        adoption.close_nodes()
         for key in list(ledger.to_follow):
-            with self.guarding(key):
+            with ledger.guarding(key):
                 self._workloads.end_if_over(key)
-        adoption, orphans = Adoption(ledger), self._orphans()
-        # What runs comes before other people's work, and that before what is only noted.
-        adoption.hold(key for key in orphans if ledger.seen[key].running)
-        returned = set(self._returned)
-        self._follow_foreign()
-        adoption.hold(key for key in orphans if not ledger.seen[key].running)
-        self._take_back()
+        # No stand-in is made on a node that is failed or closed, and that may be about to end.
+        touched = set(ledger.touched_nodes)
+        adoption.hold()
+        take_back(ledger, self._returned)
+        self._returned.clear()
         self._follow_health()
-        ledger.touched_nodes |= returned
+        ledger.touched_nodes |= touched
         adoption.recover()
         for _ in range(_ROUNDS):
-            self._follow_foreign()
+            self._foreign.follow()
             self._follow_workloads()
             if actions := scheduler.cycle(ledger.now).actions:
                 ledger.apply(actions)
             if not ledger.to_follow and not ledger.touched_nodes:
                 break
         self.waiting.judge()
-
-    def _follow_foreign(self) -> None:
-        nodes = sorted(filter(self._foreign.knows, self.ledger.touched_nodes))
-        self.ledger.touched_nodes.clear()
-        for node in nodes:
-            with self.guarding(node):
-                self._foreign.follow(node)
-
-    def _orphans(self) -> list[str]:
-        """Those that have nodes, and of which the scheduler knows nothing."""
-        ledger, orphans = self.ledger, []
-        for key in ledger.to_follow:
-            work, record = ledger.seen.get(key), ledger.records.get(key)
-            is_known = record is not None and bool(record.jobs or record.evicted)
-            if work and work.noted and not is_known:
-                orphans.append(key)
-        return orphans
-
-    def _take_back(self) -> None:
-        """A stalled rank that has run on all the while gets its own node, and not just any."""
-        ledger, scheduler = self.ledger, self.scheduler
-        returned, self._returned = self._returned, set()
-        claims = scheduler.waiting() if returned else ()
-        for key in dict.fromkeys(ledger.key_of(it.job) for it in claims if it.kind == "stalled"):
-            if key is None or key not in ledger.seen or not (nodes := ledger.nodes_of(key)):
-                continue
-            back = {
-                rank: node
-                for rank, node in sorted(ledger.seen[key].running)
-                if node in returned and rank < len(nodes) and nodes[rank] is None
-            }
-            back = {rank: node for node, rank in {it: rank for rank, it in back.items()}.items()}
-            # The health filter opens them again.
-            scheduler.drain(*(set(back.values()) - ledger.cordoned), at=math.inf)
-            scheduler.drain(*(set(back.values()) & ledger.cordoned))
-            ledger.apply(scheduler.repair(*back.values()).actions)
-            start = 0
-            for status in [scheduler.job(name) for name in ledger.records[key].jobs]:
-                ranks = [it or back.get(rank) for rank, it in enumerate(status.nodes, start)]
-                start += len(ranks)
-                if tuple(ranks) != status.nodes:
-                    ledger.apply(scheduler.adopt(status.job, ranks).actions)
-            if back:
-                ledger.tell(key, "Resumed", f"{min(back.values())} is back, and its rank runs on")
 
     def _follow_health(self) -> None:
         ledger, was_held = self.ledger, self.held
@@ -236,5 +178,5 @@ class Reconciler:
             for key in keys:
                 followed.add(key)
                 del ledger.to_follow[key]
-                with self.guarding(key):
+                with ledger.guarding(key):
                     self._workloads.follow(key, self.held)
