@@ -51,7 +51,7 @@ class Ledger:
 
     @contextmanager
     def guarding(self, name: str) -> Iterator[None]:
-        """One workload or node must not stop the others. It keeps what it has, and is tried again."""
+        """One workload or node must not stop the others. It is tried again in a second."""
         try:
             yield
         except Exception as error:

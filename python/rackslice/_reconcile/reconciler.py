@@ -63,10 +63,8 @@ class Reconciler:
 
     def see_node(self, node: str, health: Health, why: str = "", *, cordoned: bool = False) -> None:
         ledger = self.ledger
-        if node not in self._nodes or (ledger.health.get(node), node in ledger.cordoned) == (
-            health,
-            cordoned,
-        ):
+        is_known = ledger.health.get(node) is health and (node in ledger.cordoned) == cordoned
+        if is_known or node not in self._nodes:
             return
         ledger.health[node] = health
         self._health.report(node, health, draining=cordoned)

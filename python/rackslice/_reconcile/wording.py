@@ -34,6 +34,6 @@ def brake_news(held: Collection[str]) -> str:
     if not held:
         return "the brake is off"
     return (
-        f"nodes are silent or failing faster than hardware does, so the brake "
+        f"the brake is on: nodes are silent or failing faster than hardware does, so it "
         f"holds the repair of {len(held)}, such as {min(held)}"
     )
