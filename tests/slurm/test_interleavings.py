@@ -1,6 +1,6 @@
 """Nodes flap, jobs fail, owners misbehave and the adapter dies, at random: it does no harm.
 
-`STORMS=500` runs more seeds.
+`RACKSLICE_SEEDS=500` runs more seeds.
 """
 
 import os
@@ -112,7 +112,7 @@ class Storm:
             job.comment = self.chance.choice(GOOD + ODD)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORMS", "10"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RACKSLICE_SEEDS", "10"))))
 def test_a_storm_harms_no_healthy_job_and_then_everything_settles(seed, monkeypatch, tmp_path):
     policy = Policy(spares=1, preempt=seed % 2 == 0, defrag=seed % 3 == 0, drain_deadline_s=60)
     state = tmp_path / "state" if seed % 4 < 2 else None
