@@ -3,13 +3,15 @@
 import pytest
 
 from rackslice import Policy
-from rackslice._kube.kueue.workloads import PodSet, Ticket
-from rackslice._kube.pods import gpus_of, read_pod
+from rackslice._kube.kueue.workloads import read_workload
+from rackslice._kube.pods import read_pod
+from rackslice._kube.ranks import group_ranks
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload
 from tests.kube import objects
 
 SETTINGS = Settings(pool="default", namespace="rackslice-system", policy=Policy())
+GATED = {"schedulingGates": [{"name": "pool.rackslice.io/default"}]}
 
 
 def container(gpus, **fields):
@@ -33,27 +35,38 @@ def container(gpus, **fields):
     ],
 )
 def test_gpus_are_counted_as_kube_scheduler_does(spec, gpus):
-    assert gpus_of(spec, objects.GPU) == gpus
+    metadata = {"namespace": "team", "name": "any", "uid": "1"}
+    pod = read_pod({"metadata": metadata, "spec": {**spec, **GATED}}, SETTINGS)
+    assert pod.gpus == gpus
 
 
-def group_ranks(size, pods):
+def ranks_in_group(size, pods):
     for pod in pods:
         pod["metadata"] |= {"namespace": "team", "uid": pod["metadata"]["name"]}
-        pod["spec"]["schedulingGates"] = [{"name": "pool.rackslice.io/default"}]
-    ticket = Ticket("team/pods/sky", "", {}, (PodSet(size, 4, True, {}),), 0, "", False, [], None)
-    workload = Workload(ticket.workload, None, ticket, [read_pod(pod, SETTINGS) for pod in pods])
-    return {pod.name: rank for rank, pod in workload.ranked}
+        pod["spec"] |= GATED
+    notes = {"kueue.x-k8s.io/is-group-workload": "true"}
+    raw = {
+        "metadata": {"namespace": "team", "name": "sky", "uid": "1", "annotations": notes},
+        "spec": {"podSets": [{"name": "main", "count": size, "template": pods[0]}]},
+        "status": {
+            "conditions": [{"type": it, "status": "True"} for it in ("QuotaReserved", "Admitted")],
+            "admission": {"clusterQueue": "protected", "podSetAssignments": [{"name": "main"}]},
+        },
+    }
+    quota = read_workload(raw, SETTINGS)
+    workload = Workload.of(quota.workload, (), [quota], [read_pod(pod, SETTINGS) for pod in pods])
+    return {pod.name: rank for rank, pod in group_ranks(workload)}
 
 
 def test_a_group_is_ranked_by_name_only_once_it_is_complete():
     pods = objects.pod_group("sky", 12)
-    ranks = group_ranks(12, pods[::-1])
+    ranks = ranks_in_group(12, pods[::-1])
     assert (ranks["sky-head"], ranks["sky-worker2"], ranks["sky-worker11"]) == (0, 2, 11)
-    assert group_ranks(12, pods[1:]) == {}
+    assert ranks_in_group(12, pods[1:]) == {}
 
 
 def test_a_group_s_own_indexes_come_before_its_names():
     pods = objects.pod_group("sky", 3)
     for pod, index in zip(pods, "201", strict=True):
         pod["metadata"]["labels"]["kueue.x-k8s.io/pod-group-pod-index"] = index
-    assert group_ranks(3, pods) == {"sky-head": 2, "sky-worker1": 0, "sky-worker2": 1}
+    assert ranks_in_group(3, pods) == {"sky-head": 2, "sky-worker1": 0, "sky-worker2": 1}
