@@ -132,8 +132,9 @@ def lend_spares(cluster, node):
 def measure(system, racks, job_nodes):
     with (
         tempfile.TemporaryDirectory() as folder,
-        ControlPlane(folder) as plane,
-        Kubelet(plane.api) as kubelet,
+        # Thousands of heartbeats would be most of the load, so `kill_nodes` stands in for them.
+        ControlPlane(folder, watch_nodes=False) as plane,
+        Kubelet(plane.api, heartbeats=False) as kubelet,
     ):
         cluster = Cluster(plane, kubelet, install(plane))
         try:

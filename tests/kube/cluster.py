@@ -11,11 +11,12 @@ from pathlib import Path
 import yaml
 
 from rackslice._kube.client.api import ApiError
+from rackslice._kube.client.events import timestamp
 from rackslice._kube.names import KUEUE_API
 from rackslice._kube.store import Store
 from tests.kube import objects
 from tests.kube.control_plane import until
-from tests.kube.kubelet import ended, path_of
+from tests.kube.kubelet import LEASES, ended, path_of
 
 ROOT = Path(__file__).resolve().parents[2]
 STATE = "/api/v1/namespaces/rackslice-system/configmaps/rackslice-default"
@@ -107,12 +108,17 @@ class Cluster:
         spec = {"clusterQueue": cluster_queue or name}
         self.create({**head, "metadata": {"name": name}, "spec": spec})
 
-    def add_queue(self, name, *, gpus, check=True, annotations=None):
+    def add_queue(self, name, *, gpus, check=True, annotations=None, flavor=None):
         """The shipped protected queue, with another quota. Adding it again changes it."""
         shipped = yaml.safe_load_all((ROOT / "deploy" / "queues.yaml").read_text())
         queue = next(each for each in shipped if each["kind"] == "ClusterQueue")
         queue["metadata"] |= {"name": f"{self.namespace}-{name}", "annotations": annotations or {}}
         queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = gpus
+        if flavor:
+            head = {"apiVersion": queue["apiVersion"], "kind": "ResourceFlavor"}
+            own = {"name": queue["metadata"]["name"]}
+            self.plane.apply({**head, "metadata": own, "spec": flavor})
+            queue["spec"]["resourceGroups"][0]["flavors"][0] |= own
         if not check:
             del queue["spec"]["admissionChecksStrategy"]
         self.plane.apply(queue)
@@ -129,14 +135,24 @@ class Cluster:
             if "QuotaReserved" in true and "Finished" not in true
         ]
 
+    def workload(self, name):
+        """Kueue's, for a Job or JobSet."""
+        (workload,) = (
+            each
+            for each in self.list("Workload")
+            if each["metadata"]["ownerReferences"][0]["name"] == name
+        )
+        return workload
+
     def add_racks(self, count, *, first=0, size=18, labels=lambda rack: {}):
         nodes = [
             objects.node(f"{self.namespace}-r{rack}-n{index:02}", f"r{rack}", labels(rack))
             for rack in range(first, first + count)
             for index in range(size)
         ]
-        each(lambda node: self.api.call("POST", "/api/v1/nodes", node), nodes)
         self.nodes += [node["metadata"]["name"] for node in nodes]
+        self.kubelet.nodes.update(self.nodes)
+        each(lambda node: self.api.call("POST", "/api/v1/nodes", node), nodes)
 
     def rack_mates(self, node):
         return [name for name in self.nodes if rack_of(name) == rack_of(node)]
@@ -174,7 +190,8 @@ class Cluster:
 
     def set_conditions(self, nodes, **conditions):
         conditions = {"Ready": "True", **conditions}
-        listed = [{"type": name, "status": status} for name, status in conditions.items()]
+        times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+        listed = [{"type": name, "status": status, **times} for name, status in conditions.items()]
         each(lambda node: self.patch_node(node, {"status": {"conditions": listed}}), nodes)
 
     def fail(self, *nodes):
@@ -182,14 +199,17 @@ class Cluster:
         self.set_conditions(nodes, SysLogsXIDError="True")
 
     def silence(self, *nodes):
-        """A dead kubelet, as Kubernetes' node controller reports it."""
+        """A dead kubelet, without the wait for Kubernetes to miss its heartbeats."""
         self.kubelet.dead.update(nodes)
         self.set_conditions(nodes, Ready="Unknown")
 
     def repair(self, *nodes):
-        self.kubelet.dead.difference_update(nodes)
-        self.kubelet.catch_up(nodes)
+        self.kubelet.revive(nodes)
         self.set_conditions(nodes)
+
+    def taints(self, node):
+        taints = self.api.call("GET", f"/api/v1/nodes/{node}")["spec"].get("taints", ())
+        return {f"{taint['key']}:{taint['effect']}" for taint in taints}
 
     def pods(self, name=None):
         """The tenant's pods, or those of one workload."""
@@ -255,7 +275,8 @@ class Cluster:
         for controller in self.controllers:
             controller.kill()
         self.kubelet.dead.update(self.nodes)
-        for path in (STATE, LEASE, "/api/v1/nodes"):
+        self.kubelet.nodes.clear()
+        for path in (STATE, LEASE, "/api/v1/nodes", LEASES):
             with contextlib.suppress(ApiError):
                 self.api.call("DELETE", path)
         until(self._clear, "the tenant's objects to go", 600)

@@ -7,6 +7,7 @@ import secrets
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from ipaddress import ip_address
@@ -33,6 +34,11 @@ PROGRAMS = {
     },
     **{name: HOME / name / name for name in ("kueue", "jobset")},
 }
+# A process of its own, so that a test can stop the other controllers and leave these running.
+PROGRAMS["node-controller"] = PROGRAMS["kube-controller-manager"]
+
+NODE_GRACE_S = 15
+"""Kubernetes marks a node Unknown after so long without a heartbeat. Its own default is 50."""
 
 
 def until(condition, what=None, timeout_s=120):
@@ -88,8 +94,10 @@ def write_certificate(folder):
 class ControlPlane:
     """A context manager. Each program's log is in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, watch_nodes=True):
+        """With `watch_nodes`, Kubernetes finds dead kubelets, taints their nodes and evicts."""
         self.folder = Path(folder)
+        self._watch_nodes = watch_nodes
         self.processes = {}
         self._arguments = {}
         self._ports = dict(
@@ -129,6 +137,15 @@ class ControlPlane:
         process = self.processes.pop(name)
         process.kill()
         process.wait()
+
+    @contextmanager
+    def nodes_unwatched(self):
+        """For an outage of the API server, which would outlast the short grace of every node."""
+        self.kill("node-controller")
+        try:
+            yield
+        finally:
+            self.start("node-controller")
 
     def kubectl(self, *arguments, text=None, check=True):
         own = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
@@ -215,6 +232,15 @@ class ControlPlane:
         )
         self.start("kube-controller-manager", "--controllers=job,garbagecollector,podgc", *common)
         self.start("kube-scheduler", *common)
+        if self._watch_nodes:
+            self.start(
+                "node-controller",
+                "--controllers=node-lifecycle-controller,taint-eviction-controller",
+                "--node-monitor-period=1s",
+                f"--node-monitor-grace-period={NODE_GRACE_S}s",
+                "--node-eviction-rate=10",
+                *common,
+            )
 
     def _start_jobset(self):
         config = {

@@ -4,14 +4,17 @@ import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 
 from rackslice._kube.client.api import ApiError
 from rackslice._kube.client.events import timestamp
 from rackslice._kube.client.watch import Table
+from tests.kube.control_plane import NODE_GRACE_S
 
 IGNORES_SIGTERM = "test/ignores-sigterm"
 GPU = "nvidia.com/gpu"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+_HEARTBEAT_S = NODE_GRACE_S / 5
 
 
 def path_of(pod):
@@ -30,15 +33,19 @@ def _slim(pod):
 class Kubelet:
     """Every node's kubelet, but for those in `dead`."""
 
-    def __init__(self, api):
+    def __init__(self, api, *, heartbeats=True):
         self._api = api
+        self._heartbeats = heartbeats
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._workers = ThreadPoolExecutor(8)
         self._table = Table("/api/v1/pods", _slim, self._changed)
         self._begun = set()
         self._holders = {}
+        self.nodes = set()
         self.dead = set()
+        self.faults = {}
+        """By node, what becomes of a new pod: "refused", "ignored" or "never created"."""
         self.bound_at = {}
         self.overbooked = []
         """Every time that pods for more than a node's GPUs were pinned or bound to it."""
@@ -46,6 +53,8 @@ class Kubelet:
     def __enter__(self):
         arguments = self._api, self._under_lock, self._stop, lambda error: None
         threading.Thread(target=self._table.follow, args=arguments, daemon=True).start()
+        if self._heartbeats:
+            threading.Thread(target=self._beat, daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -58,14 +67,38 @@ class Kubelet:
 
     def end(self, pod, phase):
         """As when its containers exit. Without Ready=False, a Job would skip its back-off."""
-        self._report(pod, phase, "False")
+        code, reason = (0, "Completed") if phase == "Succeeded" else (143, "Error")
+        state = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": timestamp()}}
+        self._report(pod, phase, state, only_from=("Pending", "Running"))
 
-    def catch_up(self, nodes):
+    def revive(self, nodes):
         """These kubelets are back, and deal with what happened while they were dead."""
+        nodes = self.dead.intersection(nodes)
+        self.dead -= nodes
+        if self._heartbeats:
+            list(self._workers.map(self._renew, nodes))
         with self._lock:
             for pod in self._table.items.values():
                 if pod["spec"].get("nodeName") in nodes:
                     self._changed(pod, pod)
+
+    def _beat(self):
+        began = time.monotonic()
+        while not self._stop.wait(began + _HEARTBEAT_S - time.monotonic()):
+            began = time.monotonic()
+            for node in self.nodes.copy():
+                if node not in self.dead:
+                    self._renew(node)
+
+    def _renew(self, node):
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        lease = {"metadata": {"name": node}, "spec": {"holderIdentity": node, "renewTime": now}}
+        with contextlib.suppress(ApiError):
+            try:
+                self._api.call("PATCH", f"{LEASES}/{node}", lease)
+            except ApiError as error:
+                if error.status == 404:
+                    self._api.call("POST", LEASES, lease)
 
     def _under_lock(self, call):
         with self._lock:
@@ -116,8 +149,15 @@ class Kubelet:
         return None
 
     def _start(self, pod):
-        if pod["status"]["phase"] == "Pending":
-            self._report(pod, "Running", "True", only_from="Pending")
+        match self.faults.get(pod["spec"]["nodeName"]):
+            case None:
+                self._report(pod, "Running", {"running": {"startedAt": timestamp()}})
+            case "never created":
+                self._report(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}})
+            case "refused":
+                message = "Pod was rejected: Allocate failed due to no healthy devices present"
+                status = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+                self._post(pod, lambda pod: {**status, "message": message}, ("Pending",))
 
     def _remove(self, pod):
         if not ended(pod):
@@ -126,12 +166,35 @@ class Kubelet:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         self._api.call("DELETE", path_of(pod), options)
 
-    def _report(self, pod, phase, ready, only_from=None):
-        condition = {"type": "Ready", "status": ready, "lastTransitionTime": timestamp()}
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": pod["metadata"]["uid"]},
-            *([{"op": "test", "path": "/status/phase", "value": only_from}] if only_from else []),
-            {"op": "add", "path": "/status/phase", "value": phase},
-            {"op": "add", "path": "/status/conditions", "value": [condition]},
-        ]
-        self._api.call("PATCH", path_of(pod) + "/status", patch)
+    def _report(self, pod, phase, state, only_from=("Pending",)):
+        ready = phase == "Running"
+        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": timestamp()}
+        container = {"state": state, "ready": ready, "restartCount": 0, "imageID": ""}
+
+        def status(pod):
+            # Such as DisruptionTarget, which says that the pod was evicted.
+            others = (it for it in pod["status"].get("conditions", ()) if it["type"] != "Ready")
+            containers = [
+                {"name": it["name"], "image": it["image"], **container}
+                for it in pod["spec"]["containers"]
+            ]
+            conditions = [*others, condition]
+            return {"phase": phase, "conditions": conditions, "containerStatuses": containers}
+
+        self._post(pod, status, only_from)
+
+    def _post(self, pod, status, only_from):
+        """`status` is asked again if someone else has written the pod meanwhile."""
+        uid = pod["metadata"]["uid"]
+        while pod["metadata"]["uid"] == uid and pod["status"]["phase"] in only_from:
+            patch = {
+                "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+                "status": {"startTime": pod["status"].get("startTime", timestamp()), **status(pod)},
+            }
+            try:
+                self._api.call("PATCH", path_of(pod) + "/status", patch)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            pod = self._api.call("GET", path_of(pod))
