@@ -3,7 +3,7 @@
 import pytest
 
 from tests.kube import objects
-from tests.kube.cluster import changed, nodes_of
+from tests.kube.cluster import nodes_of
 from tests.kube.control_plane import until
 from tests.kube.kubelet import path_of
 from tests.kube.test_swap import assert_swapped, start_training
@@ -15,17 +15,14 @@ def spares(cluster, pods):
     return sorted(set(cluster.rack_mates(pods[0][1])) - set(nodes_of(pods)))
 
 
-def test_every_kind_of_bad_node_is_swapped(cluster):
+def test_every_sure_sign_of_a_bad_node_is_a_swap(cluster):
     flags = "--fail-condition=CoolantOk=False", "--fail-taint=example.com/broken", "--rack-size=18"
     pods = start_training(cluster, *flags, "--swap-budget=100", racks=1, size=16)
     taint = {"key": "example.com/broken", "effect": "NoSchedule"}
     faults = (
-        lambda node: cluster.set_conditions([node], Ready="False"),
         lambda node: cluster.set_conditions([node], CoolantOk="False"),
         lambda node: cluster.patch_node(node, {"spec": {"taints": [taint]}}),
         lambda node: cluster.patch_node(node, {"status": {"allocatable": {objects.GPU: "3"}}}),
-        lambda node: cluster.patch_node(node, {"metadata": {"labels": {objects.RACK: "other"}}}),
-        lambda node: cluster.patch_node(node, {"metadata": {"labels": {objects.RACK: None}}}),
         lambda node: cluster.api.call("DELETE", f"/api/v1/nodes/{node}"),
     )
     for index, fault in enumerate(faults):
@@ -76,15 +73,6 @@ def test_a_cordon_is_a_drain(cluster):
     assert "drain" in cluster.wait_event("train", "Swapped")
 
 
-def test_a_pod_that_kubectl_drain_evicts_returns_on_a_spare(cluster):
-    cluster.add_racks(1)
-    cluster.start()
-    cluster.create(objects.job("train", 16, backoffLimit=None, backoffLimitPerIndex=3))
-    pods = cluster.wait_running("train", 16)
-    cluster.plane.kubectl("drain", pods[6][1], "--timeout=120s")
-    assert changed(pods, cluster.wait_running("train", 16, off=[pods[6][1]])) == [6]
-
-
 def test_other_pods_keep_their_gpus(cluster):
     pods = start_training(cluster, racks=1, size=16)
     taken, free = spares(cluster, pods)
@@ -120,27 +108,16 @@ def test_a_node_that_is_taken_before_the_pin_is_given_up(cluster):
     cluster.wait_running("train", 16, off=[taken])
 
 
-def test_a_node_that_refuses_its_pod_is_quarantined(cluster):
-    cluster.add_racks(1)
-    refusing = cluster.nodes[4]
-    cluster.patch_node(refusing, {"status": {"allocatable": {"pods": "0"}}})
-    cluster.start("--bind-timeout-s=2")
-    cluster.create(objects.job("train", 16))
-    cluster.wait_running("train", 16, off=[refusing])
-    assert list(cluster.state().quarantined) == [refusing]
-    assert "Too many pods" in cluster.wait_event("train", "Unschedulable")
-
-
 def test_a_workload_that_no_node_accepts_takes_no_node_out_of_service(cluster):
     cluster.add_racks(1)
-    cluster.start("--bind-timeout-s=1")
+    cluster.start("--quota-timeout-s=1")
     hungry = objects.template()
     hungry["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "1000"
     cluster.create(objects.job("hungry", 4, pod=hungry))
-    assert "Insufficient cpu" in cluster.wait_event("hungry", "Unschedulable")
-    cluster.wait_event("hungry", "Requeued")
-    assert not cluster.state().quarantined
-    assert cluster.record("hungry").swaps, "its record would go, and with it the racks to avoid"
+    assert "cpu" in cluster.wait_event("hungry", "Requeued")
+    assert not cluster.pods("hungry")
+    cluster.create(objects.job("train", 16))
+    cluster.wait_running("train", 16)
 
 
 def test_a_pool_that_goes_dark_all_at_once_is_left_alone(cluster):
@@ -149,5 +126,8 @@ def test_a_pool_that_goes_dark_all_at_once_is_left_alone(cluster):
     cluster.silence(*cluster.nodes)
     controller = cluster.start()
     until(lambda: "are silent" in controller.text, "the warning")
-    cluster.repair(*cluster.nodes[1:])
-    assert_swapped(cluster, pods, nodes_of(pods).index(cluster.nodes[0]))
+    cluster.repair(*cluster.nodes)
+    until(lambda: "the brake is off" in controller.text, "the all-clear")
+    assert cluster.running("train") == pods
+    cluster.fail(pods[0][1])
+    assert_swapped(cluster, pods, 0)

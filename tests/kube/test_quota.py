@@ -1,5 +1,8 @@
 """Kueue keeps quota and admission, and the administrator decides who is protected."""
 
+import time
+from datetime import datetime
+
 import pytest
 
 from tests.kube import objects
@@ -16,20 +19,26 @@ def priority_class(cluster, value):
     return {"kueue.x-k8s.io/priority-class": name}
 
 
-def test_a_job_that_cannot_be_placed_says_why_and_gives_its_quota_back(cluster):
-    cluster.add_racks(1)
+def test_a_job_that_needs_repairs_gives_its_quota_back_and_returns_after_them(cluster):
+    cluster.add_racks(2)
+    broken = cluster.nodes[-3:]
+    cluster.fail(*broken)
     cluster.add_queue("tight", gpus=32 * 4)
     cluster.start("--quota-timeout-s=1")
-    cluster.create(objects.job("large", 32, queue="tight"))
+    cluster.create(objects.job("large", 32, queue="tight", labels=priority_class(cluster, 100)))
     assert "slice" in cluster.wait_event("large", "Waiting")
     cluster.wait_event("large", "Requeued")
     assert not cluster.pods("large")
 
-    # It needs quota that the large job would otherwise sit on.
+    # It needs quota that the large job would otherwise sit on, or take from it.
     cluster.create(objects.job("small", 16, queue="tight"))
-    cluster.wait_running("small", 16)
-    cluster.delete("Job", "small")
-    cluster.add_racks(1, first=1)
+    small = cluster.wait_running("small", 16)
+    due = cluster.workload("large")["metadata"]["annotations"]["rackslice.io/requeue-at"]
+    time.sleep(max(0, datetime.fromisoformat(due).timestamp() + 3 - time.time()))
+    assert not cluster.workload("large")["spec"]["active"]
+    assert cluster.running("small") == small
+
+    cluster.repair(*broken)
     cluster.wait_running("large", 32)
 
 
@@ -70,7 +79,7 @@ def test_borrowers_use_no_protected_quota_and_cannot_promote_themselves(cluster)
 
     cluster.create(objects.job("train", 16, queue="capped", labels=highest))
     cluster.wait_running("train", 16)
-    until(lambda: not cluster.pods("greedy"), "the borrower to leave")
+    until(lambda: not cluster.running("greedy"), "the borrower to leave")
     job = cluster.scheduler().job(cluster.key("train")).job
     assert (job.preemptible, job.priority) == (False, 5)
 
@@ -119,3 +128,41 @@ def test_what_runs_when_its_queue_joins_the_pool_runs_on(cluster):
     cluster.wait_running("train", 4, off=nodes_of(legacy))
     assert not cluster.events("legacy", "InvalidWorkload")
     assert cluster.running("legacy") == legacy
+
+
+def test_a_job_that_can_never_fit_is_rejected_once_and_kueue_s_victim_dies_at_most_once(cluster):
+    cluster.add_racks(1)
+    cluster.add_queue("tight", gpus=32 * 4)
+    controller = cluster.start("--quota-timeout-s=1")
+    cluster.create(objects.job("victim", 4, queue="tight"))
+    first = cluster.wait_running("victim", 4)
+
+    cluster.create(objects.job("huge", 32, queue="tight", labels=priority_class(cluster, 100)))
+    assert "can never run" in cluster.wait_event("huge", "InvalidWorkload")
+    until(lambda: not cluster.workload("huge")["spec"]["active"], "Kueue to deactivate it")
+    second = cluster.wait_running("victim", 4)
+    assert first != second
+    # Longer than a workload stays out that has only given its quota back.
+    time.sleep(6)
+    assert cluster.running("victim") == second
+    assert not cluster.workload("huge")["spec"]["active"]
+    assert [line["reason"] for line in controller.logged("event")].count("InvalidWorkload") == 1
+
+
+def test_small_jobs_do_not_starve_a_large_one(cluster):
+    cluster.add_racks(2)
+    cluster.start("--quota-timeout-s=1")
+    cluster.create(objects.job("first", 8))
+    cluster.wait_running("first", 8)
+    cluster.create(objects.job("large", 32, labels=priority_class(cluster, 100)))
+    cluster.wait_event("large", "Waiting")
+
+    # There is room for it, but only on the racks that the large job waits for.
+    cluster.create(objects.job("later", 8))
+    cluster.wait_event("later", "Waiting")
+    time.sleep(3)
+    assert sorted(cluster.quota_held()) == [8, 8, 32]
+    cluster.delete("Job", "first")
+    cluster.wait_running("large", 32)
+    assert not cluster.pods("later")
+    assert not cluster.events("large", "Requeued")

@@ -12,6 +12,7 @@ from tests.kube.test_swap import assert_swapped, start_training
 
 pytestmark = pytest.mark.kubernetes
 
+DYING = Path(__file__).with_name("dying.py")
 STORE = "PUT", "/configmaps/"
 REQUEUE = "PATCH", '"active": false'
 DETACH = "PATCH", "rackslice.io/retired"
@@ -34,7 +35,7 @@ def test_killed_at_each_step_of_a_swap(cluster, tmp_path, monkeypatch, lent):
     armed = tmp_path / "armed"
     monkeypatch.setenv("ARMED", str(armed))
     steps = [("before", *STORE), *(("after", *step) for step in (STORE, DETACH, DELETE, PIN))]
-    steps += [("after", *REQUEUE)] if lent else [("before", *PIN)]
+    steps += [] if lent else [("before", *PIN)]
 
     for index, step in enumerate(steps):
         for name in borrowers:
@@ -43,7 +44,7 @@ def test_killed_at_each_step_of_a_swap(cluster, tmp_path, monkeypatch, lent):
         assert_settled(cluster, pods)
         cluster.controllers[-1].kill()
         version = cluster.api.call("GET", STATE)["metadata"]["resourceVersion"]
-        doomed = cluster.start(program=(Path(__file__).with_name("dying.py"), *step))
+        doomed = cluster.start(program=(DYING, *step))
         until(lambda v=version: cluster.api.call("GET", STATE)["metadata"]["resourceVersion"] != v)
         armed.touch()
 
@@ -56,11 +57,20 @@ def test_killed_at_each_step_of_a_swap(cluster, tmp_path, monkeypatch, lent):
         assert_settled(cluster, pods)
         assert sum(len(cluster.running(name)) for name in borrowers) == len(borrowers) // 2
         cluster.repair(lost)
-        # Start afresh, so that the evicted borrower's back-off does not lengthen with each step.
-        for name in borrowers:
-            cluster.delete("Job", name)
-        until(lambda: len(cluster.scheduler().jobs) == 1, "the borrowers to go")
-        cluster.create(*(objects.job(name, 1, queue="borrowers") for name in borrowers))
+
+
+def test_killed_as_it_gives_quota_back(cluster, tmp_path, monkeypatch):
+    cluster.add_racks(1)
+    broken = cluster.nodes[:3]
+    cluster.fail(*broken)
+    monkeypatch.setenv("ARMED", str(tmp_path))
+    doomed = cluster.start("--quota-timeout-s=1", program=(DYING, "after", *REQUEUE))
+    cluster.create(objects.job("train", 16))
+    assert doomed.process.wait(120) == -signal.SIGKILL
+    until(lambda: not cluster.quota_held(), "its quota to go back")
+    cluster.start()
+    cluster.repair(*broken)
+    assert_settled(cluster, cluster.wait_running("train", 16))
 
 
 def test_the_api_server_restarts_in_the_middle_of_a_swap(cluster):
@@ -72,9 +82,10 @@ def test_the_api_server_restarts_in_the_middle_of_a_swap(cluster):
     try:
         cluster.fail(pods[0][1])
         cluster.wait_running("train", 15)
-        cluster.plane.kill("kube-apiserver")
-        until(lambda: controller.logged("warning"), "the outage to be noticed")
-        cluster.plane.start("kube-apiserver")
+        with cluster.plane.nodes_unwatched():
+            cluster.plane.kill("kube-apiserver")
+            until(lambda: controller.logged("warning"), "the outage to be noticed")
+            cluster.plane.start("kube-apiserver")
     finally:
         jobs.send_signal(signal.SIGCONT)
     pods = assert_swapped(cluster, pods, 0)
@@ -121,11 +132,12 @@ def test_a_leader_whose_api_server_hangs_stops(cluster):
     cluster.add_racks(1)
     leader = cluster.start("--lease-s=8")
     server = cluster.plane.processes["kube-apiserver"]
-    server.send_signal(signal.SIGSTOP)
-    try:
-        assert leader.process.wait(120) == 1
-    finally:
-        server.send_signal(signal.SIGCONT)
+    with cluster.plane.nodes_unwatched():
+        server.send_signal(signal.SIGSTOP)
+        try:
+            assert leader.process.wait(120) == 1
+        finally:
+            server.send_signal(signal.SIGCONT)
     assert "lost the lease" in leader.text
 
 

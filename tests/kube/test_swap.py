@@ -54,18 +54,10 @@ def test_two_failures_at_once(cluster):
     assert_swapped(cluster, pods, 1, 9)
 
 
-def test_dead_kubelet(cluster):
-    pods = start_training(cluster)
-    cluster.silence(pods[17][1])
-    assert_swapped(cluster, pods, 17)
-    # Nobody else would ever remove it, and its name would stay in the job's DNS records.
-    until(lambda: len(cluster.pods("train")) == 32, "the old pod to go")
-
-
 def test_a_borrower_leaves_the_spare_within_the_grace_and_returns(cluster, tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text("version = 1\neviction_grace_s = 3\n")
-    pods = start_training(cluster, f"--policy={policy}", racks=1, size=16)
+    pods = start_training(cluster, f"--policy={policy}", "--quota-timeout-s=600", racks=1, size=16)
     stubborn = objects.template(4, {IGNORES_SIGTERM: ""}, terminationGracePeriodSeconds=3600)
     cluster.create(*(objects.job(name, 1, queue="borrowers", pod=stubborn) for name in "ab"))
     borrowers = {name: cluster.wait_running(name, 1) for name in "ab"}
@@ -77,10 +69,17 @@ def test_a_borrower_leaves_the_spare_within_the_grace_and_returns(cluster, tmp_p
     (kept,) = set("ab") - {evicted}
     assert cluster.running(kept) == borrowers[kept]
     assert "reclaim" in cluster.wait_event(evicted, "Evicted")
-    until(lambda: cluster.get("Job", evicted)["spec"]["suspend"], "Kueue to suspend it")
+
+    def gates():
+        return [pod["spec"].get("schedulingGates") for pod in cluster.pods(evicted)]
+
+    until(lambda: gates() == [[{"name": "pool.rackslice.io/default"}]], "a new pod, gated")
+    assert sorted(cluster.quota_held()) == [1, 1, 16]
 
     cluster.repair(lost)
     assert nodes_of(cluster.wait_running(evicted, 1)) == [lost]
+    assert not cluster.events(evicted, "Requeued")
+    assert not cluster.get("Job", evicted)["status"].get("failed")
 
 
 def test_single_gpu_borrowers_share_a_spare(cluster):

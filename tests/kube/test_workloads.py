@@ -1,5 +1,6 @@
 """The kinds of workload, and what their annotations ask for."""
 
+import json
 import re
 
 import pytest
@@ -167,3 +168,39 @@ def test_a_blocked_slice_is_admitted_by_defragmentation(cluster):
     assert racks_of(moved) == racks_of(fixed)
     assert cluster.running("fixed") == fixed
     assert "defrag" in cluster.wait_event("small", "SliceMoved")
+
+
+def test_each_role_of_a_jobset_has_slices_of_its_own(cluster):
+    cluster.add_racks(3)
+    cluster.start()
+    halves = objects.template(annotations={"rackslice.io/slice-size": "2"})
+    roles = ("judge", 1, objects.job_spec(4, halves)), ("learner", 2, objects.job_spec(16))
+    cluster.create(objects.jobset("rl", *roles))
+    judge, learner = cluster.wait_running("rl-judge", 4), cluster.wait_running("rl-learner", 32)
+    racks = racks_of(learner)
+    assert len(set(racks[:16])) == len(set(racks[16:])) == 1
+    state = cluster.state()
+    jobs = [state.scheduler.job(it) for it in state.records[cluster.key("rl", "jobset")].jobs]
+    assert [status.job.slice_size for status in jobs] == [2, 16]
+    assert [list(status.nodes) for status in jobs] == [nodes_of(judge), nodes_of(learner)]
+
+    lost = learner[1, 5][1]
+    cluster.fail(lost)
+    assert changed(learner, cluster.wait_running("rl-learner", 32, off=[lost])) == [(1, 5)]
+    assert cluster.running("rl-judge") == judge
+    assert not cluster.get("JobSet", "rl")["status"].get("restarts")
+
+
+def test_an_index_that_has_failed_for_good_is_reported(cluster, cli):
+    cluster.add_racks(1)
+    cluster.start()
+    cluster.create(objects.job("train", 4, backoffLimit=None, backoffLimitPerIndex=0))
+    pods = cluster.wait_running("train", 4)
+    (pod,) = cluster.pods("train-2")
+    cluster.kubelet.end(pod, "Failed")
+    assert "index 2" in cluster.wait_event("train", "IndexFailed")
+    status = json.loads(
+        cli("kube", "status", f"--kubeconfig={cluster.kubeconfig}", "--json").stdout
+    )
+    assert [workload["state"] for workload in status["workloads"]] == ["failed"]
+    assert changed(pods, cluster.running("train")) == [2]
