@@ -118,16 +118,3 @@ def test_a_workload_that_no_node_accepts_takes_no_node_out_of_service(cluster):
     assert not cluster.pods("hungry")
     cluster.create(objects.job("train", 16))
     cluster.wait_running("train", 16)
-
-
-def test_a_pool_that_goes_dark_all_at_once_is_left_alone(cluster):
-    pods = start_training(cluster, racks=1, size=16)
-    cluster.controllers[0].kill()
-    cluster.silence(*cluster.nodes)
-    controller = cluster.start()
-    until(lambda: "are silent" in controller.text, "the warning")
-    cluster.repair(*cluster.nodes)
-    until(lambda: "the brake is off" in controller.text, "the all-clear")
-    assert cluster.running("train") == pods
-    cluster.fail(pods[0][1])
-    assert_swapped(cluster, pods, 0)

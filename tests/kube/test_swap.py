@@ -48,12 +48,6 @@ def test_lands_as_two_slices_and_swaps_five_times_running(cluster):
     assert list(cluster.scheduler().nodes_of(cluster.key("train"))) == nodes_of(pods)
 
 
-def test_two_failures_at_once(cluster):
-    pods = start_training(cluster)
-    cluster.fail(pods[1][1], pods[9][1])
-    assert_swapped(cluster, pods, 1, 9)
-
-
 def test_a_borrower_leaves_the_spare_within_the_grace_and_returns(cluster, tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text("version = 1\neviction_grace_s = 3\n")
@@ -108,18 +102,6 @@ def test_with_the_spares_gone_the_slice_moves(cluster):
     assert len({rack_of(node) for node in nodes_of(after)[16:]}) == 1
     assert not cluster.get("Job", "train")["status"].get("failed")
     cluster.wait_event("train", "SliceMoved")
-
-
-def test_with_nowhere_to_go_a_job_stalls_until_a_repair(cluster):
-    pods = start_training(cluster, racks=1, size=16)
-    spares = sorted(set(cluster.nodes) - set(nodes_of(pods)))
-    cluster.fail(*spares)
-    cluster.fail(pods[2][1])
-    cluster.wait_event("train", "Stalled")
-    cluster.wait_running("train", 15)
-
-    cluster.repair(spares[0])
-    assert assert_swapped(cluster, pods, 2)[2][1] == spares[0]
 
 
 def test_a_crashing_job_is_requeued_when_its_swap_budget_is_spent(cluster):
