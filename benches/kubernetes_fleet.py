@@ -26,6 +26,7 @@ BLOCK = "fabric.topograph.run/tier-0"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 SLICE = 16
 PATIENCE_S = 180
+CALM_S = 65
 
 
 def peak_mib(process):
@@ -84,6 +85,9 @@ def spares_beside(cluster, node):
 
 def trial(cluster, system, name, first, scenario):
     """Fail the slice that starts at rank `first`, and time it until every rank is bound again."""
+    if system == "rackslice" and scenario == "no spare left in the rack":
+        # Slices that are lost within a minute of each other would be held by the brake.
+        time.sleep(CALM_S)
     before = cluster.running(name)
     lost = nodes_of(before)[first : first + (2 if scenario == "two nodes of a slice" else 1)]
     spares = spares_beside(cluster, lost[0]) if scenario == "no spare left in the rack" else []
