@@ -37,7 +37,7 @@ PROGRAMS = {
 # A process of its own, so that a test can stop the other controllers and leave these running.
 PROGRAMS["node-controller"] = PROGRAMS["kube-controller-manager"]
 
-NODE_GRACE_S = 15
+NODE_GRACE_S = 30
 """Kubernetes marks a node Unknown after so long without a heartbeat. Its own default is 50."""
 
 

@@ -14,7 +14,7 @@ from tests.kube.control_plane import NODE_GRACE_S
 IGNORES_SIGTERM = "test/ignores-sigterm"
 GPU = "nvidia.com/gpu"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-_HEARTBEAT_S = NODE_GRACE_S / 5
+_HEARTBEAT_S = NODE_GRACE_S / 6
 
 
 def path_of(pod):
@@ -84,11 +84,10 @@ class Kubelet:
 
     def _beat(self):
         began = time.monotonic()
-        while not self._stop.wait(began + _HEARTBEAT_S - time.monotonic()):
-            began = time.monotonic()
-            for node in self.nodes.copy():
-                if node not in self.dead:
-                    self._renew(node)
+        with ThreadPoolExecutor(16) as pool:
+            while not self._stop.wait(began + _HEARTBEAT_S - time.monotonic()):
+                began = time.monotonic()
+                list(pool.map(self._renew, self.nodes - self.dead))
 
     def _renew(self, node):
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
