@@ -1,5 +1,6 @@
-# Kueue's side of the pool "default", for 56 racks of 18 nodes of 4 GPUs. Scale both quotas to
-# your fleet, and create the two LocalQueues in each tenant's namespace.
+# Kueue's side of the pool "default". The quotas are larger than any fleet, so that rackslice's
+# queue decides who runs next. docs/kubernetes.md says what changes if you lower them. Create the two
+# LocalQueues in each tenant's namespace.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
@@ -7,8 +8,7 @@ metadata:
 # No topologyName: rackslice places. Add tolerations here if your GPU nodes are tainted.
 spec: {}
 ---
-# The two queues share no cohort, so a borrower can never use up protected quota. Together they
-# promise more GPUs than exist; rackslice settles that by evicting borrowers.
+# The two queues share no cohort, so a borrower can never use up protected quota.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
@@ -29,7 +29,7 @@ spec:
       flavors:
         - name: nvl72
           resources:
-            - {name: nvidia.com/gpu, nominalQuota: 3584}  # 56 x 16 x 4: all but the spares
+            - {name: nvidia.com/gpu, nominalQuota: 10M}
             - {name: cpu, nominalQuota: 1M}
             - {name: memory, nominalQuota: 10Pi}
 ---
@@ -47,7 +47,7 @@ spec:
       flavors:
         - name: nvl72
           resources:
-            - {name: nvidia.com/gpu, nominalQuota: 4032}  # 56 x 18 x 4: whatever is idle
+            - {name: nvidia.com/gpu, nominalQuota: 10M}
             - {name: cpu, nominalQuota: 1M}
             - {name: memory, nominalQuota: 10Pi}
 ---

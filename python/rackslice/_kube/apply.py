@@ -126,6 +126,8 @@ class Applier:
         def send() -> Json:
             if detach:
                 self._send_detach(pod)
+            if pod.bound and not grace_s and pod.uid in self._undetachable:
+                self._api.call("PATCH", pod.path, pods.untrack_patch(pod))
             options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": pod.uid}}
             return self._api.call("DELETE", pod.path, options)
 

@@ -9,7 +9,7 @@ from rackslice._kube.cache import Cache
 from rackslice._kube.kinds.kind import Owner
 from rackslice._kube.kueue.answers import Verdict, requeue
 from rackslice._kube.kueue.workloads import KueueWorkload
-from rackslice._kube.pods import Pod
+from rackslice._kube.pods import OWN_FAULTS, Pod
 from rackslice._kube.pool import Pool
 from rackslice._kube.ranks import Survey, survey
 from rackslice._kube.request import Request, Requests
@@ -50,6 +50,7 @@ class Observer:
         self._settings = settings
         self._requests = Requests(cache, pool.fit, state.levels, settings)
         self._short_since: dict[str, float] = {}
+        self._unadopted: set[str] = set()
         self.revisit: dict[str, float] = {}
         """When to look at workloads again though nothing has changed."""
         self.is_taking_over = True
@@ -75,6 +76,8 @@ class Observer:
             work = self._without_quota(plan)
         if work is None or work.request is None:
             self._pool.fit.watch(key, ())
+        if record or work is None:
+            self._unadopted.discard(key)
         if record is None:
             # Whatever pods it still has are someone else's work.
             self._pool.review(pod for pod in workload.all_pods if pod.bound and pod.live)
@@ -109,13 +112,20 @@ class Observer:
         )
         is_orphan = bool(found.running) and not quota.pending and record is None
         request = self._request(plan, quota, runs=bool(nodes) or is_orphan)
+        noted: Ranks = ()
+        if is_orphan and (self.is_taking_over or key in self._unadopted):
+            noted = _noted(found, quota.size)
+            if request is None or self._lacks_labels(noted):
+                # It runs on as someone else's work, until that is mended.
+                request, noted = None, ()
+                self._unadopted.add(key)
         work = Work(
             request=request and request.asked,
             uid=quota.owner_uid,
             tenant=key.partition("/")[0],
             is_fresh=quota.pending and not found.running and not (owner and owner.resizable),
             is_fragile=workload.plain,
-            noted=_noted(found, quota.size) if is_orphan and self.is_taking_over else (),
+            noted=noted,
             running=found.running,
             stuck=self._stuck(plan, found, request),
             checkpoint=digest(owner.annotations.get(names.CHECKPOINT)) if owner else None,
@@ -159,6 +169,11 @@ class Observer:
             plan.verdict = None if runs else Verdict("Rejected", str(error))
             return None
 
+    def _lacks_labels(self, noted: Ranks) -> bool:
+        """Whether it runs whole, and on a node that is there but in no rack."""
+        nodes, knows = self._cache.nodes.items, self._reconciler.knows
+        return all(noted) and any(node and node in nodes and not knows(node) for node in noted)
+
     def _while_waiting(self, quota: KueueWorkload) -> Verdict | None:
         key = quota.workload
         if (wait := self._reconciler.waits.get(key)) is None:
@@ -182,9 +197,11 @@ class Observer:
         """The ranks that do not start. Those that can be pinned go into the plan."""
         bind_s, whole = self._settings.bind_timeout_s, self._settings.gpus_per_node
         grace_s, stuck = self._ledger.scheduler.policy.eviction_grace_s, {}
+        has_started = any(seat not in found.starting for seat in found.running)
         for seat, pod in found.starting.items():
             self._pool.trust(seat[1], pod)
-            if pod.delay:
+            # A bad image is as bad on the next node, where others would be evicted for it.
+            if pod.delay and (has_started or pod.delay.why not in OWN_FAULTS):
                 attempt = f"{pod.uid} {pod.bound} {pod.delay.timeouts}"
                 stuck[seat] = Stuck(pod.delay.why, pod.delay.timeouts * bind_s, attempt)
         for (rank, node), pod in found.pinnable.items():

@@ -18,6 +18,8 @@ _REFUSALS = (
     *("UnexpectedAdmissionError", "TopologyAffinityError", "SMTAlignmentError"),
     *("NodeAffinity", "AppArmor", "SysctlForbidden", "OutOf"),
 )
+OWN_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
+"""Why a container waits, where the cause is more likely its workload than its node."""
 # An image of many gigabytes takes minutes to arrive, and would on the next node too.
 _PULL_TIMEOUTS = 5
 
@@ -56,6 +58,7 @@ class Pod:
     """Kubernetes is taking it off its node, as for kubectl drain."""
     delay: Delay | None
     grace_s: int
+    finalizers: tuple[str, ...]
     workload: str
     """Such as "team/job/pretrain". Only a record says that this is one of the pool's."""
     identity: Identity
@@ -111,6 +114,7 @@ def read_pod(raw: Json, settings: Settings) -> Pod | Bystander | None:
         grace_s=metadata.get(
             "deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)
         ),
+        finalizers=tuple(metadata.get("finalizers") or ()),
         workload=workload_key(metadata["namespace"], identity.kind, identity.name),
         identity=identity,
         gates=len(spec["schedulingGates"]) if gated else 0,
@@ -177,3 +181,9 @@ def detach_patch(pod: Pod) -> Json:
     """Take a pod from its Job, which then replaces it at once and counts no failure."""
     labels = dict.fromkeys(label for kind in KINDS for label in kind.ownership_labels)
     return {"metadata": {"uid": pod.uid, "labels": labels, "annotations": {names.RETIRED: "true"}}}
+
+
+def untrack_patch(pod: Pod) -> Json:
+    """Let a Job's pod vanish though no kubelet says that it has ended, which its Job may await."""
+    others = [name for name in pod.finalizers if name != "batch.kubernetes.io/job-tracking"]
+    return {"metadata": {"uid": pod.uid, "finalizers": others}}

@@ -61,7 +61,8 @@ def survey(
             is_refused = pod.ended and pod.delay is not None
             if is_refused and node == given:
                 found.starting.setdefault((rank, node), pod)
-            if is_refused or pod.evicted or (pod.terminating and is_cordoned(node)):
+            is_moved = pod.terminating and (node != given or is_cordoned(node))
+            if is_refused or pod.evicted or is_moved:
                 found.blameless.append(pod)
             if not pod.ended and (pod.retired or node != given):
                 found.misplaced.append(pod)

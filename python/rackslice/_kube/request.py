@@ -28,6 +28,7 @@ _FIELDS = {
     names.MIN_NODES: "min_nodes",
 }
 _SPELLINGS = {field: key for key, field in _FIELDS.items()}
+_KNOWN = (*_FIELDS, names.CHECKPOINT)
 _OTHERS = (names.CHECKPOINT, names.RESIZED, names.NODE, names.RANK, names.WORKLOAD, names.RETIRED)
 # Each is tried on every node of the pool.
 _MOST_RULES = 128
@@ -199,7 +200,7 @@ def _agreed(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
             if key in _OTHERS:
                 continue
             if key not in _FIELDS:
-                raise InvalidValueError(f"unknown annotation {key}; {suggestion(key, _FIELDS)}")
+                raise InvalidValueError(f"unknown annotation {key}; {suggestion(key, _KNOWN)}")
             if (first := given.setdefault(_FIELDS[key], value)) != value:
                 raise InvalidValueError(f"{key} is both {first[:60]!r} and {value[:60]!r}")
     return given

@@ -82,8 +82,8 @@ class StuckRanks:
             ledger.wake(key, ledger.now + 1)
         ledger.apply(self._scheduler.drain(*(it for it in nodes if it not in shared), at=0).actions)
         ledger.apply(self._scheduler.cycle(ledger.now).actions)
-        for job in self._by_job(key, nodes):
-            why = f"{nodes[0]} is being drained; {self._scheduler.explain(job)}"
+        for node, *_ in self._by_job(key, nodes).values():
+            why = f"{node} is being drained, and its rank has nowhere to go yet"
             ledger.tell(key, "Waiting", why, warning=True)
 
     def _reject(self, key: str, refusing: dict[str, str]) -> None:

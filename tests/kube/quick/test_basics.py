@@ -139,3 +139,26 @@ def test_a_swap_is_finished_whichever_write_goes_wrong(cluster, train, count, ho
     assert changed(train, cluster.wait_running("train", 16, off=[train[3][1]])) == [3]
     assert sum(not raw.ended(pod) for pod in cluster.server.all("pods")) == 16
     assert not cluster.failures("train")
+
+
+@pytest.mark.parametrize("flaw", ["an unknown annotation", "lost labels"])
+def test_what_cannot_be_adopted_yet_runs_on_and_keeps_its_nodes(cluster, flaw):
+    cluster.nodes.add_racks(2)
+    cluster.start()
+    pods = cluster.launch(objects.job("train", 16))
+    cluster.stop()
+    cluster.server.delete(cluster.server.get("configmaps", "rackslice-default", SYSTEM))
+    if flaw == "lost labels":
+        cluster.nodes.label(objects.RACK, None, *nodes_of(pods)[:5])
+    else:
+        cluster.annotate(cluster.job("train"), {"rackslice.io/note": "hello"})
+    cluster.start()
+    assert not set(nodes_of(cluster.launch(objects.job("next", 4)))) & set(nodes_of(pods))
+    cluster.run(100)
+
+    cluster.nodes.repair(*cluster.nodes.names)
+    cluster.annotate(cluster.job("train"), {"rackslice.io/note": None})
+    cluster.run(10)
+    assert cluster.running("train") == pods
+    cluster.nodes.fail(pods[0][1])
+    assert changed(pods, cluster.wait_running("train", 16, off=[pods[0][1]])) == [0]

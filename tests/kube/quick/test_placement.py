@@ -162,7 +162,7 @@ def test_a_rejection_lapses_after_ten_minutes(cluster):
 
 def test_rejections_count_in_the_swap_budget(cluster):
     cluster.start(bind_timeout_s=20, swap_budget=2)
-    cluster.kubelets.stuck.update(dict.fromkeys(cluster.nodes.names, "ImagePullBackOff"))
+    cluster.kubelets.stuck.update(dict.fromkeys(cluster.nodes.names, "ContainerCreating"))
     cluster.create(objects.job("typo", 1))
     cluster.run(700)
     assert cluster.events("typo", "SwapBudgetSpent")
@@ -191,3 +191,14 @@ def test_a_job_that_selects_few_racks_of_a_large_pool_names_those(cluster, monke
     assert (job.racks, job.avoid) == (("r2",), ("r2-n00",))
     cluster.nodes.fail(pods[0][1])
     assert cluster.wait_running("train", 16, off=[pods[0][1]])[0][1] == "r2-n17"
+
+
+def test_a_job_whose_image_is_bad_evicts_nobody_in_search_of_a_better_node(cluster):
+    cluster.start(bind_timeout_s=5)
+    slices = {"rackslice.io/slice-size": "18"}
+    guest = cluster.launch(objects.job("guest", 18, queue="borrowers", annotations=slices))
+    cluster.kubelets.stuck.update(dict.fromkeys(cluster.nodes.names, "ImagePullBackOff"))
+    cluster.create(objects.job("typo", 16))
+    cluster.run(300)
+    assert len(cluster.pods("typo")) == 16
+    assert cluster.running("guest") == guest

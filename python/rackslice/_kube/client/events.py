@@ -11,7 +11,9 @@ from rackslice._kube.client.api import Api, ApiError
 from rackslice._reconcile.work import Notice
 
 # These describe a state, and are told on every turn for as long as it lasts.
-_STANDING = frozenset(("Waiting", "Requeued", "InvalidWorkload", "CannotGrow", "WriteFailed"))
+_STANDING = frozenset(
+    ("Waiting", "Requeued", "InvalidWorkload", "CannotGrow", "WriteFailed", "Braked")
+)
 _REPEAT_S = 600
 _REWORD_S = 10
 _BACKLOG = 10_000

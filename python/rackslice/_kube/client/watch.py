@@ -51,8 +51,9 @@ class Table(Generic[Item]):
 
     def note_write(self, raw: Json) -> None:
         """Take in the answer to a write, so that the next turn does not wait for the watch."""
-        # An absent key means that the watch has seen the object's deletion since.
-        if _key(raw) in self.items:
+        # An absent key means that the watch has seen the object's deletion since. The answer to a
+        # delete that raced another may have no version.
+        if "resourceVersion" in raw["metadata"] and _key(raw) in self.items:
             self._update(_key(raw), _version(raw), self._read(raw))
 
     def check(self, api: Api) -> None:

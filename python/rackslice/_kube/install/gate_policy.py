@@ -1,7 +1,8 @@
 """The admission policies that turn the pool's label into its scheduling gate.
 
 They run inside the API server, so pods are gated even while no controller is up. They also rename
-Kueue's topology annotations, with which Kueue would refuse a flavor that has no topology.
+Kueue's topology annotations, with which Kueue would refuse a flavor that has no topology, and
+have a Job count no failure for a pod that Kubernetes itself evicts.
 """
 
 from typing import Any
@@ -79,4 +80,27 @@ def _patches(pool: str, pod: str, path: str) -> list[tuple[str, str]]:
             for theirs, ours in names.KUEUE_SPELLINGS.items()
         ),
         *((present(key), f"JSONPatch{{op: 'remove', path: {at(key)}}}") for key in _DROPPED),
+        *_disruption_patches(pod, path),
+    ]
+
+
+def _disruption_patches(pod: str, path: str) -> list[tuple[str, str]]:
+    """For the template of a Job that has no failure policy, and may have one."""
+    if not pod.endswith(".spec.template"):
+        return []
+    spec, at = pod.removesuffix(".template"), path.removesuffix("/template")
+    condition = (
+        f"!has({spec}.podFailurePolicy) && {pod}.?spec.?restartPolicy.orValue('') == 'Never'"
+    )
+    disrupted = "{'type': 'DisruptionTarget', 'status': 'True'}"
+    # In steps, since the values of a map in CEL are all of one type.
+    values = {
+        "podFailurePolicy": "{'rules': [{'action': 'Ignore'}]}",
+        "podFailurePolicy/rules/0/onPodConditions": f"[{disrupted}]",
+        # No other goes with a failure policy.
+        "podReplacementPolicy": "'Failed'",
+    }
+    return [
+        (condition, f"JSONPatch{{op: 'add', path: {at}/{field}', value: {value}}}")
+        for field, value in values.items()
     ]
