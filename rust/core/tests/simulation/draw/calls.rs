@@ -177,7 +177,10 @@ impl Drawer {
             (false, true) => Call::Fail(self.victims(mirror)),
             (false, false) if self.chance(self.tastes.windowed) => {
                 let ticks = pick(&mut self.rng, &[-1.0, 0.0, 1.0, 3.0, 10.0, 20.0, 40.0, 100.0]);
-                Call::DrainAt(self.victims(mirror), (mirror.now + ticks * self.tick_s).max(0.0))
+                let nodes = self.victims(mirror);
+                let closes = nodes.first().is_some_and(|node| node.0 % 5 == 0);
+                let at = if closes { f64::INFINITY } else { mirror.now + ticks * self.tick_s };
+                Call::DrainAt(nodes, at.max(0.0))
             }
             (false, false) => Call::Drain(self.victims(mirror)),
         }

@@ -74,7 +74,11 @@ impl Drawer {
             }
             20 => Call::Reject("nobody".into(), vec![NodeId(0)]),
             21 => Call::Reject(self.known(mirror)?.job.name.clone(), vec![NodeId(0), outside]),
-            22 => Call::DrainAt(vec![NodeId(0)], pick(&mut self.rng, &BAD_SECONDS)),
+            // A window may be infinitely far off.
+            22 => Call::DrainAt(
+                vec![NodeId(0)],
+                pick(&mut self.rng, &BAD_SECONDS).clamp(-1.0, f64::MAX),
+            ),
             23 => Call::Place(Job { name: self.known(mirror)?.group.clone()?, ..two }),
             24 | 25 => {
                 let calls = [Call::PlaceGroup, Call::SubmitGroup, Call::ExplainGroup];

@@ -6,7 +6,7 @@ use super::{Kind, Mirror, Record, Seat};
 
 impl Mirror {
     pub fn has_windows(&self) -> bool {
-        self.health.iter().any(|node| node.window.is_some_and(|at| self.now < at))
+        self.health.iter().any(|node| node.window.is_some_and(|at| self.now < at && at.is_finite()))
     }
 
     /// When the job can be off its nodes with no harm done: a borrower at once.
@@ -25,7 +25,7 @@ impl Mirror {
         let is_wider =
             |at: f64| self.floor.is_some_and(|floor| floor <= at && self.first_window(job) <= at);
         let is_in_time = |at| self.now < at && (self.gone_by(job) <= at || is_wider(at));
-        !health.failed && health.window.is_some_and(is_in_time)
+        !health.failed && health.window.filter(|at| at.is_finite()).is_some_and(is_in_time)
     }
 
     /// The first window among a job's nodes. A slice with none left has the last of its rack.
