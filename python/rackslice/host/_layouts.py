@@ -1,0 +1,207 @@
+"""Telling training jobs where their ranks are, and acting on what they report."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rackslice import (
+    Action,
+    ClaimKind,
+    InvalidTypeError,
+    InvalidValueError,
+    Scheduler,
+    SnapshotError,
+)
+from rackslice.host._reports import read_report
+from rackslice.host._silence import Witness, silent_nodes
+
+_BUDGET_WINDOW_S = 3600
+# Finding out what a checkpoint would bring copies the scheduler. So the answer is kept for a
+# second, or for longer in proportion to the copy's size.
+_COPIED_BYTES_PER_S = 100_000
+# After a checkpoint none is wanted for this long, so that the job sees that it was heard.
+_ANSWER_S = 10
+
+
+@dataclass
+class _Job:
+    generation: int = 0
+    digest: str = ""
+    """Of the ranks that `generation` stands for."""
+    checkpoints: dict[str, str] = field(default_factory=dict)
+    """By node, the last one that was passed on to the scheduler."""
+    rejected_at: list[float] = field(default_factory=list)
+    # The rest is not stored.
+    witnesses: dict[str, Witness] = field(default_factory=dict)
+    checkpoint_wanted: bool = False
+    recheck_at: float = -math.inf
+
+
+class Layouts:
+    """Makes each job's layout, and turns its reports into `checkpointed` and `reject`.
+
+    `address(job, node)` is the "host:port" on which that job's launcher may listen there. Store
+    `state()` before a layout is delivered, and give it to the next `Layouts` after a restart.
+    It reads the scheduler's clock. Call it from one thread.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        address: Callable[[str, str], str],
+        *,
+        state: Mapping[str, Any] | None = None,
+        patience_s: float = 3.0,
+        swap_budget: int = 32,
+    ) -> None:
+        if not (patience_s > 0 and swap_budget >= 0):
+            raise InvalidValueError("patience_s must be above 0, and swap_budget at least 0")
+        self._scheduler = scheduler
+        self._address = address
+        self._patience_s = patience_s
+        self._swap_budget = swap_budget
+        # One count serves all jobs, so that a name that is used again never repeats a generation.
+        self._generation, self._jobs = (0, {}) if state is None else _restore(state)
+
+    def layout(self, name: str) -> dict[str, Any]:
+        """The job's layout as of now, for `json.dumps`. A queued job has no ranks."""
+        job, ranks = self._refresh(name)
+        return {
+            "version": 1,
+            "job": name,
+            "generation": job.generation,
+            "slice_size": self._scheduler.job(name).job.slice_size,
+            "checkpoint_wanted": self._wants_checkpoint(name, job),
+            "ranks": ranks,
+        }
+
+    def report(self, name: str, node: str, data: bytes) -> None:
+        """Note the content of the job's report file on this node, for the next `apply`.
+
+        The host vouches for `name` and `node`. Data that is no sound report is ignored.
+        """
+        if not isinstance(data, bytes):
+            raise InvalidTypeError(f"a report must be bytes, not {type(data).__name__}")
+        job, report = self._jobs.get(name), read_report(data, name)
+        if job is None or report is None:
+            return
+        now = self._scheduler.now
+        witness = job.witnesses.setdefault(node, Witness(report, now, now))
+        witness.note(report, now, self._patience_s)
+
+    def apply(self) -> tuple[Action, ...]:
+        """Tell the scheduler what the reports prove at its `now`, and return the actions."""
+        actions: list[Action] = []
+        for name, job in list(self._jobs.items()):
+            if name in self._scheduler.jobs:
+                actions += self._reject_silent(name, job)
+                actions += self._pass_on_checkpoint(name, job)
+            else:
+                del self._jobs[name]
+        return tuple(actions)
+
+    def state(self) -> dict[str, Any]:
+        """What must outlive the host, for `json.dumps`. It changes seldom."""
+        jobs = {
+            name: {
+                "generation": job.generation,
+                "digest": job.digest,
+                "checkpoints": dict(job.checkpoints),
+                "rejected_at": list(job.rejected_at),
+            }
+            for name, job in self._jobs.items()
+        }
+        return {"version": 1, "generation": self._generation, "jobs": jobs}
+
+    def _refresh(self, name: str) -> tuple[_Job, list[dict[str, str] | None]]:
+        """The job's record and its ranks, in a new generation if they have changed."""
+        nodes = self._scheduler.nodes_of(name)
+        ranks = [None if node is None else self._rank(name, node) for node in nodes]
+        digest = hashlib.sha256(json.dumps(ranks).encode()).hexdigest()[:32]
+        job = self._jobs.setdefault(name, _Job())
+        if digest != job.digest:
+            self._generation += 1
+            job.generation, job.digest = self._generation, digest
+            job.checkpoints.clear()
+            job.witnesses = {node: job.witnesses[node] for node in nodes if node in job.witnesses}
+            job.recheck_at = -math.inf
+        return job, ranks
+
+    def _rank(self, name: str, node: str) -> dict[str, str]:
+        address = self._address(name, node)
+        if not isinstance(address, str):
+            raise InvalidTypeError(f"the address of {node} must be a str, not {address!r}")
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 65536):
+            raise InvalidValueError(f"the address of {node} must be host:port, not {address!r}")
+        return {"node": node, "rack": self._scheduler.node(node).rack, "address": address}
+
+    def _wants_checkpoint(self, name: str, job: _Job) -> bool:
+        scheduler = self._scheduler
+        kinds = ClaimKind.DRAINING, ClaimKind.SHRUNK
+        if not any(claim.job == name and claim.kind in kinds for claim in scheduler.waiting()):
+            job.recheck_at = -math.inf
+            return False
+        if scheduler.now >= job.recheck_at:
+            # A claim may as well wait for room or for its time. Only the scheduler knows which.
+            snapshot = scheduler.snapshot()
+            trial = Scheduler.restore(snapshot).checkpointed(name)
+            job.checkpoint_wanted = any(action.job == name for action in trial.actions)
+            job.recheck_at = scheduler.now + max(1, len(snapshot) / _COPIED_BYTES_PER_S)
+        return job.checkpoint_wanted
+
+    def _reject_silent(self, name: str, job: _Job) -> tuple[Action, ...]:
+        if not any(witness.report.silent for witness in job.witnesses.values()):
+            return ()
+        self._refresh(name)
+        now, nodes = self._scheduler.now, self._scheduler.nodes_of(name)
+        silent = silent_nodes(nodes, job.generation, job.witnesses, now, self._patience_s)
+        recent = [at for at in job.rejected_at if now - at < _BUDGET_WINDOW_S]
+        if not silent or len(recent) + len(silent) > self._swap_budget:
+            return ()
+        job.rejected_at = recent + [now] * len(silent)
+        return self._scheduler.reject(name, *silent).actions
+
+    def _pass_on_checkpoint(self, name: str, job: _Job) -> tuple[Action, ...]:
+        if not _new_checkpoints(job):
+            return ()
+        self._refresh(name)
+        nodes = set(self._scheduler.nodes_of(name))
+        new = {node: token for node, token in _new_checkpoints(job).items() if node in nodes}
+        if not new:
+            return ()
+        job.checkpoints.update(new)
+        # The job waits for an answer, so its request is taken back even if nothing moves.
+        job.checkpoint_wanted, job.recheck_at = False, self._scheduler.now + _ANSWER_S
+        return self._scheduler.checkpointed(name).actions
+
+
+def _new_checkpoints(job: _Job) -> dict[str, str]:
+    return {
+        node: witness.report.checkpoint
+        for node, witness in job.witnesses.items()
+        if witness.report.checkpoint is not None
+        and witness.report.generation == job.generation
+        and witness.report.checkpoint != job.checkpoints.get(node)
+    }
+
+
+def _restore(state: Mapping[str, Any]) -> tuple[int, dict[str, _Job]]:
+    try:
+        if state["version"] != 1:
+            raise SnapshotError(f"the layouts' state has the unknown version {state['version']!r}")
+        jobs = {
+            name: _Job(
+                int(job["generation"]),
+                str(job["digest"]),
+                dict(job["checkpoints"]),
+                [float(at) for at in job["rejected_at"]],
+            )
+            for name, job in state["jobs"].items()
+        }
+        return int(state["generation"]), jobs
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise SnapshotError(f"the layouts' state is damaged: {error!r}") from None
