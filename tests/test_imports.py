@@ -23,6 +23,11 @@ def test_an_import_loads_only_the_core(module):
     assert parts <= {"_core", "_enums", "_errors", "_values", "_views", "host"}
 
 
+def test_the_package_that_torch_loads_does_not_load_torch():
+    script = "import sys; sys.modules['torch'] = None; import rackslice.training._entry_point"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
+
+
 @pytest.mark.parametrize(
     ("contract", "importer", "imported"),
     [
@@ -34,6 +39,7 @@ def test_an_import_loads_only_the_core(module):
         ("layers", "_service.journal", "rackslice._kube"),
         ("layers", "_kube.client.api", "rackslice._slurm"),
         ("layers", "_slurm.commands", "rackslice._kube"),
+        ("layers", "training._launcher", "rackslice._kube"),
         ("cycles", "_formats.health", "rackslice._formats.states"),
         ("pure", "_reconcile.ledger", "time"),
         ("pure", "host._health", "numpy"),

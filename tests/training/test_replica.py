@@ -1,0 +1,110 @@
+"""Recovery inside real torch processes."""
+
+import subprocess
+from collections import Counter
+
+import pytest
+
+from rackslice import Job
+from tests.training.site import PYTHON, ROOT, WORKER
+
+pytestmark = pytest.mark.training
+
+
+def processes(notes):
+    return [note["process"] for note in notes]
+
+
+def assert_no_step_was_made_twice(notes):
+    made = Counter((note["step"], note["rank"]) for note in notes)
+    assert set(made.values()) == {1}
+    steps = {note["step"] for note in notes}
+    assert steps == set(range(1, max(steps) + 1))
+
+
+def test_survivors_keep_their_process_and_the_weights_are_those_of_a_calm_run(new_site):
+    site = new_site("a", 5, spares=2)
+    job = Job("train", 3, slice_size=3)
+    site.train(job, "replica")
+    first = site.trains("train")
+
+    site.kill("train", "a0")
+    second = site.replaces("train", "a0")
+    assert processes(second)[1:] == processes(first)[1:]
+
+    # Rank 0 again, since its store then hangs too. It thaws with its old layout.
+    frozen = second[0]
+    site.freeze("train", frozen["node"])
+    third = site.replaces("train", frozen["node"])
+    site.thaw("train", frozen["node"])
+    assert processes(third)[1:] == processes(first)[1:]
+
+    site.is_down = True
+    fault = site.folder / "train.1.error"
+    fault.touch()
+    site.until(lambda: not fault.exists(), "an error")
+    assert processes(site.trains("train")) == processes(third)
+    fault = site.folder / "train.2.crash"
+    fault.touch()
+    site.until(lambda: not fault.exists(), "a crash")
+    last = site.trains("train")
+    assert processes(last)[:2] == processes(third)[:2]
+    assert last[2]["process"] != third[2]["process"]
+    site.is_down = False
+    site.finishes("train")
+
+    notes = site.steps("train")
+    zombie = [note["step"] for note in notes if note["process"] == frozen["process"]]
+    assert max(zombie) < third[0]["step"]
+    assert_no_step_was_made_twice([n for n in notes if n["process"] != frozen["process"]])
+    assert not (site.folder / "train.pt").exists()
+
+    calm = new_site("a", 3, spares=0)
+    calm.launch(job, WORKER, "replica", calm.folder / "train", str(notes[-1]["step"]))
+    calm.finishes("train")
+    weights = {(note["step"], note["weights"]) for note in calm.steps("train")}
+    assert {(note["step"], note["weights"]) for note in notes} == weights
+
+
+def test_a_shrink_a_regrowth_and_a_move_of_every_rank_lose_no_step(new_site):
+    site = new_site("abc", 1, spares=0, regrow_after_s=0)
+    site.scheduler.fail("c0")
+    site.train(Job("train", 2, slice_size=1, min_nodes=1), "replica", workers=2)
+    before = site.trains("train")
+    assert [note["node"] for note in before] == ["a0", "a0", "b0", "b0"]
+
+    site.scheduler.fail("a0")
+    shrunk = site.trains("train")
+    assert processes(shrunk) == processes(before)[2:]
+    assert [(note["rack"], note["slice"]) for note in shrunk] == [("b", 0)] * 2
+
+    # The drain waits for a checkpoint, and no process outlives the move.
+    site.scheduler.drain("b0")
+    site.scheduler.repair("c0")
+    assert [note["node"] for note in site.replaces("train", "b0")] == ["c0", "c0"]
+
+    site.scheduler.undrain("b0")
+    site.until(lambda: len(site.scheduler.nodes_of("train")) == 2, "a regrowth")
+    assert [note["node"] for note in site.trains("train")] == ["c0", "c0", "b0", "b0"]
+    site.finishes("train")
+    assert [(action.kind, action.cause) for action in site.actions] == [
+        ("move", "drain"),
+        ("grow", "regrowth"),
+    ]
+    assert_no_step_was_made_twice(site.steps("train"))
+
+
+def test_the_demonstration_trains_to_its_end(new_site):
+    site = new_site("a", 1)
+    # If it runs out of time, its namespace of processes ends with it.
+    command = [*site.enter, "unshare", "--pid", "--fork", "--kill-child", "--mount-proc", PYTHON]
+    result = subprocess.run(
+        [*command, ROOT / "examples/training/demo.py"],
+        env=site.environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    print(result.stdout)
+    assert result.returncode == 0, result.stderr
+    assert "rack-a [x 1 0]  rack-b [2 3 .]  step 80," in result.stdout
