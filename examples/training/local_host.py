@@ -11,7 +11,12 @@ from rackslice.host import Layouts
 
 
 class LocalHost:
-    """`commands` maps each job's name to what its nodes run. Call `turn` a few times a second."""
+    """`commands` maps each job's name to what its nodes run. Call `turn` a few times a second.
+
+    With `warm_spares`, a launcher waits on each spare, so that a swap need not start one.
+    """
+
+    warm_spares = False
 
     def __init__(self, scheduler, folder, commands, environment):
         self.scheduler, self.folder = scheduler, folder
@@ -45,6 +50,8 @@ class LocalHost:
         layouts = {job: self.layouts.layout(job) for job in self.scheduler.jobs}
         # A host that can restart stores its snapshot and `self.layouts.state()` here.
         wanted = {(job, node) for job in layouts for node in self.scheduler.nodes_of(job) if node}
+        if self.warm_spares:
+            wanted |= {(job, node) for job in layouts for node in self.scheduler.spares_of(job)}
         for place in self.launchers.keys() - wanted:
             self.stop(*place)
         for job, node in sorted(wanted):

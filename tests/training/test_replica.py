@@ -94,6 +94,35 @@ def test_a_shrink_a_regrowth_and_a_move_of_every_rank_lose_no_step(new_site):
     assert_no_step_was_made_twice(site.steps("train"))
 
 
+FAULTY_SCRIPT = """
+import os, sys, torch
+from rackslice.training import Replica
+
+restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+weight = torch.zeros(1, requires_grad=True)
+state = {"optimizer": torch.optim.SGD([weight])} if restarts == 1 else {}
+
+def train():
+    with open(sys.argv[1], "a") as calls:
+        calls.write(str(restarts))
+    if restarts == 1:
+        state["optimizer"].step()
+    if restarts < 2:
+        raise RuntimeError("a lasting fault")
+
+Replica(state).run(train)
+"""
+
+
+def test_a_lasting_error_is_raised_and_so_is_one_that_spoils_the_state(new_site):
+    site = new_site("a", 1, spares=0)
+    (site.folder / "faulty.py").write_text(FAULTY_SCRIPT)
+    site.launch(Job("train", 1), site.folder / "faulty.py", site.folder / "calls")
+    site.finishes("train")
+    assert (site.folder / "calls").read_text() == "00012"
+    assert "between the optimizer's step and commit" in site.path("train", "a0", "log").read_text()
+
+
 def test_the_demonstration_trains_to_its_end(new_site):
     site = new_site("a", 1)
     # If it runs out of time, its namespace of processes ends with it.

@@ -38,6 +38,8 @@ class Replica:
     `timeout_s` are the process group's.
     """
 
+    _has_run = False
+
     def __init__(
         self,
         state: Mapping[str, Stateful],
@@ -72,7 +74,10 @@ class Replica:
             raise RacksliceError("a Replica runs under torchrun --rdzv-backend=rackslice")
         if dist.is_initialized():
             raise RacksliceError("a Replica forms the process group: leave out init_process_group")
-        self._has_trained = False
+        if Replica._has_run:
+            # A replacement would start in the first run, and meet peers that are in the second.
+            raise RacksliceError("a process may call run once: put every phase in one function")
+        Replica._has_run = True
         with ExitStack() as hooks:
             for optimizer in self._state.optimizers:
                 hooks.enter_context(optimizer.register_step_pre_hook(self._before_update))
