@@ -1,16 +1,17 @@
 """`rackslice kube`: run the Kubernetes controller, see its state, and print what installs it."""
 
 import os
-import re
 import socket
 import uuid
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from rackslice import RacksliceError, __version__
+from rackslice._cli.address import Address, read_address
 from rackslice._cli.kube_options import (
     behaviour_options,
     cluster_options,
@@ -18,6 +19,7 @@ from rackslice._cli.kube_options import (
     read_settings,
 )
 from rackslice._cli.output import echo_json, json_option
+from rackslice._kube import names
 from rackslice._policy_file import policy_text
 from rackslice._service.journal import Journal
 
@@ -38,18 +40,29 @@ def command() -> None:
     "--listen",
     metavar="HOST:PORT",
     default="127.0.0.1:8080",
+    callback=read_address,
     help="For /metrics, /healthz and /readyz. With no host, on every address.",
+)
+@click.option(
+    "--relay-listen",
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="For the relays of training jobs, which get their layouts there.",
 )
 @click.option(
     "--identity", metavar="NAME", help="This process's name in the Lease; must be unique."
 )
 @click.option("--dry-run", is_flag=True, help="Log what would be done, and write nothing.")
 @json_option
-def run(*, listen: str, identity: str | None, as_json: bool, **options: Any) -> None:
+def run(
+    *,
+    listen: Address,
+    relay_listen: Address | None,
+    identity: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Run the controller of one pool, until a signal or the loss of its lease."""
-    host, colon, port = listen.rpartition(":")
-    if not (colon and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65536):
-        raise click.BadParameter(f"expected HOST:PORT, not {listen!r}", param_hint="'--listen'")
     cluster = options.pop("kubeconfig"), options.pop("context")
     settings = read_settings(**options)
     api = _connect(*cluster)
@@ -57,7 +70,39 @@ def run(*, listen: str, identity: str | None, as_json: bool, **options: Any) -> 
 
     identity = identity or f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
     process = Process(api, settings, Journal(as_json=as_json), identity=identity)
-    process.run((host.strip("[]"), int(port)))
+    process.run(listen, relay_listen)
+
+
+@command.command(context_settings={"allow_interspersed_args": False})
+@pool_options
+@click.option(
+    "--controller",
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="Its --relay-listen.  [default: the pool's Service]",
+)
+@click.option(
+    "--token",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    default="/run/rackslice/token",
+    help=f"The pod's service account token for the audience {names.TOKEN_AUDIENCE}.",
+)
+@click.option("--node", envvar="RACKSLICE_NODE", show_envvar=True, required=True, metavar="NAME")
+@click.argument("launcher", metavar="COMMAND...", nargs=-1, required=True)
+def relay(
+    *,
+    pool: str,
+    namespace: str,
+    controller: Address | None,
+    token: Path,
+    node: str,
+    launcher: tuple[str, ...],
+) -> None:
+    """In a pod: run a training job's launcher, and carry its layout and its reports."""
+    from rackslice._service.relay import run_relayed
+
+    service = f"{names.object_name(pool)}.{namespace}.svc", names.RELAY_PORT
+    run_relayed(launcher, node, controller or service, token.read_bytes)
 
 
 @command.command()

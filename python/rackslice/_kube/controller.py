@@ -7,6 +7,7 @@ from functools import partial
 from rackslice import InvalidValueError, RacksliceError, Scheduler
 from rackslice._kube.apply import Applier
 from rackslice._kube.cache import Cache
+from rackslice._kube.callers import addresses
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.watch import Post
@@ -21,7 +22,9 @@ from rackslice._kube.store import Store
 from rackslice._reconcile.reconciler import Reconciler
 from rackslice._reconcile.wording import brake_news
 from rackslice._reconcile.work import Notice, Work
+from rackslice._service.courier import Courier
 from rackslice._service.journal import Journal
+from rackslice._service.switchboard import Switchboard
 
 _TICK_S = 1
 _MEASURE_S = 5
@@ -75,6 +78,7 @@ class Controller:
         journal: Journal,
         metrics: Metrics,
         warn: Callable[[str, str], None],
+        switchboard: Switchboard | None = None,
     ) -> None:
         self._state = state
         self._settings = settings
@@ -90,6 +94,7 @@ class Controller:
             stand_ins=_STAND_INS,
             patience_s=settings.quota_timeout_s,
             swap_budget=settings.swap_budget,
+            layouts=state.layouts,
         )
         self._ledger = ledger = reconciler.ledger
         self._pool = pool = Pool(cache, reconciler, state, settings, partial(warn, "nodes"))
@@ -98,6 +103,11 @@ class Controller:
             post, journal, cache.changed_workloads.add, self._write_failed, dry_run=settings.dry_run
         )
         self._applier = Applier(api, cache, ledger, pool, self.writer, settings)
+        self._courier = switchboard and Courier(
+            switchboard,
+            reconciler.training,
+            lambda key: addresses(cache.workload(key), ledger.nodes_of(key)),
+        )
         self._plans: dict[str, Plan] = {}
         self._stored_revision = -1
         self._to_remind: list[str] = []
@@ -110,10 +120,17 @@ class Controller:
     def turn(self) -> None:
         """Raises `ApiError` if the state could not be stored. Nothing has been done then."""
         ledger, tick = self._ledger, self._is_due(_TICK_S)
+        if self._courier:
+            self._courier.collect(ledger.now)
         self._decide(tick=tick)
+        if self._courier:
+            with ledger.guarding("the layouts"):
+                self._courier.prepare(self._plans)
         if ledger.revision != self._stored_revision and not self._settings.dry_run:
             self._store.save(self._state)
         self._stored_revision = ledger.revision
+        if self._courier:
+            self._courier.deliver()
         if tick:
             self._applier.activate_check()
         plans, self._plans = self._plans, {}

@@ -33,6 +33,10 @@ KUEUE_SPELLINGS = {
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"
 KUEUE_API = "/apis/kueue.x-k8s.io/v1beta2"
 
+# How a pod's relay reaches the controller.
+RELAY_PORT = 8081
+TOKEN_AUDIENCE = "rackslice.io"
+
 
 def gate(pool: str) -> str:
     """The scheduling gate that holds a pod for this pool's controller."""
@@ -40,5 +44,5 @@ def gate(pool: str) -> str:
 
 
 def object_name(pool: str) -> str:
-    """The name of the pool's Deployment, roles, Lease, state and AdmissionCheck."""
+    """The name of the pool's Deployment, Service, roles, Lease, state and AdmissionCheck."""
     return f"rackslice-{pool}"

@@ -50,6 +50,7 @@ class Pod:
     node: str | None
     """Where it is bound, or else where it says that it is pinned."""
     bound: bool
+    ip: str | None
     phase: str
     live: bool
     """It has not ended, and is not being deleted."""
@@ -106,6 +107,7 @@ def read_pod(raw: Json, settings: Settings) -> Pod | Bystander | None:
         requests=requests,
         node=node or (annotations.get(names.NODE, "")[:253] or None if noted else None),
         bound=bool(node),
+        ip=status.get("podIP"),
         phase=phase,
         live=not terminating and phase not in _ENDED,
         terminating=terminating,

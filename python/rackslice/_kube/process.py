@@ -11,6 +11,7 @@ from functools import partial
 from rackslice import InvalidValueError
 from rackslice._kube import names
 from rackslice._kube.cache import Cache
+from rackslice._kube.callers import identify
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.lease import Lease
@@ -20,6 +21,7 @@ from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
 from rackslice._service.journal import Journal
 from rackslice._service.signals import stop_on_signals
+from rackslice._service.switchboard import Caller, Switchboard
 from rackslice.host._backoff import Backoff
 
 _IDLE_S = 0.25
@@ -44,17 +46,25 @@ class Process:
         self._events = Events(api, identity)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._controller: Controller | None = None
+        self._switchboard: Switchboard | None = None
         self._warned: dict[str, float] = {}
         self._last_turn = time.monotonic()
         api.may_write = self._lease.held
 
-    def run(self, address: tuple[str, int]) -> None:
+    def run(self, address: tuple[str, int], relay_address: tuple[str, int] | None) -> None:
         """Until a signal. Raises `DeposedError` when the lease is lost."""
         probes = {
             "/healthz": lambda: time.monotonic() - self._last_turn < _HUNG_S,
             "/readyz": lambda: self._cache.current,
         }
-        with stop_on_signals() as stop, serving(address, self._metrics, probes) as port:
+        if relay_address:
+            wake = partial(self._inbox.put, lambda: None)
+            self._switchboard = Switchboard(relay_address, self._identify, wake)
+        with (
+            stop_on_signals() as stop,
+            serving(address, self._metrics, probes) as port,
+            self._switchboard or contextlib.nullcontext(),
+        ):
             self._check_cluster(stop)
             self._journal.write("started", f"serving metrics on port {port}", port=port)
             for table in self._cache.tables:
@@ -74,6 +84,13 @@ class Process:
                 with contextlib.suppress(ApiError):
                     self._lease.resign()
             self._journal.write("stopped", "stopped")
+
+    def _identify(self, token: bytes) -> Caller:
+        try:
+            return identify(self._api, self._cache, token)
+        except ApiError as error:
+            self._inbox.put(partial(self._failed, "relay", error))
+            raise InvalidValueError("the controller cannot check its token") from error
 
     def _check_cluster(self, stop: threading.Event) -> None:
         """Say at once, and in one line, what would otherwise be retried for ever."""
@@ -182,6 +199,7 @@ class Process:
             journal=self._journal,
             metrics=self._metrics,
             warn=self._warn,
+            switchboard=self._switchboard,
         )
 
     def _failed(self, source: str, error: ApiError) -> None:

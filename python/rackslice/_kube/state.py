@@ -22,6 +22,8 @@ class State:
     records: dict[str, Record] = field(default_factory=dict)
     quarantined: dict[str, float] = field(default_factory=dict)
     """The nodes that version 1 had closed, and until when."""
+    layouts: Json = field(default_factory=dict)
+    """What is kept of the layouts that training jobs have been told."""
 
     def encode(self) -> dict[str, bytes]:
         blank = vars(Record(""))
@@ -36,6 +38,7 @@ class State:
             "levels": self.levels,
             "records": records,
             "quarantined": self.quarantined,
+            "layouts": self.layouts,
         }
         return {
             "controller.json.zlib": zlib.compress(json.dumps(controller).encode(), 3),
@@ -53,7 +56,8 @@ class State:
                 key: _from_version_1(key, fields, scheduler) if version == 1 else Record(**fields)
                 for key, fields in controller["records"].items()
             }
-            return State(scheduler, tuple(controller["levels"]), records, controller["quarantined"])
+            levels, layouts = tuple(controller["levels"]), controller.get("layouts", {})
+            return State(scheduler, levels, records, controller["quarantined"], layouts)
         except (zlib.error, ValueError, KeyError, TypeError, AttributeError) as error:
             raise SnapshotError(f"it is damaged: {error}") from error
 

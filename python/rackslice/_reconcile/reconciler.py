@@ -1,11 +1,13 @@
 """One turn of deciding, in an order in which no decision is made on news that is still to come."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from rackslice import ActionKind, Scheduler, Topology
 from rackslice._reconcile.adoption import Adoption, take_back
 from rackslice._reconcile.foreign import Foreign
 from rackslice._reconcile.ledger import Ledger
+from rackslice._reconcile.training import Training
 from rackslice._reconcile.waiting import Waiting
 from rackslice._reconcile.work import Record, Wait, Work
 from rackslice._reconcile.workloads import Workloads
@@ -30,14 +32,17 @@ class Reconciler:
         stand_ins: tuple[str, str],
         patience_s: float = 0,
         swap_budget: int | None = None,
+        layouts: dict[str, Any] | None = None,
     ) -> None:
         """`stand_ins` begin the names of other people's protected work and of their borrowers.
 
         A workload waits for `patience_s` before it is told that it cannot be served.
+        `layouts` is stored with `records`, and is empty at first.
         """
         self.scheduler = scheduler
         self.ledger = ledger = Ledger(scheduler, records, swap_budget)
         self.waiting = Waiting(ledger, patience_s)
+        self.training = Training(ledger, {} if layouts is None else layouts)
         self._health = HealthFilter(scheduler)
         self._foreign = Foreign(ledger, *stand_ins)
         self._workloads = Workloads(ledger, self.waiting)
@@ -131,6 +136,8 @@ class Reconciler:
         self._follow_health()
         ledger.touched_nodes |= touched
         adoption.recover()
+        with ledger.guarding("the ranks' reports"):
+            self.training.decide()
         for _ in range(_ROUNDS):
             self._foreign.follow()
             self._follow_workloads()

@@ -57,10 +57,10 @@ class StuckRanks:
         if cordoned:
             # A running rank may wait for a checkpoint. These have nothing to wait for.
             self._hasten(key, cordoned)
-        for job, nodes in self._by_job(key, unwell).items():
+        for job, nodes in _by_job(ledger, key, unwell).items():
             ledger.vacate(job, nodes)
         if refusing:
-            self._reject(key, refusing)
+            reject(ledger, key, "Unschedulable", refusing)
 
     def relent(self, key: str) -> None:
         """For a workload that lacks nodes: let it try again those that it rejected long ago."""
@@ -77,33 +77,36 @@ class StuckRanks:
         ledger = self._ledger
         # A node's deadline is that of every job on it, and the others may be running.
         shared = [node for node in nodes if set(ledger.workloads_on(node)) - {key}]
-        for job in self._by_job(key, shared):
+        for job in _by_job(ledger, key, shared):
             ledger.apply(self._scheduler.checkpointed(job).actions)
             ledger.wake(key, ledger.now + 1)
         ledger.apply(self._scheduler.drain(*(it for it in nodes if it not in shared), at=0).actions)
         ledger.apply(self._scheduler.cycle(ledger.now).actions)
-        for node, *_ in self._by_job(key, nodes).values():
+        for node, *_ in _by_job(ledger, key, nodes).values():
             why = f"{node} is being drained, and its rank has nowhere to go yet"
             ledger.tell(key, "Waiting", why, warning=True)
 
-    def _reject(self, key: str, refusing: dict[str, str]) -> None:
-        ledger, record, why = self._ledger, self._ledger.records[key], min(refusing.values())
-        rejected = record.rejected | dict.fromkeys(refusing, ledger.now + _REJECTION_S)
-        record.rejected = dict(list(rejected.items())[-_MOST_REJECTIONS:])
-        is_spent = ledger.budget_spent(key)
-        ledger.count_swap(key)
-        ledger.tell(key, "Unschedulable", why, warning=True)
-        if is_spent or ledger.seen[key].is_fragile:
-            ledger.send_back(key, "SwapBudgetSpent" if is_spent else "GroupEvicted", why)
-            return
-        for job, nodes in self._by_job(key, refusing).items():
-            if job in self._scheduler.jobs:
-                ledger.apply(self._scheduler.reject(job, *nodes).actions)
 
-    def _by_job(self, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for node in nodes:
-            for job in self._scheduler.node(node).jobs:
-                if self._ledger.key_of(job) == key:
-                    found[job].append(node)
-        return found
+def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str]) -> None:
+    """The workload cannot use these nodes, each for the reason given."""
+    record, why = ledger.records[key], min(nodes.values())
+    rejected = record.rejected | dict.fromkeys(nodes, ledger.now + _REJECTION_S)
+    record.rejected = dict(list(rejected.items())[-_MOST_REJECTIONS:])
+    is_spent = ledger.budget_spent(key)
+    ledger.count_swap(key)
+    ledger.tell(key, reason, why, warning=True)
+    if is_spent or ledger.seen[key].is_fragile:
+        ledger.send_back(key, "SwapBudgetSpent" if is_spent else "GroupEvicted", why)
+        return
+    for job, its_nodes in _by_job(ledger, key, nodes).items():
+        if job in ledger.scheduler.jobs:
+            ledger.apply(ledger.scheduler.reject(job, *its_nodes).actions)
+
+
+def _by_job(ledger: Ledger, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for node in nodes:
+        for job in ledger.scheduler.node(node).jobs:
+            if ledger.key_of(job) == key:
+                found[job].append(node)
+    return found

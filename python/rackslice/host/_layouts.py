@@ -3,12 +3,13 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rackslice import (
     Action,
+    ActionKind,
     ClaimKind,
     InvalidTypeError,
     InvalidValueError,
@@ -19,8 +20,8 @@ from rackslice.host._reports import read_report
 from rackslice.host._silence import Witness, silent_nodes
 
 _BUDGET_WINDOW_S = 3600
-# Finding out what a checkpoint would bring copies the scheduler. So the answer is kept for a
-# second, or for longer in proportion to the copy's size.
+# Finding out what a call would bring copies the scheduler. So the answer is kept for a second,
+# or for longer in proportion to the copy's size.
 _COPIED_BYTES_PER_S = 100_000
 # After a checkpoint none is wanted for this long, so that the job sees that it was heard.
 _ANSWER_S = 10
@@ -38,20 +39,21 @@ class _Job:
     witnesses: dict[str, Witness] = field(default_factory=dict)
     checkpoint_wanted: bool = False
     recheck_at: float = -math.inf
+    reject_from: float = -math.inf
 
 
 class Layouts:
     """Makes each job's layout, and turns its reports into `checkpointed` and `reject`.
 
-    `address(job, node)` is the "host:port" on which that job's launcher may listen there. Store
-    `state()` before a layout is delivered, and give it to the next `Layouts` after a restart.
-    It reads the scheduler's clock. Call it from one thread.
+    `address(job, node)` is the "host:port" on which that job's launcher may listen there, or
+    `None` while that is not known. Store `state()` before a layout is delivered, and give it to the
+    next `Layouts` after a restart. It reads the scheduler's clock. Call it from one thread.
     """
 
     def __init__(
         self,
         scheduler: Scheduler,
-        address: Callable[[str, str], str],
+        address: Callable[[str, str], str | None],
         *,
         state: Mapping[str, Any] | None = None,
         patience_s: float = 3.0,
@@ -130,8 +132,10 @@ class Layouts:
             job.recheck_at = -math.inf
         return job, ranks
 
-    def _rank(self, name: str, node: str) -> dict[str, str]:
+    def _rank(self, name: str, node: str) -> dict[str, str] | None:
         address = self._address(name, node)
+        if address is None:
+            return None
         if not isinstance(address, str):
             raise InvalidTypeError(f"the address of {node} must be a str, not {address!r}")
         host, _, port = address.rpartition(":")
@@ -147,23 +151,43 @@ class Layouts:
             return False
         if scheduler.now >= job.recheck_at:
             # A claim may as well wait for room or for its time. Only the scheduler knows which.
-            snapshot = scheduler.snapshot()
-            trial = Scheduler.restore(snapshot).checkpointed(name)
-            job.checkpoint_wanted = any(action.job == name for action in trial.actions)
-            job.recheck_at = scheduler.now + max(1, len(snapshot) / _COPIED_BYTES_PER_S)
+            copy, job.recheck_at = self._copy()
+            job.checkpoint_wanted = any(it.job == name for it in copy.checkpointed(name).actions)
         return job.checkpoint_wanted
 
+    def _copy(self) -> tuple[Scheduler, float]:
+        """A scheduler to try a call on, and the time until which its answer is to be kept."""
+        snapshot = self._scheduler.snapshot()
+        keep_s = max(1, len(snapshot) / _COPIED_BYTES_PER_S)
+        return Scheduler.restore(snapshot), self._scheduler.now + keep_s
+
     def _reject_silent(self, name: str, job: _Job) -> tuple[Action, ...]:
-        if not any(witness.report.silent for witness in job.witnesses.values()):
+        now = self._scheduler.now
+        lately = (it for it in job.witnesses.values() if now - it.changed_at <= self._patience_s)
+        if now < job.reject_from or not any(witness.report.silent for witness in lately):
             return ()
         self._refresh(name)
-        now, nodes = self._scheduler.now, self._scheduler.nodes_of(name)
+        nodes = self._scheduler.nodes_of(name)
         silent = silent_nodes(nodes, job.generation, job.witnesses, now, self._patience_s)
         recent = [at for at in job.rejected_at if now - at < _BUDGET_WINDOW_S]
         if not silent or len(recent) + len(silent) > self._swap_budget:
             return ()
+        if not self._may_reject(name, silent):
+            return ()
         job.rejected_at = recent + [now] * len(silent)
-        return self._scheduler.reject(name, *silent).actions
+        return self._reject(name, silent)
+
+    def _may_reject(self, name: str, nodes: Sequence[str]) -> bool:
+        """A silent rank may yet answer, so the job is better off with it than with none."""
+        copy, until = self._copy()
+        kinds = {action.kind for action in copy.reject(name, *nodes).actions if action.job == name}
+        if kinds.isdisjoint((ActionKind.STALL, ActionKind.EVICT)):
+            return True
+        self._jobs[name].reject_from = until
+        return False
+
+    def _reject(self, name: str, nodes: Sequence[str]) -> tuple[Action, ...]:
+        return self._scheduler.reject(name, *nodes).actions
 
     def _pass_on_checkpoint(self, name: str, job: _Job) -> tuple[Action, ...]:
         if not _new_checkpoints(job):

@@ -48,7 +48,9 @@ def manifests(
     if policy_text is not None:
         # In the pod template, so that a change of policy rolls the Deployment.
         _mount_policy(deployment["spec"]["template"], policy_text)
-    return [*objects, deployment]
+    ports = [{"name": "relay", "port": names.RELAY_PORT}]
+    service = {"selector": deployment["spec"]["selector"]["matchLabels"], "ports": ports}
+    return [*objects, _object("v1", "Service", here, spec=service), deployment]
 
 
 def as_yaml(objects: list[Object]) -> str:
@@ -80,6 +82,7 @@ def _cluster_rules(name: str) -> list[Object]:
         _rule("", "nodes", _READ),
         _rule("", "pods", (*_READ, "patch", "delete")),
         _rule("", "events", ["create"]),
+        _rule("authentication.k8s.io", "tokenreviews", ["create"]),
         *(_rule(kind.group, kind.plural, kind.verbs) for kind in KINDS if kind.verbs),
         _rule(_KUEUE, "clusterqueues", _READ),
         _rule(_KUEUE, "resourceflavors", _READ),
@@ -118,13 +121,17 @@ def _deployment(pool: str, namespace: str, image: str, arguments: Sequence[str])
     name = names.object_name(pool)
     labels = {"app.kubernetes.io/name": "rackslice", "app.kubernetes.io/instance": pool}
     fixed = [f"--pool={pool}", f"--namespace={namespace}", f"--listen=:{_PORT}"]
+    fixed.append(f"--relay-listen=:{names.RELAY_PORT}")
     container = {
         "name": "controller",
         "image": image,
         # With the pod's name, a restarted container takes its own lease back without a wait.
         "args": ["kube", "run", *fixed, "--identity=$(POD_NAME)", *arguments],
         "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
-        "ports": [{"name": "metrics", "containerPort": _PORT}],
+        "ports": [
+            {"name": "metrics", "containerPort": _PORT},
+            {"name": "relay", "containerPort": names.RELAY_PORT},
+        ],
         "livenessProbe": {
             "httpGet": {"path": "/healthz", "port": "metrics"},
             "initialDelaySeconds": 15,
