@@ -94,10 +94,11 @@ def write_certificate(folder):
 class ControlPlane:
     """A context manager. Each program's log is in `folder`."""
 
-    def __init__(self, folder, *, watch_nodes=True):
+    def __init__(self, folder, *, watch_nodes=True, node_grace_s=NODE_GRACE_S):
         """With `watch_nodes`, Kubernetes finds dead kubelets, taints their nodes and evicts."""
         self.folder = Path(folder)
         self._watch_nodes = watch_nodes
+        self._node_grace_s = node_grace_s
         self.processes = {}
         self._arguments = {}
         self._ports = dict(
@@ -230,14 +231,15 @@ class ControlPlane:
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
         )
-        self.start("kube-controller-manager", "--controllers=job,garbagecollector,podgc", *common)
+        controllers = "--controllers=job,garbagecollector,podgc,persistentvolume-binder"
+        self.start("kube-controller-manager", controllers, *common)
         self.start("kube-scheduler", *common)
         if self._watch_nodes:
             self.start(
                 "node-controller",
                 "--controllers=node-lifecycle-controller,taint-eviction-controller",
                 "--node-monitor-period=1s",
-                f"--node-monitor-grace-period={NODE_GRACE_S}s",
+                f"--node-monitor-grace-period={self._node_grace_s}s",
                 "--node-eviction-rate=10",
                 *common,
             )

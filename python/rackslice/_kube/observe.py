@@ -131,7 +131,8 @@ class Observer:
             checkpoint=digest(owner.annotations.get(names.CHECKPOINT)) if owner else None,
         )
         if record and not record.evicted:
-            plan.retire += found.misplaced
+            if not self._reconciler.training.is_saving(key):
+                plan.retire += found.misplaced
             plan.detach = found.blameless
             self._report_failure(workload, record)
         is_overdue = ledger.now >= short_since + self._settings.quota_timeout_s

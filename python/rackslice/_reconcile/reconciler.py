@@ -122,6 +122,7 @@ class Reconciler:
         ledger, scheduler = self.ledger, self.scheduler
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         scheduler.advance(max(now, ledger.now))
+        earlier = len(ledger.actions)
         ledger.ring_alarms()
         adoption = Adoption(ledger, self._foreign)
         adoption.close_nodes()
@@ -145,6 +146,7 @@ class Reconciler:
                 ledger.apply(actions)
             if not ledger.to_follow and not ledger.touched_nodes:
                 break
+        self.training.note(ledger.actions[earlier:])
         self.waiting.judge()
 
     def _follow_health(self) -> None:

@@ -21,11 +21,24 @@ class Training:
         self._layouts: Layouts | None = None
         self._wanting: set[str] = set()
         self._stale: set[str] = set()
+        self._saving: set[str] = set()
         self._has_reports = False
         self._due = 0.0
 
     def see_addresses(self, key: str, addresses: Mapping[str, str]) -> None:
-        self._addresses[key] = addresses
+        if not self.is_saving(key):
+            self._addresses[key] = addresses
+
+    def is_saving(self, key: str) -> bool:
+        """Whether it has been moved, and its old ranks must be left to save its state first."""
+        record, layouts = self._ledger.records.get(key), self._layouts
+        return bool(record and layouts and any(map(layouts.is_saving, record.jobs)))
+
+    def note(self, actions: Sequence[Action]) -> None:
+        if self._layouts:
+            self._layouts.note(actions)
+            keys = filter(None, {self._ledger.key_of(action.job) for action in actions})
+            self._saving.update(filter(self.is_saving, keys))
 
     def forget(self, key: str) -> None:
         self._addresses.pop(key, None)
@@ -71,6 +84,9 @@ class Training:
         if actions := self._layouts.apply():
             ledger.apply(actions)
         self._keep(self._layouts)
+        for key in [key for key in self._saving if not self.is_saving(key)]:
+            self._saving.remove(key)
+            ledger.touch(key)
         # Whether a checkpoint is wanted can change with time alone.
         jobs = self._wanting.union(claim.job for claim in ledger.scheduler.waiting())
         self._stale.update(filter(None, map(ledger.key_of, jobs)))

@@ -21,7 +21,7 @@ class _Audience:
 class Courier:
     """In each turn: `collect`, decide, `prepare`, store the state, `deliver`.
 
-    `addresses(key)` gives, by node, where the launchers listen of the ranks that run as they should.
+    `addresses(key)` says, by node, where the launchers of a workload's present ranks listen.
     """
 
     def __init__(

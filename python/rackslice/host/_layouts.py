@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rackslice import (
     Action,
     ActionKind,
+    Cause,
     ClaimKind,
     InvalidTypeError,
     InvalidValueError,
@@ -40,6 +41,9 @@ class _Job:
     checkpoint_wanted: bool = False
     recheck_at: float = -math.inf
     reject_from: float = -math.inf
+    ranks: list[dict[str, str] | None] = field(default_factory=list)
+    saving_until: float = -math.inf
+    """It has been moved, and keeps its `ranks` until then or until it has a checkpoint."""
 
 
 class Layouts:
@@ -70,15 +74,31 @@ class Layouts:
 
     def layout(self, name: str) -> dict[str, Any]:
         """The job's layout as of now, for `json.dumps`. A queued job has no ranks."""
-        job, ranks = self._refresh(name)
+        job = self._refresh(name)
         return {
             "version": 1,
             "job": name,
             "generation": job.generation,
             "slice_size": self._scheduler.job(name).job.slice_size,
-            "checkpoint_wanted": self._wants_checkpoint(name, job),
-            "ranks": ranks,
+            "checkpoint_wanted": self.is_saving(name) or self._wants_checkpoint(name, job),
+            "ranks": [rank and dict(rank) for rank in job.ranks],
         }
+
+    def note(self, actions: Iterable[Action]) -> None:
+        """Have the running jobs that these actions move to defragment save their state first."""
+        until = self._scheduler.now + self._scheduler.policy.eviction_grace_s
+        for action in actions:
+            job = self._jobs.get(action.job)
+            if job is None:
+                continue
+            if action.cause is not Cause.DEFRAG:
+                job.saving_until = -math.inf
+            elif job.ranks and all(job.ranks) and not self.is_saving(action.job):
+                job.saving_until = until
+
+    def is_saving(self, name: str) -> bool:
+        """Whether the job's move must wait. Its layout is the old one meanwhile."""
+        return name in self._jobs and self._scheduler.now < self._jobs[name].saving_until
 
     def report(self, name: str, node: str, data: bytes) -> None:
         """Note the content of the job's report file on this node, for the next `apply`.
@@ -118,8 +138,10 @@ class Layouts:
         }
         return {"version": 1, "generation": self._generation, "jobs": jobs}
 
-    def _refresh(self, name: str) -> tuple[_Job, list[dict[str, str] | None]]:
-        """The job's record and its ranks, in a new generation if they have changed."""
+    def _refresh(self, name: str) -> _Job:
+        """The job's record, in a new generation if its ranks have changed."""
+        if self.is_saving(name):
+            return self._jobs[name]
         nodes = self._scheduler.nodes_of(name)
         ranks = [None if node is None else self._rank(name, node) for node in nodes]
         digest = hashlib.sha256(json.dumps(ranks).encode()).hexdigest()[:32]
@@ -130,7 +152,8 @@ class Layouts:
             job.checkpoints.clear()
             job.witnesses = {node: job.witnesses[node] for node in nodes if node in job.witnesses}
             job.recheck_at = -math.inf
-        return job, ranks
+        job.ranks = ranks
+        return job
 
     def _rank(self, name: str, node: str) -> dict[str, str] | None:
         address = self._address(name, node)
@@ -164,7 +187,8 @@ class Layouts:
     def _reject_silent(self, name: str, job: _Job) -> tuple[Action, ...]:
         now = self._scheduler.now
         lately = (it for it in job.witnesses.values() if now - it.changed_at <= self._patience_s)
-        if now < job.reject_from or not any(witness.report.silent for witness in lately):
+        is_accused = any(witness.report.silent for witness in lately)
+        if not is_accused or now < job.reject_from or self.is_saving(name):
             return ()
         self._refresh(name)
         nodes = self._scheduler.nodes_of(name)
@@ -192,12 +216,12 @@ class Layouts:
     def _pass_on_checkpoint(self, name: str, job: _Job) -> tuple[Action, ...]:
         if not _new_checkpoints(job):
             return ()
-        self._refresh(name)
-        nodes = set(self._scheduler.nodes_of(name))
+        nodes = {rank["node"] for rank in self._refresh(name).ranks if rank}
         new = {node: token for node, token in _new_checkpoints(job).items() if node in nodes}
         if not new:
             return ()
         job.checkpoints.update(new)
+        job.saving_until = -math.inf
         # The job waits for an answer, so its request is taken back even if nothing moves.
         job.checkpoint_wanted, job.recheck_at = False, self._scheduler.now + _ANSWER_S
         return self._scheduler.checkpointed(name).actions

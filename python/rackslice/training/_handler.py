@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from datetime import timedelta
 from pathlib import Path
 
@@ -39,7 +40,8 @@ class Handler(RendezvousHandler):
         return "rackslice"
 
     def get_run_id(self) -> str:
-        return self._launcher.job or "rackslice"
+        """torchrun makes it a part of a file's name."""
+        return re.sub(r"[^\w.-]", "_", self._launcher.job or "rackslice", flags=re.ASCII)[:100]
 
     @property
     def use_agent_store(self) -> bool:

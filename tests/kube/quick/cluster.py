@@ -48,6 +48,7 @@ class Cluster:
         self.nodes = Nodes(server, clock, self.kubelets)
         self.bookings = Bookings(server)
         self.process = None
+        self.relays = None
         self._shown = []
         self.log, self.sent_events, self.writes = [], [], []
         self.lag_s = lambda: 0

@@ -101,6 +101,7 @@ class Process:
             journal=self._journal,
             metrics=self.metrics,
             warn=self._warn,
+            switchboard=self._cluster.relays and self._cluster.relays.connect_to(self._cache),
         )
         self._submit = self._controller.writer.submit
         self._controller.writer.submit = self._note_submit

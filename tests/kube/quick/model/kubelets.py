@@ -1,5 +1,7 @@
 """Every node's kubelet, and the ways in which one goes wrong."""
 
+from ipaddress import ip_network
+
 from tests.kube.kubelet import IGNORES_SIGTERM
 from tests.kube.quick.model import raw
 from tests.kube.quick.model.binder import lacking
@@ -14,6 +16,7 @@ class Kubelets:
 
     def __init__(self, server, clock):
         self._server, self._clock = server, clock
+        self._addresses = ip_network("10.0.0.0/8").hosts()
         self.dead = set()
         """They do nothing, whatever their Node says."""
         self.refusing = set()
@@ -81,5 +84,6 @@ class Kubelets:
         container = {"name": "main", "state": state, "ready": ready, "restartCount": 0}
         started = pod["status"].get("startTime", self._clock.stamp())
         status = {"phase": phase, "startTime": started, "containerStatuses": [container]}
+        status["podIP"] = pod["status"].get("podIP") or str(next(self._addresses))
         self._server.update(pod, {"status": status})
         self._server.set_condition(pod, "Ready", str(ready))

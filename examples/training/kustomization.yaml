@@ -1,0 +1,11 @@
+# kubectl apply -k examples/training
+namespace: research
+resources:
+  - kubernetes.yaml
+configMapGenerator:
+  - name: train
+    files: [train.py]
+images:
+  # Any image that has `pip install "rackslice[training]"`.
+  - name: trainer
+    newName: example.com/trainer
