@@ -103,6 +103,27 @@ def test_a_drain_asks_for_a_checkpoint_and_moves_at_it():
     assert not layouts.layout("train")["checkpoint_wanted"]
 
 
+@pytest.mark.parametrize("end", ["an answer", "the grace", "a failure"])
+def test_a_regrowth_that_did_not_wait_keeps_the_old_layout_until(end):
+    scheduler, layouts = start(Job("train", 4, slice_size=2, min_nodes=2), regrow_after_s=0)
+    scheduler.fail("b0", "b1")
+    small = layouts.layout("train")
+    scheduler.repair("b0", "b1")
+    layouts.ask_first(scheduler.cycle(100).actions)
+    assert len(scheduler.nodes_of("train")) == 4
+    scheduler.advance(159)
+    assert layouts.layout("train") == small | {"checkpoint_wanted": True}
+    assert layouts.is_saving("train")
+    if end == "an answer":
+        checkpoint(layouts, "a0", small["generation"])
+    elif end == "the grace":
+        scheduler.advance(160)
+    else:
+        scheduler.fail("a0")
+    assert not layouts.is_saving("train")
+    assert len(layouts.layout("train")["ranks"]) == 4
+
+
 def test_an_old_checkpoint_does_not_answer_a_later_request():
     scheduler, layouts = start()
     layouts.layout("train")

@@ -34,7 +34,7 @@ def containers(cluster):
 
 def start(cluster):
     path = cluster.plane.folder / "policy.toml"
-    path.write_text("version = 1\nspares = 1\nregrow_after_s = 0\n")
+    path.write_text("version = 1\nspares = 1\nregrow_after_s = 0\neviction_grace_s = 10\n")
     return cluster.start(RELAYS, f"--policy={path}")
 
 
@@ -118,10 +118,6 @@ def test_the_job_outlives_every_change_of_its_nodes(cluster, way):
     job.trains(2, off=lost)
 
     cluster.add_racks(1, first=3, size=3)
-    if way == "restart":
-        saved = {"metadata": {"annotations": {"rackslice.io/checkpoint": "now"}}}
-        until(lambda: lost[0] not in cluster.scheduler().topology.nodes[-3:], "the new rack")
-        cluster.patch("Job", "train", saved)
     job.trains(4)
 
     (job.folder / "train.stop").touch()

@@ -122,7 +122,6 @@ class Reconciler:
         ledger, scheduler = self.ledger, self.scheduler
         # A clock that steps back, or a new leader's that is behind, must not undo time.
         scheduler.advance(max(now, ledger.now))
-        earlier = len(ledger.actions)
         ledger.ring_alarms()
         adoption = Adoption(ledger, self._foreign)
         adoption.close_nodes()
@@ -144,9 +143,9 @@ class Reconciler:
             self._follow_workloads()
             if actions := scheduler.cycle(ledger.now).actions:
                 ledger.apply(actions)
+                self.training.ask_first(actions)
             if not ledger.to_follow and not ledger.touched_nodes:
                 break
-        self.training.note(ledger.actions[earlier:])
         self.waiting.judge()
 
     def _follow_health(self) -> None:

@@ -30,13 +30,13 @@ class Training:
             self._addresses[key] = addresses
 
     def is_saving(self, key: str) -> bool:
-        """Whether it has been moved, and its old ranks must be left to save its state first."""
+        """Whether it has other nodes, and its old ranks must be left to save its state first."""
         record, layouts = self._ledger.records.get(key), self._layouts
         return bool(record and layouts and any(map(layouts.is_saving, record.jobs)))
 
-    def note(self, actions: Sequence[Action]) -> None:
+    def ask_first(self, actions: Sequence[Action]) -> None:
         if self._layouts:
-            self._layouts.note(actions)
+            self._layouts.ask_first(actions)
             keys = filter(None, {self._ledger.key_of(action.job) for action in actions})
             self._saving.update(filter(self.is_saving, keys))
 

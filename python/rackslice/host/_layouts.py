@@ -26,6 +26,7 @@ _BUDGET_WINDOW_S = 3600
 _COPIED_BYTES_PER_S = 100_000
 # After a checkpoint none is wanted for this long, so that the job sees that it was heard.
 _ANSWER_S = 10
+_BY_CHOICE = Cause.DEFRAG, Cause.REGROWTH
 
 
 @dataclass
@@ -43,7 +44,8 @@ class _Job:
     reject_from: float = -math.inf
     ranks: list[dict[str, str] | None] = field(default_factory=list)
     saving_until: float = -math.inf
-    """It has been moved, and keeps its `ranks` until then or until it has a checkpoint."""
+    saving_for: tuple[str | None, ...] = ()
+    """It has been given these nodes, but keeps its `ranks` until it has a checkpoint."""
 
 
 class Layouts:
@@ -84,21 +86,21 @@ class Layouts:
             "ranks": [rank and dict(rank) for rank in job.ranks],
         }
 
-    def note(self, actions: Iterable[Action]) -> None:
-        """Have the running jobs that these actions move to defragment save their state first."""
-        until = self._scheduler.now + self._scheduler.policy.eviction_grace_s
+    def ask_first(self, actions: Iterable[Action]) -> None:
+        """Have a job that these actions of `cycle` move or grow by choice save its state first."""
+        scheduler = self._scheduler
         for action in actions:
             job = self._jobs.get(action.job)
-            if job is None:
-                continue
-            if action.cause is not Cause.DEFRAG:
-                job.saving_until = -math.inf
-            elif job.ranks and all(job.ranks) and not self.is_saving(action.job):
-                job.saving_until = until
+            if job and job.ranks and all(job.ranks) and action.cause in _BY_CHOICE:
+                job.saving_until = scheduler.now + scheduler.policy.eviction_grace_s
+                job.saving_for = scheduler.nodes_of(action.job)
 
     def is_saving(self, name: str) -> bool:
-        """Whether the job's move must wait. Its layout is the old one meanwhile."""
-        return name in self._jobs and self._scheduler.now < self._jobs[name].saving_until
+        """Whether the job's old ranks must be left running. Its layout is the old one meanwhile."""
+        job, scheduler = self._jobs.get(name), self._scheduler
+        if job is None or scheduler.now >= job.saving_until or name not in scheduler.jobs:
+            return False
+        return scheduler.nodes_of(name) == job.saving_for
 
     def report(self, name: str, node: str, data: bytes) -> None:
         """Note the content of the job's report file on this node, for the next `apply`.

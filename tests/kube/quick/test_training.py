@@ -107,7 +107,9 @@ def test_a_regrowth_asks_for_a_checkpoint(cluster, relays):
     small = cluster.running("train")
     assert not told(cluster, small)["checkpoint_wanted"]
     cluster.nodes.repair(*cluster.nodes.in_racks("r0"))
-    cluster.until(lambda: relays.layouts[small[0][0]]["checkpoint_wanted"], "the request", 4000)
+    cluster.until(lambda: relays.layouts[small[0][0]]["checkpoint_wanted"], "the request", 40)
+    cluster.run(10)
+    assert told(cluster, small)["checkpoint_wanted"]
     relays.claims[small[0][0]] = {"checkpoint": "a"}
     told(cluster, cluster.wait_running("train", 32))
 
