@@ -59,11 +59,12 @@ class RunningKubelet(Kubelet):
         super().__exit__(*error)
         self.end_containers()
 
-    def end_containers(self):
-        while self.containers:
-            process = self.containers.popitem()[1].process
-            process.kill()
-            process.wait()
+    def end_containers(self, node=None):
+        for uid, container in list(self.containers.items()):
+            if node in (None, container.node):
+                del self.containers[uid]
+                container.process.kill()
+                container.process.wait()
 
     def signal_node(self, node, number):
         """With SIGKILL or SIGSTOP its kubelet falls silent too, and nobody is told."""
