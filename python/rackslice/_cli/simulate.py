@@ -21,9 +21,10 @@ from rackslice._report import write_simulation_report
 from rackslice._report.option import report_option
 from rackslice._simulation import tables
 from rackslice._simulation.account import account_of
+from rackslice._simulation.costs import COST_KEYS, RECOVERIES, Costs
 from rackslice._simulation.faults import MODELS
 from rackslice._simulation.measures import measures
-from rackslice._simulation.presets import COSTS, POLICIES, SCENARIOS
+from rackslice._simulation.presets import POLICIES, SCENARIOS
 from rackslice._simulation.results import SimulationResult, SweepResult, Value
 from rackslice._simulation.scenario import read_settings
 from rackslice._simulation.sweep import run_scenario, run_sweep
@@ -60,7 +61,7 @@ _SETTINGS = {
     "borrowed_price": ("prices.borrowed_gpu_hour", "--borrowed-price"),
     "sweep_setting": ("sweep.setting", "--sweep"),
     "sweep_values": ("sweep.values", "--sweep"),
-    **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COSTS},
+    **{cost: (f"costs.{cost}", f"--{cost.replace('_', '-')}") for cost in COST_KEYS},
 }
 """Each option's key in a scenario file, and its flag."""
 
@@ -98,7 +99,7 @@ def _sweep_value(text: str) -> Value:
 
 
 def _cost(flag: str, what: str) -> Decorator:
-    default = COSTS[flag.removeprefix("--").replace("-", "_")]
+    default = getattr(Costs(), flag.removeprefix("--").replace("-", "_"))
     return click.option(flag, type=float, metavar="SECONDS", help=f"{what}  [default: {default:g}]")
 
 
@@ -153,6 +154,13 @@ def _cost(flag: str, what: str) -> Decorator:
 @_cost("--slice-move-s", "More when a slice changes rack after a failure.")
 @_cost("--requeue-s", "More when a job goes back through the queue.")
 @_cost("--checkpoint-s", "The time between checkpoints; 0 loses no work.")
+@_cost("--checkpoint-pause-s", "The time that a job pauses for each checkpoint.")
+@click.option(
+    "--recovery",
+    type=click.Choice(RECOVERIES),
+    help="After a failure, a job goes back to its checkpoint, gets its state from a peer, or does "
+    "so while its other slices go on.  [default: checkpoint]",
+)
 @click.option(
     "--gpu-hour-price", type=float, metavar="PRICE", help="Also show the GPU-hours in money."
 )

@@ -30,8 +30,9 @@ _BUCKET_MEANINGS = {
     "borrowed": "Work that was kept, by borrowers: jobs that run on idle nodes, and are evicted "
     "when protected work needs them.",
     "lost": "Work that a failure or an eviction threw away.",
-    "restarting": "GPUs held by a job that is paused, after a failure or a change of nodes.",
-    "stalled": "GPUs held by a job that cannot run, since it lacks a node.",
+    "restarting": "GPUs held by a job or a slice that is paused: after a failure or a change of "
+    "nodes, or for a checkpoint.",
+    "stalled": "GPUs held by a job or a slice that cannot run, since it lacks a node.",
     "reserve": "Idle as spares or standby, or in the racks of a job that shares none.",
     "stranded": "Idle while queued jobs want GPUs, but do not fit on these.",
     "no_demand": "Idle with no queued job that wants them.",
@@ -47,7 +48,7 @@ SIMULATION_WORDS = {
     "elastic": "The job shrinks by a slice rather than stall, and regrows later.",
     "full policy": "Lending, spares shared in a rack, automatic standby, defragmentation and "
     "elastic jobs. With automatic spares, each job gets only those that pay for themselves.",
-    "interruption": "A failure stops a protected job.",
+    "interruption": "A failure stops a protected job, or a slice of one.",
     "swap": "A spare of the same rack takes the place of a failed node.",
     "slice move": "A whole slice goes to another rack.",
     "defrag move": "A small job is moved, to make room for a slice.",

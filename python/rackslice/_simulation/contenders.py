@@ -9,6 +9,7 @@ from rackslice._core import Policy
 from rackslice._errors import RacksliceError
 from rackslice._formats.text.source import quote
 from rackslice._policy_file import read_policy
+from rackslice._simulation.costs import COST_KEYS, Costs, read_costs
 from rackslice._simulation.geometry import Geometry
 from rackslice._simulation.presets import POLICIES
 from rackslice._simulation.settings import Settings
@@ -18,7 +19,7 @@ from rackslice._simulation.training import Training
 from rackslice._suggestion import suggestion
 
 _MODELS = ("rackslice", "requeue", "slurm", "blind")
-_HOST_KEYS = ("title", "model", "elastic", "slice_size")
+_HOST_KEYS = ("title", "model", "elastic", "slice_size", "costs")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Contender:
     model: str
     elastic: bool
     slice_size: int | None
+    costs: Costs
     training: Training | None = None
     """The scenario's training jobs, as it runs them."""
 
@@ -47,22 +49,25 @@ def build_contenders(
     geometry: Geometry,
     training: Training | None,
     streams: Sequence[Stream],
+    costs: Costs,
     notes: list[str],
     fields: Mapping[str, Any],
 ) -> tuple[Contender, ...]:
     """Each name is that of a `[policy.NAME]`, of a preset, or of a policy file.
 
-    `fields` of `Policy` are set on all of them.
+    `fields` of `Policy` are set on all of them, and `costs` where they have none of their own.
     """
     defined = scenario.part("policy")
     # Those that are not compared this time are checked all the same.
-    built = {name: _contender(name, defined, geometry, training, {}) for name in defined.table}
+    built = {
+        name: _contender(name, defined, geometry, training, costs, {}) for name in defined.table
+    }
     names = scenario.table.get("policies", [*default, *defined.table])
     if not isinstance(names, list | tuple) or not names:
         raise scenario.error("policies", f"must list at least one name, not {quote(names)}")
     for name in names:
         if isinstance(name, str) and (name in built or name in POLICIES):
-            built[name] = _contender(name, defined, geometry, training, fields)
+            built[name] = _contender(name, defined, geometry, training, costs, fields)
         elif os.path.exists(path := scenario.path("policies", name)):
             elastic = training is not None and training.has_own_range
             title = path.name + (", elastic" if elastic else "")
@@ -73,7 +78,7 @@ def build_contenders(
                 notes.append(
                     f"{path}: it is for slices of {planned}, but jobs have slices of {size}"
                 )
-            built[name] = Contender(str(name), title, policy, "rackslice", elastic, None)
+            built[name] = Contender(str(name), title, policy, "rackslice", elastic, None, costs)
         else:
             hint = suggestion(str(name), list({**POLICIES, **built}))
             raise scenario.error("policies", f"names no preset or file {quote(name)}; {hint}")
@@ -109,12 +114,16 @@ def _contender(
     defined: Settings,
     geometry: Geometry,
     training: Training | None,
+    costs: Costs,
     fields: Mapping[str, Any],
 ) -> Contender:
+    given = defined.part(name)
+    given.refuse(COST_KEYS, f"is a cost, and belongs in [{given.name_of('costs')}]")
     own = defined.part(name, ("preset", *_HOST_KEYS, *Policy().to_dict()))
     own = replace(own, table={**own.table, **fields})
+    is_defined = name in defined.table and set(given.table) != {"costs"}
     # Scenario files may have a table of their own by this name, from before it was a preset's.
-    is_preset = name in POLICIES and not (name == "auto" and name in defined.table)
+    is_preset = name in POLICIES and not (name == "auto" and is_defined)
     preset = POLICIES[own.word("preset", name if is_preset else "lending", POLICIES)]
     table = defined.nested(name, {**preset, **own.table}, None)
     policy = _policy(table, Policy())
@@ -145,7 +154,17 @@ def _contender(
         title = preset["title"].format(rack=size, slice=usual, spares=policy.spares)
     if model in ("slurm", "blind"):
         title += " (model)"
-    return Contender(name, title, policy, model, elastic, slice_size)
+    return Contender(name, title, policy, model, elastic, slice_size, _costs(own, model, costs))
+
+
+def _costs(own: Settings, model: str, inherited: Costs) -> Costs:
+    if model not in ("requeue", "slurm"):
+        return read_costs(own, inherited)
+    costs = read_costs(own, replace(inherited, recovery="checkpoint"))
+    if costs.recovery != "checkpoint":
+        cause = f"cannot be {quote(costs.recovery)}: the {model} model stops the whole job"
+        raise own.part("costs").error("recovery", f"{cause} when a node fails")
+    return costs
 
 
 def _policy(table: Settings, policy: Policy) -> Policy:

@@ -1,18 +1,9 @@
-"""The built-in scenarios, the policies that they compare, and what a pause costs."""
+"""The built-in scenarios, and the policies that they compare."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from rackslice._policy_file import PRESETS
-
-COSTS: Mapping[str, float] = {
-    "detection_s": 60.0,
-    "restart_s": 300.0,
-    "eviction_s": 60.0,
-    "slice_move_s": 300.0,
-    "requeue_s": 600.0,
-    "checkpoint_s": 1800.0,
-}
 
 POLICIES: Mapping[str, Mapping[str, Any]] = {
     # A job of fixed size would seldom find enough whole racks, so this one takes what there is.

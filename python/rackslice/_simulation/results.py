@@ -89,6 +89,8 @@ class PolicyResult:
     title: str
     """A short description for tables and legends. A baseline's ends in "(model)"."""
     settings: dict[str, Any]
+    costs: dict[str, float | str] = field(default_factory=dict, kw_only=True)
+    """Those that it ran with: its own, and the scenario's for the rest."""
     percent: dict[str, Spread]
     """Each key of `BUCKETS`, as a percentage of the fleet's GPU-hours. The means sum to 100."""
     gpu_hours: dict[str, float]

@@ -9,10 +9,11 @@ from typing import Any
 from rackslice._errors import InputFileError
 from rackslice._formats.text.source import StrPath, counted, quote
 from rackslice._simulation.contenders import Contender, build_contenders
+from rackslice._simulation.costs import Costs, describe_costs, read_costs
 from rackslice._simulation.faults import Faults, build_faults
 from rackslice._simulation.geometry import Geometry, build_geometry
 from rackslice._simulation.maintenance import Window, build_maintenance, describe_maintenance
-from rackslice._simulation.presets import COSTS, FOR_JOBS, FOR_TRAINING, SCENARIOS
+from rackslice._simulation.presets import FOR_JOBS, FOR_TRAINING, SCENARIOS
 from rackslice._simulation.prices import Prices, build_prices
 from rackslice._simulation.settings import Settings, layer
 from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
@@ -49,7 +50,8 @@ class Scenario:
     training: Training | None
     streams: tuple[Stream, ...]
     maintenance: tuple[Window, ...]
-    costs: Mapping[str, float]
+    costs: Costs
+    """Of the policies that have none of their own."""
     prices: Prices | None
     contenders: tuple[Contender, ...]
     days: float
@@ -68,16 +70,8 @@ class Scenario:
         return (self.geometry.describe(), self.faults.description, *work)
 
     def assumptions(self) -> tuple[str, ...]:
-        checkpoints = "No work is ever lost."
-        if self.costs["checkpoint_s"]:
-            checkpoints = "Jobs save every {checkpoint_s:,g} s, and a failure loses the work since."
-        pauses = (
-            "A failure takes {detection_s:,g} s to notice and a restart {restart_s:,g} s. A slice "
-            "move adds {slice_move_s:,g} s, a requeue {requeue_s:,g} s and an eviction up to "
-            "{eviction_s:,g} s."
-        )
         return (
-            *(sentence.format_map(self.costs) for sentence in (pauses, checkpoints)),
+            *describe_costs([(each.title, each.costs) for each in self.contenders], self.costs),
             "A job runs as fast in any place, and an elastic one in proportion to its size.",
             *(sentence for stream in self.streams for sentence in stream.assumptions),
             *([self.prices.describe()] if self.prices else []),
@@ -104,8 +98,9 @@ def scenario_of(scenario: Settings, policy_fields: Mapping[str, Any] | None = No
     borrowers = build_borrowers(scenario, geometry, "none" if jobs else "endless", run, notes)
     streams = (*jobs, *borrowers)
     default = FOR_JOBS if jobs else FOR_TRAINING
+    costs = read_costs(scenario, Costs())
     contenders = build_contenders(
-        scenario, default, geometry, training, streams, notes, policy_fields or {}
+        scenario, default, geometry, training, streams, costs, notes, policy_fields or {}
     )
 
     span_s = run.span_s if run else 365 * _DAY_S
@@ -130,7 +125,7 @@ def scenario_of(scenario: Settings, policy_fields: Mapping[str, Any] | None = No
         training,
         streams,
         maintenance,
-        _costs(scenario),
+        costs,
         build_prices(scenario),
         contenders,
         days,
@@ -175,11 +170,3 @@ def read_settings(
 def _has(table: Mapping[str, Any], dotted: str) -> bool:
     section, _, key = dotted.rpartition(".")
     return key in (table.get(section, {}) if section else table)
-
-
-def _costs(scenario: Settings) -> dict[str, float]:
-    table = scenario.part("costs", COSTS)
-    costs = {key: table.number(key, default, 0, 1e7) for key, default in COSTS.items()}
-    if 0 < costs["checkpoint_s"] < 1:
-        raise table.error("checkpoint_s", "must be at least 1, or 0 for no lost work")
-    return costs

@@ -1,6 +1,7 @@
 """From the outcomes of one policy's runs to its result."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import islice
 from statistics import fmean, stdev
 from typing import Any
@@ -42,6 +43,7 @@ def summarise(scenario: Scenario, contender: Contender, outcomes: Sequence[Any])
         settings=contender.settings(),
         percent={key: _spread([100 * h / fleet_hours for h in hours[key]]) for key in BUCKETS},
         gpu_hours=gpu_hours,
+        costs=asdict(contender.costs),
         worth=scenario.prices.worth(gpu_hours) if scenario.prices else None,
         stall_percent=_spread([100 * run["stall_share"] for run in outcomes]),
         counts=counts,

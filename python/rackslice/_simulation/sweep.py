@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import asdict
 from typing import Any
 
 from rackslice._core import _Simulator
@@ -81,7 +82,6 @@ def run_scenario(
 def _simulator(scenario: Scenario) -> _Simulator:
     spec = {
         "duration_s": scenario.days * 86_400,
-        "costs": scenario.costs,
         "faults": scenario.faults.spec,
         "streams": [{"source": s.source, "borrower": s.borrower} for s in scenario.streams],
         "maintenance": [window.spec() for window in scenario.maintenance],
@@ -96,7 +96,7 @@ def _host(scenario: Scenario, contender: Contender) -> str:
         group = contender.training.group
         training = contender.training.shapes(scenario.geometry, contender.elastic)
     host = {"model": contender.model, "slice_size": contender.slice_size, "training": training}
-    return json.dumps(host | {"training_group": group})
+    return json.dumps(host | {"training_group": group, "costs": asdict(contender.costs)})
 
 
 def _cores() -> int:

@@ -92,7 +92,7 @@ impl<'a> Engine<'a> {
         seed: u64,
         detail: Detail,
     ) -> Result<Self, Error> {
-        let mut costs = scenario.costs;
+        let mut costs = contender.costs;
         costs.eviction_s = costs.eviction_s.min(policy.eviction_grace_s);
         if contender.model == Model::Blind {
             // Where racks do not matter, a node of another rack is as good as a spare.

@@ -21,7 +21,7 @@ pub use faults::{Faults, Generator, Outage, Trace};
 pub use maintenance::{Maintenance, Window};
 pub use outcome::{Buckets, Outcome};
 pub use placer::{slurm_rule, slurm_spread_rule};
-pub use scenario::{Contender, Costs, Detail, Model, Scenario, Stream};
+pub use scenario::{Contender, Costs, Detail, Model, Recovery, Scenario, Stream};
 pub use workload::{Bounds, Class, LoggedJob, Pace, Shape, Source};
 
 /// Seeded generators whose output is the same on every platform.

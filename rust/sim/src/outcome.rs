@@ -45,7 +45,7 @@ impl Buckets {
 pub struct Counts {
     /// Node outages that began during the run.
     pub failures: u64,
-    /// Times that a failure stopped a protected job.
+    /// Times that a failure stopped a protected job, or slices of one whose others go on.
     pub interruptions: u64,
     pub swaps: u64,
     pub slice_moves: u64,

@@ -10,7 +10,6 @@ use crate::workload::{Bounds, Shape, Source};
 #[derive(Debug, Clone, Deserialize)]
 pub struct Scenario {
     pub duration_s: f64,
-    pub costs: Costs,
     pub faults: Faults,
     pub streams: Vec<Stream>,
     #[serde(default)]
@@ -37,12 +36,28 @@ pub struct Costs {
     pub requeue_s: f64,
     /// Running time between checkpoints. Zero means that no work is ever lost.
     pub checkpoint_s: f64,
+    /// How long a job pauses for each checkpoint.
+    pub checkpoint_pause_s: f64,
+    pub recovery: Recovery,
+}
+
+/// How a protected job goes on after a change of its nodes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recovery {
+    /// The whole job restarts from its last checkpoint.
+    Checkpoint,
+    /// The whole job pauses, and any rank that kept its node has the state.
+    Peer,
+    /// Only the slice pauses, and any slice that kept its nodes has the state.
+    Slice,
 }
 
 /// One of the ways to run the fleet that a scenario compares, apart from its `Policy`.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Contender {
     pub model: Model,
+    pub costs: Costs,
     /// Replaces the slice size of the scenario's protected jobs.
     pub slice_size: Option<u32>,
     /// Protected jobs that never end. Their shape depends on what the contender supports.

@@ -1,6 +1,8 @@
 //! The jobs' side of the accounts: what each action costs the job that it changes.
 
 mod account;
+mod checkpoints;
+mod replicas;
 mod timers;
 
 use rackslice_core::{ActionKind, Cause, Topology, Transfer};
@@ -63,7 +65,7 @@ impl Jobs {
     }
 
     pub fn open(&mut self, request: Request, now: f64) {
-        let account = Account::new(request, self.gpus_per_node, now);
+        let account = Account::new(request, self.gpus_per_node, &self.costs, now);
         self.queued_gpus += account.gpus();
         self.waiting[usize::from(request.borrower)] += u64::from(request.run_s.is_finite());
         match self.vacant.pop() {
@@ -87,33 +89,47 @@ impl Jobs {
     }
 
     pub fn take_due(&mut self, now: f64) -> Option<Due> {
-        let slot = self.timers.take_due(now)?;
-        let account = self.accounts[slot].as_mut().expect("a timer belongs to an open account");
-        if account.request.run_s.is_finite() {
-            return Some(Due::Finish(slot));
+        loop {
+            let slot = self.timers.take_due(now)?;
+            let account = self.accounts[slot].as_mut().expect("a timer belongs to an open account");
+            let reports = account.next_report_s() <= now;
+            if reports && account.request.run_s.is_finite() {
+                return Some(Due::Finish(slot));
+            }
+            account.settle(now);
+            account.take_back_slices(now);
+            if reports {
+                // The pause is over. This only keeps rounding from leaving a sliver unsaved.
+                account.save();
+            }
+            self.timers.set(slot, account.next_event_s());
+            if reports {
+                return Some(Due::Checkpoint(slot));
+            }
         }
-        account.settle(now, self.costs.checkpoint_s);
-        account.save();
-        self.timers.set(slot, next_event_s(account, self.costs));
-        Some(Due::Checkpoint(slot))
     }
 
     pub fn apply(&mut self, now: f64, change: &Change, transfers: &[Transfer], fleet: &mut Fleet) {
         let costs = self.costs;
         let account = self.accounts[change.slot].as_mut().expect("an action names an open account");
-        account.settle(now, costs.checkpoint_s);
+        account.settle(now);
         let failed = change.cause == Cause::Failure;
         count(change, account, &mut self.outcome.counts);
-        // A protected job has had notice of maintenance, and saves before it stops.
-        let is_warned = change.cause == Cause::Drain && !account.request.borrower;
-        if failed || change.kind == ActionKind::Evict && !is_warned {
-            account.roll_back();
-        } else {
-            account.save();
-        }
-        if failed && account.is_whole() && account.failed_s < now {
+        let is_whole = account.is_whole_around(transfers.first().map_or(0, |first| first.rank));
+        if failed && is_whole && account.failed_s < now {
             account.failed_s = now;
             self.outcome.counts.interruptions += u64::from(!account.request.borrower);
+        }
+        let ranks = ranks_after(change.kind, transfers, account.ranks);
+        let restart = account.follow(change.kind, transfers, ranks, failed.then_some(now));
+        // A protected job has had notice of maintenance, and saves before it stops.
+        let is_warned = change.cause == Cause::Drain && !account.request.borrower;
+        let is_sudden = failed || change.kind == ActionKind::Evict && !is_warned;
+        let mut save_s = 0.0;
+        match (restart.from_peer, is_sudden) {
+            (true, _) => {}
+            (false, true) => account.roll_back(),
+            (false, false) => save_s = account.save(),
         }
 
         let usage = if account.request.borrower { Use::Borrowed } else { Use::Protected };
@@ -134,7 +150,7 @@ impl Jobs {
             }
         }
 
-        let mut pause_s = costs.restart_s;
+        let mut pause_s = costs.restart_s + save_s;
         match change.kind {
             ActionKind::Start => {
                 self.queued_gpus -= account.gpus();
@@ -151,11 +167,7 @@ impl Jobs {
                     }
                 }
             }
-            ActionKind::Grow => account.ranks += transfers.len() as u32,
-            ActionKind::Shrink => {
-                account.ranks -=
-                    transfers.iter().filter(|transfer| transfer.new.is_none()).count() as u32;
-            }
+            ActionKind::Grow | ActionKind::Shrink => account.resize(ranks),
             ActionKind::Swap | ActionKind::Move => {
                 let moved = change.kind == ActionKind::Move;
                 if moved && failed {
@@ -174,9 +186,15 @@ impl Jobs {
             ActionKind::Stop => return self.close(change.slot),
             ActionKind::Stall | ActionKind::Adopt => {}
         }
-        let resumes_s = now.max(account.failed_s + costs.detection_s) + (cleared_s - now) + pause_s;
-        account.resumes_s = account.resumes_s.max(resumes_s);
-        self.timers.set(change.slot, next_event_s(account, costs));
+        let slices = restart.slices.as_deref();
+        let resumes_s =
+            |failed_s: f64| now.max(failed_s + costs.detection_s) + (cleared_s - now) + pause_s;
+        account.pause(slices, resumes_s);
+        if slices.is_some() && save_s > 0.0 {
+            // The slices that left earlier must wait for this checkpoint too.
+            account.pause(None, |_| now + save_s + costs.restart_s);
+        }
+        self.timers.set(change.slot, account.next_event_s());
     }
 
     fn close(&mut self, slot: Slot) {
@@ -210,7 +228,7 @@ impl Jobs {
     pub fn finish(mut self, now: f64) -> Outcome {
         for slot in 0..self.accounts.len() {
             if let Some(account) = &mut self.accounts[slot] {
-                account.settle(now, self.costs.checkpoint_s);
+                account.settle(now);
             }
             self.close(slot);
         }
@@ -221,15 +239,14 @@ impl Jobs {
     }
 }
 
-/// Only an elastic job's checkpoints matter to the scheduler. The others' are worked out when
-/// they are needed, which saves an event every half hour for each job.
-fn next_event_s(account: &Account, costs: Costs) -> f64 {
-    let (finish_s, checkpoint_s) = account.finish_and_checkpoint_s(costs.checkpoint_s);
-    let reports = account.request.shape.min_nodes.is_some() && costs.checkpoint_s > 0.0;
-    match account.is_whole() {
-        false => f64::INFINITY,
-        true if reports && finish_s.is_infinite() => checkpoint_s,
-        true => finish_s,
+/// The size of a running job after an action.
+fn ranks_after(kind: ActionKind, transfers: &[Transfer], ranks: u32) -> u32 {
+    match kind {
+        ActionKind::Grow => ranks + transfers.len() as u32,
+        ActionKind::Shrink => {
+            ranks - transfers.iter().filter(|transfer| transfer.new.is_none()).count() as u32
+        }
+        _ => ranks,
     }
 }
 

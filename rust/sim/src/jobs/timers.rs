@@ -1,4 +1,4 @@
-//! Each job's one next event: its end, or a checkpoint to report.
+//! Each job's one next event: its end, a checkpoint to report, or the return of a slice.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
