@@ -78,9 +78,13 @@ class Site(LocalHost):
         super().__exit__(*error)
         self._namespace.communicate()
 
-    def launch(self, job, *command, workers=1, silent_after_s=6):
+    def address(self, job, node):
+        """As on Kubernetes: an IP for each, and one port for all."""
+        return f"127.0.1.{1 + self.scheduler.topology.nodes.index(node)}:29400"
+
+    def torchrun(self, *command, workers=1, silent_after_s=6):
         """The patience is longer than the default, for a machine that is busy with other tests."""
-        self.commands[job.name] = [
+        return [
             *self.enter,
             PYTHON,
             *("-m", "torch.distributed.run", "--rdzv-backend=rackslice", "--nnodes=1:64"),
@@ -88,6 +92,9 @@ class Site(LocalHost):
             *([f"--rdzv-conf=silent_after_s={silent_after_s}"] if silent_after_s else []),
             *command,
         ]
+
+    def launch(self, job, *command, **options):
+        self.commands[job.name] = self.torchrun(*command, **options)
         assert self.scheduler.place(job)
 
     def train(self, job, way, **options):
@@ -101,6 +108,15 @@ class Site(LocalHost):
     def kill(self, job, node):
         self.killed.add((job, node))
         self.signal(job, node, signal.SIGKILL)
+
+    def terminate(self, job, *nodes):
+        """End these nodes as a kubelet does: only the launcher is told. Waits until they have."""
+        launchers = [self.launchers[job, node] for node in nodes]
+        self.killed.update((job, node) for node in nodes)
+        for launcher in launchers:
+            launcher.terminate()
+        for launcher in launchers:
+            launcher.wait(180)
 
     def freeze(self, job, node):
         self.frozen.add((job, node))

@@ -86,12 +86,97 @@ def test_a_shrink_a_regrowth_and_a_move_of_every_rank_lose_no_step(new_site):
     site.scheduler.undrain("b0")
     site.until(lambda: len(site.scheduler.nodes_of("train")) == 2, "a regrowth")
     assert [note["node"] for note in site.trains("train")] == ["c0", "c0", "b0", "b0"]
+    assert_no_step_was_made_twice(site.steps("train"))
+
+    # A checkpoint that is ahead of every rank wins in the next group.
+    with_checkpoint(site, "torch.save(saved | {'step': 10**6}, path)")
+    fault = site.folder / "train.3.error"
+    fault.touch()
+    site.until(lambda: site.steps("train")[-1]["step"] > 10**6, "the checkpoint's step")
+    assert all(note["step"] > 10**6 for note in site.trains("train"))
     site.finishes("train")
     assert [(action.kind, action.cause) for action in site.actions] == [
         ("move", "drain"),
         ("grow", "regrowth"),
     ]
-    assert_no_step_was_made_twice(site.steps("train"))
+
+
+def with_checkpoint(site, code):
+    """What `code` prints, given the checkpoint's `path` and its content as `saved`."""
+    script = f"import sys, torch; path = sys.argv[1]; saved = torch.load(path); {code}"
+    command = [*site.enter, PYTHON, "-c", script, site.folder / "train.pt"]
+    return subprocess.check_output(command, text=True, timeout=180)
+
+
+def test_no_step_is_lost_when_all_who_hold_the_state_are_told_to_end(new_site):
+    site = new_site("ab", 2, spares=0)
+    site.train(Job("train", 2, slice_size=2), "replica", silent_after_s=600)
+    site.trains("train")
+
+    # An eviction, in full flow.
+    site.terminate("train", "a0", "a1")
+    site.stop("train", "a0")
+    site.stop("train", "a1")
+    frozen = site.trains("train")[0]
+
+    # A move, while rank 1 waits in a collective for a frozen rank 0.
+    site.freeze("train", "a0")
+    site.terminate("train", "a1")
+    site.scheduler.fail("a0")
+    assert [note["node"] for note in site.trains("train")] == ["b0", "b1"]
+
+    # A stall, in which rank 1 has no group.
+    log = site.path("train", "b1", "log")
+    site.kill("train", "b0")
+    site.scheduler.fail("a1", "b0")
+    site.until(lambda: "regrouping" in log.read_text(), "the group's end")
+    site.terminate("train", "b1")
+    notes = [note for note in site.steps("train") if note["process"] != frozen["process"]]
+    assert_no_step_was_made_twice(notes)
+
+    site.thaw("train", "a0")
+    site.terminate("train", "a0")
+    last = max(note["step"] for note in notes if note["node"] == "b1")
+    assert int(with_checkpoint(site, "print(saved['step'])")) == last
+
+
+ENDING_SCRIPT = """
+import os, signal, sys, torch
+from rackslice.training import Replica
+
+model = torch.nn.BatchNorm1d(1)
+optimizer = torch.optim.SGD(model.parameters(), lr=1)
+replica = Replica({"model": model, "optimizer": optimizer}, checkpoint=sys.argv[1])
+restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+
+def end():
+    os.kill(os.getpid(), signal.SIGTERM)
+    replica._membership.ended.wait()
+
+def train():
+    while replica.step < 3:
+        with open(sys.argv[2], "a") as log:
+            print(replica.step, int(model.num_batches_tracked), -int(model.bias), file=log)
+        optimizer.zero_grad()
+        model(torch.randn(2, 1)).mean().backward()
+        if restarts == 1 and replica.step == 2:
+            end()
+        optimizer.step()
+        if restarts == 0:
+            end()
+        replica.commit()
+
+replica.run(train)
+"""
+
+
+def test_sigterm_lets_an_update_finish_and_undoes_a_step_that_has_not_reached_it(new_site):
+    site = new_site("a", 1, spares=0)
+    script, log = site.folder / "ending.py", site.folder / "begun"
+    script.write_text(ENDING_SCRIPT)
+    site.launch(Job("train", 1), script, site.folder / "train.pt", log)
+    site.finishes("train")
+    assert log.read_text().splitlines() == ["0 0 0", "1 1 1", "2 2 2", "2 2 2"]
 
 
 FAULTY_SCRIPT = """

@@ -1,8 +1,8 @@
 """The training script of the tests and the benchmark: `worker.py WAY PREFIX [STEPS]`.
 
 The way `restart` knows nothing of rackslice, and saves after every step. The way `replica` saves
-only on request. Both note each step in PREFIX.steps, and end once PREFIX.stop exists. A worker
-that finds PREFIX.RANK.crash or PREFIX.RANK.error removes it, and exits or raises in mid-step.
+on request and at SIGTERM. Both note each step in PREFIX.steps, and end once PREFIX.stop exists. A
+worker that finds PREFIX.RANK.crash or PREFIX.RANK.error removes it, and exits or raises in mid-step.
 """
 
 import hashlib

@@ -22,8 +22,10 @@ _CONNECT_TIMEOUT = timedelta(seconds=60)
 class Membership:
     """Between `__enter__` and `__exit__`, a thread breaks the group as soon as it has ended."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, terminated: threading.Event) -> None:
+        """Once `terminated` is set, the group has ended for this worker."""
         self.group = group
+        self._terminated = terminated
         self.ended = threading.Event()
         self.checkpoint_wanted = False
         workers = int(os.environ["LOCAL_WORLD_SIZE"])
@@ -99,7 +101,7 @@ class Membership:
                 self.ended.set()
             else:
                 self.checkpoint_wanted = view.checkpoint_wanted and not view.checkpoint_given
-                if view.group != self.group or view.closed:
+                if view.group != self.group or view.closed or self._terminated.is_set():
                     self.ended.set()
             # Again and again, since the main thread may be about to connect.
             if self.ended.is_set():

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -13,10 +14,11 @@ import torch
 import torch.distributed as dist
 
 from rackslice import InvalidValueError, RacksliceError
-from rackslice._files import write_atomically
+from rackslice.training._checkpoint import Checkpoint
 from rackslice.training._group import Group
 from rackslice.training._membership import POLL_S, Membership
-from rackslice.training._state import State, Stateful
+from rackslice.training._state import State, Stateful, read_step
+from rackslice.training._termination import deferred_sigterm
 from rackslice.training._worker import LAUNCHER_VARIABLE, ask
 
 # An error is a peer's doing if word of the group's end follows within this time.
@@ -51,10 +53,13 @@ class Replica:
         if not timeout_s > 0:
             raise InvalidValueError(f"timeout_s must be above 0, not {timeout_s!r}")
         self._state = State(state)
-        self._checkpoint = None if checkpoint is None else Path(checkpoint)
+        self._checkpoint = None if checkpoint is None else Checkpoint(Path(checkpoint), read_step)
         self._backend = backend
         self._timeout = timedelta(seconds=timeout_s)
         self._membership: Membership | None = None
+        self._terminated = threading.Event()
+        # The main thread holds this whenever it may change the state.
+        self._state_lock = threading.Lock()
         self._has_state = False
         self._is_updating = False
         self._has_trained = False
@@ -69,6 +74,7 @@ class Replica:
         """Call `train` in each process group that the job has, until it returns on every rank.
 
         Before each call, torch's default group is formed and every rank has the latest state.
+        At SIGTERM the last finished step is saved to the checkpoint file, if there is one.
         """
         if LAUNCHER_VARIABLE not in os.environ:
             raise RacksliceError("a Replica runs under torchrun --rdzv-backend=rackslice")
@@ -81,11 +87,16 @@ class Replica:
         with ExitStack() as hooks:
             for optimizer in self._state.optimizers:
                 hooks.enter_context(optimizer.register_step_pre_hook(self._before_update))
+            if self._checkpoint:
+                hooks.enter_context(deferred_sigterm(self._terminated, self._save_last_step))
             group = None
-            while group := _next_group(group):
+            while group := _next_group(group, self._terminated):
                 if self._train_in(group, train):
                     return
-                self._state.roll_back()
+                if self._terminated.is_set():
+                    return
+                with self._state_lock:
+                    self._state.roll_back()
                 # The last group's wrappers, such as DDP's, keep their hooks until they are freed.
                 gc.collect()
         if not self._has_trained:
@@ -115,20 +126,22 @@ class Replica:
 
     def _train_in(self, group: Group, train: Callable[[], object]) -> bool:
         """Whether the training came to its end in this group."""
-        with Membership(group) as membership:
+        with Membership(group, self._terminated) as membership:
             self._membership = membership
             try:
                 membership.form(self._backend, self._timeout)
-                self._share_state()
-                train()
+                with self._state_lock:
+                    self._share_state()
+                    train()
                 self._has_trained = True
                 # Until all are done, a peer may yet need this one's state.
                 dist.barrier()
             except RuntimeError as error:  # What every backend raises.
                 if not self._can_recover(membership, error):
                     raise
-                reason = str(error).partition("\n")[0]
-                _log.warning("rackslice: regrouping after step %d: %s", self.step, reason)
+                if not self._terminated.is_set():
+                    reason = str(error).partition("\n")[0]
+                    _log.warning("rackslice: regrouping after step %d: %s", self.step, reason)
                 return False
             finally:
                 self._membership = None
@@ -154,43 +167,66 @@ class Replica:
         self._is_updating = True
 
     def _share_state(self) -> None:
-        """Bring every rank to the latest step that any has, or else to the checkpoint."""
-        steps = [-1] * dist.get_world_size()
-        dist.all_gather_object(steps, self.step if self._has_state else -1)
-        latest, rank = max(steps), dist.get_rank()
-        if min(steps) == latest >= 0:
+        """Bring every rank to the latest step that any has, or that the checkpoint has."""
+        rank = dist.get_rank()
+        own = self.step if self._has_state else -1
+        gathered = [(-1, -1)] * dist.get_world_size()
+        dist.all_gather_object(gathered, (own, self._saved_step() if rank == 0 else -1))
+        steps, saved = [step for step, _ in gathered], gathered[0][1]
+        latest = max(steps)
+        starts_over = latest < 0 or latest < saved
+        if min(steps) == latest and not starts_over:
             return
-        source = steps.index(latest)
-        if rank == source and latest < 0 and self._checkpoint and self._checkpoint.exists():
-            self._state.load(self._checkpoint.read_bytes())
+        source = 0 if starts_over else steps.index(latest)
+        if rank == source and starts_over and self._checkpoint and self._checkpoint.path.exists():
+            self._load(self._checkpoint.path.read_bytes())
         # It arrives whole before any of it is used, so a failure here leaves no state half changed.
         parcel = [self._state.dump() if rank == source else b""]
         dist.broadcast_object_list(parcel, src=source)
-        if rank != source and (steps[rank] < latest or latest < 0):
-            self._has_state = False
-            self._state.load(parcel[0])
+        if rank != source and (own < latest or starts_over):
+            self._load(parcel[0])
         self._has_state = True
 
-    def _save(self, path: Path, membership: Membership) -> None:
-        data = self._state.dump()
-        # A rank that was replaced must not put an old state over its successor's.
+    def _load(self, data: bytes) -> None:
+        self._has_state = False
+        self._state.load(data)
+        self._has_state = True
+
+    def _saved_step(self) -> int:
+        try:
+            return self._checkpoint.step() if self._checkpoint else -1
+        except OSError as error:
+            # Ranks that have the state need no file.
+            _log.warning("rackslice: cannot read the checkpoint: %s", error)
+            return -1
+
+    def _save_last_step(self) -> None:
+        """Every worker offers its step, since any other may be dead, or one step behind."""
+        with self._state_lock:
+            if self._checkpoint and self._has_state and self.step and not self._is_updating:
+                self._state.roll_back()
+                self._checkpoint.save(self.step, self._state.dump)
+
+    def _save(self, checkpoint: Checkpoint, membership: Membership) -> None:
+        checkpoint.save(self.step, self._state.dump)
+        # A rank that was replaced does not answer for the job.
         if ask().group != membership.group:
             return
-        write_atomically(path, data)
         view = ask(checkpointed=True)
         # The other ranks wait for this one, so no step is made that a move of them all would lose.
         deadline = time.monotonic() + _HOLD_S
         while view.checkpoint_given and time.monotonic() < deadline:
-            time.sleep(POLL_S)
+            if self._terminated.wait(POLL_S):
+                break
             view = ask()
         membership.checkpoint_wanted = False
-        if view.group != membership.group:
+        if view.group != membership.group or self._terminated.is_set():
             membership.ended.set()
 
 
-def _next_group(last: Group | None) -> Group | None:
-    """Wait for a group after `last`. `None` if some rank has finished."""
-    while not (view := ask(recovers=True)).closed:
+def _next_group(last: Group | None, terminated: threading.Event) -> Group | None:
+    """Wait for a group after `last`. `None` if some rank has finished, or this one must end."""
+    while not terminated.is_set() and not (view := ask(recovers=True)).closed:
         if view.group is not None and view.group != last:
             return view.group
         time.sleep(POLL_S)

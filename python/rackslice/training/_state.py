@@ -1,8 +1,9 @@
 """A replica's state: keeping it at a step's boundary, and copying it to a peer or a file."""
 
+import errno
 import io
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import torch
 
@@ -56,3 +57,14 @@ class State:
             part.load_state_dict(saved["state"][name])
         self.step = saved["step"]
         self.keep()
+
+
+def read_step(file: BinaryIO) -> int:
+    """The step of a state that was dumped to this file, whose tensors are not read."""
+    try:
+        return int(torch.load(file, map_location="meta", weights_only=True)["step"])
+    except Exception as error:
+        # A file that is cut short makes torch seek to before its start.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
+        raise ValueError(repr(error)) from error
