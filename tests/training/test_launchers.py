@@ -50,12 +50,19 @@ class Nodes:
             if node not in self.launchers:
                 self.start(node)
 
+    def remake(self, node):
+        """End the node's launcher. The next one there has another address."""
+        self.launchers.pop(node).stop()
+        self.sockets[object()] = self.sockets.pop(node)
+        (self.folder / f"{node}.report").unlink(missing_ok=True)
+
     def start(self, node):
         self.launchers[node] = Launcher(
             node,
             self.folder / f"{node}.layout",
             self.folder / f"{node}.report",
             lambda host: next(self.store_ports),
+            silent_after_s=1,
         )
 
     def join(self, nodes):
@@ -72,6 +79,10 @@ class Nodes:
         path = self.folder / f"{node}.report"
         wait_for(path.exists)
         return json.loads(path.read_text())
+
+    def reports(self, nodes, generation):
+        wait_for(lambda: all(self.report(node)["generation"] == generation for node in nodes))
+        return [self.report(node) for node in nodes]
 
 
 @pytest.fixture
@@ -126,6 +137,56 @@ def test_a_replaced_rank_with_its_old_layout_stops_and_cannot_rejoin(nodes):
     assert nodes.join("dbc").generation == 2
     assert not old.done()
     assert not any(nodes.launchers[node].must_restart_workers() for node in "dbc")
+
+
+def test_ranks_that_fill_in_over_many_generations_are_in_the_layouts_order(nodes):
+    # An order that no sorting of names gives.
+    names = [f"n{5 * number % 13}" for number in range(13)]
+    nodes.tell(names, 1, [None] * 13)
+    joins = [nodes.threads.submit(nodes.launchers[name].join) for name in names]
+    for generation, placed in enumerate([names[9:], names[5:], names[:2] + names[5:]], start=2):
+        nodes.tell(names, generation, [name if name in placed else None for name in names])
+        nodes.reports(placed, generation)
+        assert not any(join.done() for join in joins)
+    nodes.tell(names, 5, names)
+    groups = [join.result(120) for join in joins]
+    assert [(group.generation, group.node_rank) for group in groups] == [(5, n) for n in range(13)]
+
+
+@pytest.mark.parametrize(("lost", "new"), ["ad", "bd", "aa", "bb"])
+@pytest.mark.parametrize("sees_the_gap", [True, False])
+def test_a_rank_gets_a_new_address_after_a_gap_and_time_to_start(nodes, lost, new, sees_the_gap):
+    others = "abc".replace(lost, "")
+    nodes.tell("abc", 1, "abc")
+    nodes.join("abc")
+    wait_for(lambda: all(len(nodes.report(node)["heard"]) == 2 for node in others))
+    nodes.remake(lost)
+    rank = "abc".index(lost)
+    wait_for(lambda: all(rank in nodes.report(node)["silent"] for node in others))
+    if sees_the_gap:
+        nodes.tell(others, 2, [None if node == lost else node for node in "abc"])
+        assert not any(rank in each["silent"] + each["heard"] for each in nodes.reports(others, 2))
+        nodes.must_restart(others)
+    ranks = "abc".replace(lost, new)
+    nodes.tell(others, 3, ranks)
+    beat = nodes.reports(others, 3)[0]["beat"]
+    wait_for(lambda: nodes.report(others[0])["beat"] > beat + 3)
+    assert not any(rank in each["silent"] for each in nodes.reports(others, 3))
+    nodes.tell(new, 3, ranks)
+    assert nodes.join(ranks).generation == 3
+
+
+def test_a_launcher_forms_no_group_under_an_address_that_it_does_not_hold(nodes):
+    # As when a new pod still finds the layout of the last pod on its node.
+    nodes.port("a")
+    nodes.sockets["a"].listen()
+    nodes.tell("a", 1, "a")
+    join = nodes.threads.submit(nodes.launchers["a"].join)
+    wait_for(lambda: nodes.report("a")["beat"] > 3)
+    assert not join.done()
+    nodes.sockets["old"] = nodes.sockets.pop("a")
+    nodes.tell("a", 2, "a")
+    assert join.result(120).generation == 2
 
 
 def test_a_silent_peer_is_reported(nodes):

@@ -2,7 +2,7 @@
 
 The way `restart` knows nothing of rackslice, and saves after every step. The way `replica` saves
 on request and at SIGTERM. Both note each step in PREFIX.steps, and end once PREFIX.stop exists. A
-worker that finds PREFIX.RANK.crash or PREFIX.RANK.error removes it, and exits or raises in mid-step.
+worker that finds PREFIX.RANK.crash or PREFIX.RANK.error removes it, and exits or raises mid-step.
 """
 
 import hashlib

@@ -164,6 +164,8 @@ class Launcher:
         rendezvous = self._rendezvous
         last = rendezvous.layout
         rendezvous.follow(layout)
+        own = None if rendezvous.rank is None else layout.ranks[rendezvous.rank]
+        rendezvous.holds_address = own is not None and own == self._listening_as
         is_new = last is None or last.digest != layout.digest
         if is_new or not layout.checkpoint_wanted:
             self._checkpoint_given = False

@@ -21,6 +21,8 @@ class Rendezvous:
         self.layout: Layout | None = None
         self.rank: int | None = None
         self.ready = False
+        self.holds_address = False
+        """If not, the layout's rank on this node may be an earlier or a later launcher's."""
         self.finished = False
         self.closed = False
         """Some rank has finished, so no further group could be whole."""
@@ -51,6 +53,11 @@ class Rendezvous:
             first.host,
             self._store_port,
         )
+
+    @property
+    def is_forming(self) -> bool:
+        """Whether every rank has a node, and there is no group yet."""
+        return self.layout is not None and not self._store_port and all(self.layout.ranks)
 
     def status(self) -> Status:
         assert self.layout is not None
@@ -106,7 +113,7 @@ class Rendezvous:
             self._begin(self._attempt + 1)
         current = {rank: each for rank, each in agreeing.items() if each.attempt == self._attempt}
         self._known |= {rank: current[rank].process for rank in self.watched() & current.keys()}
-        if self.ready and not self._store_port and all(layout.ranks) and not self._is_outdated():
+        if self.ready and self.holds_address and self.is_forming and not self._is_outdated():
             self._store_port = self._find_store(layout, current.values())
 
     def _find_store(self, layout: Layout, statuses: Collection[Status]) -> int:
