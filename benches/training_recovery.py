@@ -16,9 +16,9 @@ from rackslice import Job
 from tests.training.site import Site, why_unavailable
 
 WAYS = {
-    "replica": ("inside the process", 10),
-    "warm": ("the same, with warm spares", 10),
-    "restart": ("workers restarted", 25),
+    "replica": "inside the process",
+    "warm": "the same, with warm spares",
+    "restart": "workers restarted",
 }
 FAULTS = {
     "rank 0 killed": ("kill", 0),
@@ -62,14 +62,14 @@ def main():
     arguments = parser.parse_args()
     if reason := why_unavailable():
         parser.exit(1, f"{reason}\n")
-    print("| recovery | fault | swap | new launcher | next step | slowest | target |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| recovery | fault | swap | new launcher | next step | slowest |")
+    print("|---|---|--:|--:|--:|--:|")
     for way in arguments.way or WAYS:
-        label, target_s = WAYS[way]
+        label = WAYS[way]
         trials = [trial(way) for _ in range(arguments.runs)]
         for fault in FAULTS:
             columns = list(zip(*(each[fault] for each in trials), strict=True))
-            seconds = [*map(statistics.median, columns), max(columns[-1]), target_s]
+            seconds = [*map(statistics.median, columns), max(columns[-1])]
             print(f"| {label} | {fault} |", *(f"{each:.1f} s |" for each in seconds), flush=True)
     print(f"\nMedians of {arguments.runs}; {os.cpu_count()} cores, load {os.getloadavg()[1]:.1f}.")
 

@@ -179,6 +179,10 @@ class Launcher:
             self._peers[place] = Peer(layout.job, place, *self._patience_s)
         peers = self._peers_of(rendezvous.needed())
         rendezvous.hear({rank: peer.status for rank, peer in peers.items() if peer.status})
+        # Only the watched: rank 0 has too many others to ask them all that often.
+        urgent = rendezvous.watched() if rendezvous.is_forming else set()
+        for rank, peer in peers.items():
+            peer.is_urgent = rank in urgent
 
     def _take_store(self, host: str) -> int:
         """The port of a store that no group has used, or 0 while that is being opened."""

@@ -8,6 +8,7 @@ from rackslice.training._layout import Rank
 from rackslice.training._wire import WIRE_ERRORS, Message, decode, encode
 
 PROBE_EVERY_S = 0.2
+_URGENT_PROBE_EVERY_S = 0.04
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Peer:
     def __init__(self, job: str, rank: Rank, silent_after_s: float, start_timeout_s: float) -> None:
         self.status: Status | None = None
         """The last that it gave."""
+        self.is_urgent = False
+        """A group waits for its next answer, so it is asked more often."""
         self._question = encode({"job": job, "node": rank.node})
         self._rank = rank
         self._silent_after_s = silent_after_s
@@ -68,10 +71,14 @@ class Peer:
                 await self._converse()
             except WIRE_ERRORS:
                 self._failures += 1
-            await asyncio.sleep(PROBE_EVERY_S)
+            await self._pause()
+
+    async def _pause(self) -> None:
+        await asyncio.sleep(_URGENT_PROBE_EVERY_S if self.is_urgent else PROBE_EVERY_S)
 
     async def _converse(self) -> None:
-        timeout_s = self._silent_after_s / 2
+        # Two questions, and the pause before each, fit in the time after which a peer is silent.
+        timeout_s = max(self._silent_after_s / 2 - PROBE_EVERY_S, self._silent_after_s / 4)
         async with asyncio.timeout(timeout_s):
             reader, writer = await asyncio.open_connection(self._rank.host, self._rank.port)
         try:
@@ -80,7 +87,7 @@ class Peer:
                     writer.write(self._question)
                     self.status = _status(decode(await reader.readline()))
                 self._answered_at, self._failures = time.monotonic(), 0
-                await asyncio.sleep(PROBE_EVERY_S)
+                await self._pause()
         finally:
             writer.close()
 
