@@ -26,7 +26,7 @@ def why_unavailable():
     for program in ("ip", "nsenter", "pgrep", "unshare"):
         if not shutil.which(program):
             return f"{program} is missing; run .ci/install-torch"
-    if not (HOME / "conda.stamp").exists():
+    if not (HOME / "conda" / "wheels.stamp").exists():
         return f"torch is not installed at {HOME}; run .ci/install-torch"
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         return "this machine does not allow new namespaces"
