@@ -26,8 +26,10 @@ def installed(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def containers(cluster):
     yield
+    print(cluster.plane.kubectl("get", "pods", "-o", "wide", "-n", cluster.namespace))
+    print(*(job["status"] for job in cluster.list("Job")))
     for container in list(cluster.kubelet.containers.values()):
-        print(f"== {container.log.name} on {container.node}\n{container.log.read_text()[-2000:]}")
+        print(f"== {container.log.name} on {container.node}\n{container.log.read_text()[-600:]}")
     cluster.kubelet.dead.update(cluster.nodes)
     cluster.kubelet.end_containers()
 
