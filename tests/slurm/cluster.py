@@ -10,7 +10,7 @@ from pathlib import Path
 VERSIONS = ("22.05", "24.11")
 RACKS = {f"r{rack + 1}": [f"n{rack * 18 + node:03}" for node in range(1, 19)] for rack in range(3)}
 NODES = [node for nodes in RACKS.values() for node in nodes]
-CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
+CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
 
 # Only the backfill scheduler starts a heterogeneous job.
 PROMPT_SCHEDULING = (
@@ -63,6 +63,7 @@ ip address add 127.0.0.2/8 dev lo
 hostname localhost
 mount --bind "$2" "$1/cluster"
 mount --rbind /dev "$1/dev"
+mount -t tmpfs -o mode=755 tmpfs "$1/run"
 mount -t proc proc "$1/proc"
 mount -t sysfs -o ro sysfs "$1/sys"
 echo ready
@@ -145,6 +146,8 @@ class Cluster:
 
     def _write_clients(self):
         spaces = f"/proc/{self._init.pid}/ns"
+        self.in_network = ["nsenter", f"--net={spaces}/net"]
+        self._in_mounts = ["nsenter", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children"]
         self._enter = [
             "nsenter",
             *(f"--net={spaces}/net", f"--uts={spaces}/uts", f"--mount={spaces}/mnt"),
@@ -171,6 +174,19 @@ class Cluster:
         )
         assert not (check and result.returncode), f"{command}: {result.stderr}"
         return result.stdout
+
+    def share(self, source, name):
+        """Let the cluster read a folder of this machine, as /cluster/`name`."""
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        target = root_of(self.version) / "cluster" / name
+        subprocess.run([*self._in_mounts, "mount", "-o", "bind,ro", source, target], check=True)
+
+    def start_munge(self):
+        """Only relays use it. Slurm's own daemons trust everyone."""
+        self.run("mkdir", "/run/munge")
+        self.run("mungekey", "--keyfile=/run/munge/key")
+        files = (f"--{name}-file=/run/munge/{name}" for name in ("key", "log", "pid", "seed"))
+        self.run("munged", "--force", *files)
 
     def start_controller(self):
         self.run("slurmctld")

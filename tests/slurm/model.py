@@ -29,6 +29,7 @@ class ModelJob:
     restarts: int = 0
     not_before: float = 0
     has_ended: bool = False
+    user_id: int = 1000
 
     @property
     def ranks(self):
@@ -47,6 +48,9 @@ class Slurm:
         self.nodes = [node for nodes in self.racks.values() for node in nodes]
         self.jobs = {}
         self.down, self.drained, self.silent, self.failing = set(), set(), set(), set()
+        self.frozen = set()
+        """Nodes that never confirm a job's end, whether or not Slurm has noticed."""
+        self.reasons = {}
         self.now = 1_800_000_000.0
         self.changes = []
         """The commands that changed something."""
@@ -96,7 +100,9 @@ class Slurm:
         for job in list(self.jobs.values()):
             if is_slow():
                 continue
-            if job.state == "COMPLETING" and job.has_ended:
+            if job.state == "COMPLETING" and not self.frozen.isdisjoint(job.nodes):
+                job.nodes = [node for node in job.nodes if node in self.frozen]
+            elif job.state == "COMPLETING" and job.has_ended:
                 del self.jobs[job.id]
             elif job.state == "COMPLETING":
                 job.state, job.nodes = "PENDING", []
@@ -118,6 +124,13 @@ class Slurm:
         if "--json" in command:
             nodes = [{"name": node, "state": self._state(node)} for node in self.nodes]
             return json.dumps({"nodes": nodes})
+        if "--format=%N|%o" in command:
+            # The nodes of a rack share a host.
+            racks = self.racks.items()
+            return "".join(f"{node}|{rack}.test\n" for rack, nodes in racks for node in nodes)
+        if "--format=%T|%E" in command:
+            node = command[-2].removeprefix("--nodes=")
+            return f"completing{'*' * (node in self.silent)}|{self.reasons.get(node, 'none')}\n"
         if command[0] == "sinfo":
             partitions = {"train": self.nodes, "borrow": self.nodes, "first": self.racks["r0"]}
             return "".join(f"{name}|{','.join(it)}|gpu:4\n" for name, it in partitions.items())
@@ -133,6 +146,10 @@ class Slurm:
             self.requeue(self.jobs[command[-1]], held=command[1] == "requeuehold")
         elif command[1] in ("uhold", "release"):
             self.jobs[command[-1]].held = command[1] == "uhold"
+        elif command[2].startswith("NodeName="):
+            node = command[2].removeprefix("NodeName=")
+            self.set_down(node)
+            self.reasons[node] = command[-1].removeprefix("Reason=")
         else:
             fields = dict(word.split("=", 1) for word in command[2:])
             job = self.jobs[fields["JobId"]]
@@ -156,7 +173,7 @@ class Slurm:
         return {
             **{"JobArrayID": job.id, "State": job.state, "Reason": reason, "QOS": job.qos},
             **{"Partition": job.partition, "NumNodes": job.size, "RestartCnt": job.restarts},
-            **{"Comment": job.comment, "admin_comment": job.note},
+            **{"Comment": job.comment, "admin_comment": job.note, "UserID": job.user_id},
             "PriorityLong": 0 if job.held else 1,
             "NodeList": compress_hostlist(job.nodes) if job.nodes else "",
             "ReqNodes": ",".join(job.pin),

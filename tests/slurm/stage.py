@@ -56,7 +56,10 @@ class Stage:
     def actions(self, job):
         return [entry["kind"] for entry in self.log("action") if entry["job"] == job.id]
 
-    def _run(self, command):
+    def _run(self, command, given=b""):
+        if command[0] == "unmunge":
+            user_id, _, payload = given.decode().partition(":")
+            return f"UID:             someone ({user_id})\n\n{payload}"
         if command[0] == "scontrol" and command[1] != "show":
             self.before_change(command)
         return self.slurm.run(command)

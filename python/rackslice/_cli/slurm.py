@@ -2,16 +2,20 @@
 
 import math
 import re
+from functools import partial
 from pathlib import Path
 
 import click
 
 from rackslice import Policy
+from rackslice._cli.address import Address, read_address
 from rackslice._cli.options import policy_option
 from rackslice._cli.output import json_option
 from rackslice._service.journal import Journal
+from rackslice._service.relay import run_relayed
 from rackslice._service.signals import stop_on_signals
 from rackslice._slurm.adapter import Adapter
+from rackslice._slurm.credentials import make_credential, own_task
 from rackslice._slurm.settings import Settings
 
 
@@ -88,6 +92,12 @@ def command() -> None:
     callback=_seconds,
     help="A job that Slurm does not start in this time gives up its nodes for as long.",
 )
+@click.option(
+    "--relay-listen",
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="For the relays of training jobs, which get their layouts there. Needs MUNGE.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the commands that would change Slurm.")
 @json_option
 def run(
@@ -101,6 +111,7 @@ def run(
     state: Path | None,
     interval_s: float,
     start_timeout_s: float,
+    relay_listen: Address | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -118,6 +129,29 @@ def run(
         keep_first=keep_first,
         start_timeout_s=start_timeout_s,
     )
-    adapter = Adapter(settings, policy, Journal(as_json=as_json), state=state, dry_run=dry_run)
-    with stop_on_signals() as stop:
+    journal = Journal(as_json=as_json)
+    adapter = Adapter(
+        settings, policy, journal, state=state, dry_run=dry_run, relay_address=relay_listen
+    )
+    with stop_on_signals() as stop, adapter.serving():
         adapter.run(stop, interval_s)
+
+
+@command.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--adapter",
+    required=True,
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="Its --relay-listen.",
+)
+@click.argument("launcher", metavar="COMMAND...", nargs=-1, required=True)
+def relay(adapter: Address, launcher: tuple[str, ...]) -> None:
+    """Under srun: run a training job's launcher, and carry its layout and its reports.
+
+    Run it once on each node of the job, with munge on PATH.
+    """
+    task = own_task()
+    # Without MUNGE the launcher would wait for its first layout for ever.
+    make_credential(task)
+    run_relayed(launcher, task.node, adapter, partial(make_credential, task))

@@ -29,8 +29,8 @@ class SlurmRefusedError(SlurmError):
     """Slurm answered, and said no."""
 
 
-def run(command: Sequence[str]) -> str:
-    """Run one command to its end, and return what it printed."""
+def run(command: Sequence[str], given: bytes = b"") -> str:
+    """Run one command to its end on the `given` input, and return what it printed."""
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)
     }
@@ -38,7 +38,7 @@ def run(command: Sequence[str]) -> str:
     try:
         result = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
             env={**environment, "SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"},
             timeout=_TIMEOUT_S,
@@ -46,7 +46,8 @@ def run(command: Sequence[str]) -> str:
             process_group=0,
         )
     except FileNotFoundError:
-        raise SlurmError(f"{command[0]} is not on PATH: install Slurm's client commands") from None
+        package = "MUNGE" if command[0].endswith("munge") else "Slurm's client commands"
+        raise SlurmError(f"{command[0]} is not on PATH: install {package}") from None
     except OSError as error:
         raise SlurmError(f"{label}: {error.strerror}") from error
     except subprocess.TimeoutExpired:

@@ -13,7 +13,7 @@ from rackslice._slurm.commands import SlurmError, run
 FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "Partition", "QOS", "NumNodes", "MaxNodes"),
     *("NodeList", "ReqNodes", "ExcNodes", "OverSubscribe", "BatchFlag", "Requeue", "RestartCnt"),
-    *("TimeLimit", "StartTime", "Dependency", "NumTasks"),
+    *("TimeLimit", "StartTime", "Dependency", "NumTasks", "UserID"),
     *("tres-per-job", "tres-per-node", "tres-per-task", "Comment", "admin_comment"),
 )
 # A plain job, a task of an array, or a part of a heterogeneous job.
@@ -70,6 +70,7 @@ class SlurmJob:
     """What it asked for, if it has one node."""
     comment: str
     admin_comment: str
+    user_id: int | None = None
 
     @property
     def phase(self) -> Phase:
@@ -134,6 +135,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
         or count_gpus(row["tres-per-task"]) * max(_number(row["NumTasks"]), 1),
         comment=row["Comment"],
         admin_comment=row["admin_comment"],
+        user_id=int(row["UserID"]) if row["UserID"].isdecimal() else None,
     )
 
 

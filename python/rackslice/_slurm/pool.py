@@ -1,6 +1,7 @@
 """Slurm's racks, partitions and node health, from scontrol and sinfo."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError, ru
 from rackslice._slurm.jobs import count_gpus
 from rackslice._slurm.settings import Settings
 
+_LAUNCHER_PORT = 29400
 _UNKNOWN = re.compile(r'(?<=[" ])unknown(?![\w.-])', re.IGNORECASE)
 
 
@@ -81,6 +83,18 @@ def parse_pool(topology_text: str, partition_text: str, settings: Settings) -> P
         for name, members in partitions.items()
     }
     return Pool(topology, partitions, whole_racks, uses_blocks="BlockName=" in topology_text)
+
+
+def read_addresses() -> dict[str, str]:
+    """Where a launcher listens on each node. Nodes that share a NodeAddr get a port each."""
+    text = run(("sinfo", "--all", "--noheader", "--Node", "--format=%N|%o"))
+    hosts = dict(line.partition("|")[::2] for line in text.splitlines())
+    addresses, earlier = {}, Counter[str]()
+    for node, host in sorted(hosts.items()):
+        port = _LAUNCHER_PORT + earlier[host]
+        addresses[node] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        earlier[host] += 1
+    return addresses
 
 
 def read_health() -> Health:
