@@ -143,6 +143,7 @@ class Reconciler:
             self._follow_workloads()
             if actions := scheduler.cycle(ledger.now).actions:
                 ledger.apply(actions)
+                self.training.ask_first(actions)
             if not ledger.to_follow and not ledger.touched_nodes:
                 break
         self.waiting.judge()

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rackslice import (
     Action,
     ActionKind,
+    Cause,
     ClaimKind,
     InvalidTypeError,
     InvalidValueError,
@@ -25,6 +26,7 @@ _BUDGET_WINDOW_S = 3600
 _COPIED_BYTES_PER_S = 100_000
 # After a checkpoint none is wanted for this long, so that the job sees that it was heard.
 _ANSWER_S = 10
+_BY_CHOICE = Cause.DEFRAG, Cause.REGROWTH
 
 
 @dataclass
@@ -40,6 +42,10 @@ class _Job:
     checkpoint_wanted: bool = False
     recheck_at: float = -math.inf
     reject_from: float = -math.inf
+    ranks: list[dict[str, str] | None] = field(default_factory=list)
+    saving_until: float = -math.inf
+    saving_for: tuple[str | None, ...] = ()
+    """It has been given these nodes, but keeps its `ranks` until it has a checkpoint."""
 
 
 class Layouts:
@@ -70,15 +76,31 @@ class Layouts:
 
     def layout(self, name: str) -> dict[str, Any]:
         """The job's layout as of now, for `json.dumps`. A queued job has no ranks."""
-        job, ranks = self._refresh(name)
+        job = self._refresh(name)
         return {
             "version": 1,
             "job": name,
             "generation": job.generation,
             "slice_size": self._scheduler.job(name).job.slice_size,
-            "checkpoint_wanted": self._wants_checkpoint(name, job),
-            "ranks": ranks,
+            "checkpoint_wanted": self.is_saving(name) or self._wants_checkpoint(name, job),
+            "ranks": [rank and dict(rank) for rank in job.ranks],
         }
+
+    def ask_first(self, actions: Iterable[Action]) -> None:
+        """Have a job that these actions of `cycle` move or grow by choice save its state first."""
+        scheduler = self._scheduler
+        for action in actions:
+            job = self._jobs.get(action.job)
+            if job and job.ranks and all(job.ranks) and action.cause in _BY_CHOICE:
+                job.saving_until = scheduler.now + scheduler.policy.eviction_grace_s
+                job.saving_for = scheduler.nodes_of(action.job)
+
+    def is_saving(self, name: str) -> bool:
+        """Whether the job's old ranks must be left running. Its layout is the old one meanwhile."""
+        job, scheduler = self._jobs.get(name), self._scheduler
+        if job is None or scheduler.now >= job.saving_until or name not in scheduler.jobs:
+            return False
+        return scheduler.nodes_of(name) == job.saving_for
 
     def report(self, name: str, node: str, data: bytes) -> None:
         """Note the content of the job's report file on this node, for the next `apply`.
@@ -118,8 +140,10 @@ class Layouts:
         }
         return {"version": 1, "generation": self._generation, "jobs": jobs}
 
-    def _refresh(self, name: str) -> tuple[_Job, list[dict[str, str] | None]]:
-        """The job's record and its ranks, in a new generation if they have changed."""
+    def _refresh(self, name: str) -> _Job:
+        """The job's record, in a new generation if its ranks have changed."""
+        if self.is_saving(name):
+            return self._jobs[name]
         nodes = self._scheduler.nodes_of(name)
         ranks = [None if node is None else self._rank(name, node) for node in nodes]
         digest = hashlib.sha256(json.dumps(ranks).encode()).hexdigest()[:32]
@@ -130,7 +154,8 @@ class Layouts:
             job.checkpoints.clear()
             job.witnesses = {node: job.witnesses[node] for node in nodes if node in job.witnesses}
             job.recheck_at = -math.inf
-        return job, ranks
+        job.ranks = ranks
+        return job
 
     def _rank(self, name: str, node: str) -> dict[str, str] | None:
         address = self._address(name, node)
@@ -164,7 +189,8 @@ class Layouts:
     def _reject_silent(self, name: str, job: _Job) -> tuple[Action, ...]:
         now = self._scheduler.now
         lately = (it for it in job.witnesses.values() if now - it.changed_at <= self._patience_s)
-        if now < job.reject_from or not any(witness.report.silent for witness in lately):
+        is_accused = any(witness.report.silent for witness in lately)
+        if not is_accused or now < job.reject_from or self.is_saving(name):
             return ()
         self._refresh(name)
         nodes = self._scheduler.nodes_of(name)
@@ -192,12 +218,12 @@ class Layouts:
     def _pass_on_checkpoint(self, name: str, job: _Job) -> tuple[Action, ...]:
         if not _new_checkpoints(job):
             return ()
-        self._refresh(name)
-        nodes = set(self._scheduler.nodes_of(name))
+        nodes = {rank["node"] for rank in self._refresh(name).ranks if rank}
         new = {node: token for node, token in _new_checkpoints(job).items() if node in nodes}
         if not new:
             return ()
         job.checkpoints.update(new)
+        job.saving_until = -math.inf
         # The job waits for an answer, so its request is taken back even if nothing moves.
         job.checkpoint_wanted, job.recheck_at = False, self._scheduler.now + _ANSWER_S
         return self._scheduler.checkpointed(name).actions

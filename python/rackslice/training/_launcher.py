@@ -164,6 +164,8 @@ class Launcher:
         rendezvous = self._rendezvous
         last = rendezvous.layout
         rendezvous.follow(layout)
+        own = None if rendezvous.rank is None else layout.ranks[rendezvous.rank]
+        rendezvous.holds_address = own is not None and own == self._listening_as
         is_new = last is None or last.digest != layout.digest
         if is_new or not layout.checkpoint_wanted:
             self._checkpoint_given = False
@@ -177,6 +179,10 @@ class Launcher:
             self._peers[place] = Peer(layout.job, place, *self._patience_s)
         peers = self._peers_of(rendezvous.needed())
         rendezvous.hear({rank: peer.status for rank, peer in peers.items() if peer.status})
+        # Only the watched: rank 0 has too many others to ask them all that often.
+        urgent = rendezvous.watched() if rendezvous.is_forming else set()
+        for rank, peer in peers.items():
+            peer.is_urgent = rank in urgent
 
     def _take_store(self, host: str) -> int:
         """The port of a store that no group has used, or 0 while that is being opened."""
