@@ -73,7 +73,12 @@ class Scene:
         command = [sys.executable, "-m", "rackslice", "slurm", "run", "--json"]
         with self._log.open("a") as log, self._errors.open("a") as errors:
             self.adapter = subprocess.Popen(
-                [*self.cluster.in_network, *command, "--borrower-partition=borrow", *map(str, options)],
+                [
+                    *self.cluster.in_network,
+                    *command,
+                    "--borrower-partition=borrow",
+                    *map(str, options),
+                ],
                 env=environment or self.cluster.environment,
                 stdout=log,
                 stderr=errors,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from rackslice import InvalidValueError, Scheduler, SnapshotError
+from rackslice import InvalidValueError, Policy, Scheduler, SnapshotError
 from rackslice._cli.slurm import command
 from rackslice._slurm.credentials import Task, own_task
 from tests.slurm.wires import Relay, TrainingStage
@@ -156,6 +156,27 @@ def test_a_drain_waits_for_the_checkpoint_that_it_asks_for(stage):
     # Any further layout would let rank 0 make another step.
     assert [layout["checkpoint_wanted"] for layout in relays[0].layouts] == [False, True]
     assert not stage.connect(job)[0].layout["checkpoint_wanted"]
+
+
+@pytest.mark.parametrize("outcome", ["answers", "ignores", "crashes"])
+def test_a_defragmenting_move_waits_for_a_checkpoint_or_the_grace(monkeypatch, outcome):
+    stage = TrainingStage(monkeypatch, racks=2, policy=Policy(defrag=True, eviction_grace_s=30))
+    small, filler = stage.start(2, comment="rackslice movable"), stage.start(14)
+    stage.start(4)
+    before, relays = small.ranks, stage.connect(small)
+    stage.slurm.end(filler)
+    stage.wait(5)
+    large = stage.slurm.submit(16)
+    stage.wait(10)
+    assert (small.restarts, large.state) == (0, "PENDING")
+    if outcome == "answers":
+        relays[0].checkpoint = "answer"
+    elif outcome == "crashes":
+        stage.slurm.requeue(small)
+    stage.wait(5 if outcome == "answers" else 25)
+    assert (small.state, small.restarts, large.state) == ("RUNNING", 1, "RUNNING")
+    assert [layout["checkpoint_wanted"] for layout in relays[0].layouts] == [False, True]
+    assert nodes_in(stage.connect(small)[0].layout) == small.ranks != before
 
 
 @pytest.mark.parametrize("has_state", [True, False])

@@ -113,6 +113,9 @@ class Applier:
         self, job: SlurmJob, goal: Note, survey: Survey, pool: Pool, now: float, *, is_last: bool
     ) -> tuple[list[Command], bool]:
         """The commands to give now for a step of this job, and whether they finish it."""
+        # Even if its run has ended: until this is over, its layout has the old ranks.
+        if self._reconciler.training.is_saving(job.id):
+            return [], False
         dismissals = steering.to_dismiss(self._in_the_way(job, goal, survey))
         if steering.is_settled(job, goal):
             return dismissals, True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rackslice import InvalidValueError
 from rackslice._slurm import commands
-from rackslice._slurm.commands import SlurmError
+from rackslice._slurm.commands import SlurmError, SlurmRefusedError
 
 # The tag keeps a credential that was made for another service from serving here.
 _TAG = "rackslice-relay/1"
@@ -47,7 +47,12 @@ def make_credential(task: Task) -> bytes:
 
 def read_credential(credential: bytes) -> tuple[int, Task]:
     """The id of the user who made it, and the task that it claims to be."""
-    match = _DECODED.fullmatch(commands.run(("unmunge", "--keys=UID"), credential))
-    if not match:
+    try:
+        text = commands.run(("unmunge", "--keys=UID"), credential)
+    except SlurmRefusedError:
+        # What unmunge printed may be the payload, which is not for a stranger to read.
+        why = "is expired, used or of another key, or the adapter's munged is down"
+        raise InvalidValueError(f"its credential {why}") from None
+    if not (match := _DECODED.fullmatch(text)):
         raise InvalidValueError("its credential is not a relay's")
     return int(match[1]), Task(match[2], int(match[3]), match[4])

@@ -23,7 +23,9 @@ from rackslice.host import Layouts
 class Relays:
     """In each turn: `collect`, decide, `deliver`, `save`. Relays are answered in `switchboard`."""
 
-    def __init__(self, address: tuple[str, int], reconciler: Reconciler, state: Path | None) -> None:
+    def __init__(
+        self, address: tuple[str, int], reconciler: Reconciler, state: Path | None
+    ) -> None:
         if shutil.which("unmunge") is None:
             raise InvalidValueError("--relay-listen needs MUNGE, and unmunge is not on PATH")
         # A file of its own, so that the other one stays a plain snapshot.
@@ -62,14 +64,16 @@ class Relays:
 
     def deliver(self, survey: Survey) -> None:
         """A run that is to be restarted hears no more, so one that has checkpointed stays still."""
-        ledger, resumed = self.layouts.ledger, []
+        ledger, changed = self.layouts.ledger, []
         for name, run in self.layouts.runs.items():
-            goes_on = survey.jobs[name].state == "RUNNING" and ledger.nodes_of(name) == run.ranks
-            if goes_on and not run.goes_on:
-                resumed.append(name)
+            is_saving = self.layouts.is_saving(name)
+            stays = is_saving or ledger.nodes_of(name) == run.ranks
+            goes_on = stays and survey.jobs[name].state == "RUNNING"
+            if is_saving or goes_on != run.goes_on:
+                changed.append(name)
             run.goes_on = goes_on
         with ledger.guarding("the layouts"):
-            self._courier.prepare(resumed)
+            self._courier.prepare(changed)
         # No generation rests on the stored state, so nothing has to be saved first.
         self._courier.deliver()
 

@@ -26,7 +26,7 @@ class Run:
     ranks: tuple[str, ...]
     addresses: Mapping[str, str]
     goes_on: bool = False
-    """It is not suspended, and the scheduler has its ranks where they are."""
+    """It is not suspended, and its ranks are to stay where they are for now."""
     called: set[int] = field(default_factory=set)
     """The ranks whose relays this adapter has met."""
     may_ask_from: float = 0
