@@ -90,6 +90,8 @@ def with_restarts():
             saved = {name: part.state_dict() for name, part in parts.items()}
             torch.save({"step": step, **saved}, f"{prefix}.scratch")
             os.replace(f"{prefix}.scratch", checkpoint)
+    # If DDP outlives the group, it frees it with the GIL held, which gloo's thread may yet need.
+    del parallel
     dist.destroy_process_group()
 
 

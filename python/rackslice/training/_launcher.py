@@ -169,7 +169,7 @@ class Launcher:
         is_new = last is None or last.digest != layout.digest
         if is_new or not layout.checkpoint_wanted:
             self._checkpoint_given = False
-        if is_new and rendezvous.rank is None:
+        if rendezvous.rank is None and (last is None or last.rank_of(rendezvous.node) is not None):
             message = "rackslice: %s has no rank in generation %d, and waits for one"
             _log.warning(message, rendezvous.node, layout.generation)
         needed = {place for rank in rendezvous.needed() if (place := layout.ranks[rank])}
