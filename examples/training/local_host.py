@@ -45,11 +45,12 @@ class LocalHost:
         for job, node in self.launchers:
             with suppress(FileNotFoundError), self.path(job, node, "report").open("rb") as file:
                 self.layouts.report(job, node, file.read(8192))
-        actions = [*self.layouts.apply(), *self.scheduler.cycle(now).actions]
+        reported, planned = self.layouts.apply(), self.scheduler.cycle(now).actions
+        self.layouts.ask_first(planned)
 
         layouts = {job: self.layouts.layout(job) for job in self.scheduler.jobs}
         # A host that can restart stores its snapshot and `self.layouts.state()` here.
-        wanted = {(job, node) for job in layouts for node in self.scheduler.nodes_of(job) if node}
+        wanted = {(job, rank["node"]) for job in layouts for rank in layouts[job]["ranks"] if rank}
         if self.warm_spares:
             wanted |= {(job, node) for job in layouts for node in self.scheduler.spares_of(job)}
         for place in self.launchers.keys() - wanted:
@@ -58,7 +59,7 @@ class LocalHost:
             self.deliver(job, node, layouts[job])
             if (job, node) not in self.launchers:
                 self.start(job, node)
-        return actions
+        return [*reported, *planned]
 
     def deliver(self, job, node, layout):
         path, text = self.path(job, node, "layout"), json.dumps(layout)
