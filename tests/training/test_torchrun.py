@@ -45,7 +45,8 @@ def test_it_outlives_rank_0_a_crash_a_frozen_node_and_a_stall(new_site):
     site.is_down = False
 
     site.freeze("train", "a1")
-    site.until(lambda: site.scheduler.nodes_of("train") == ("a2", None), "a stall")
+    site.actions += site.scheduler.fail("a1").actions
+    site.until(lambda: "null" in site.path("train", "a2", "layout").read_text(), "a stall")
     site.thaw("train", "a1")
     site.scheduler.fail("a0")
     site.scheduler.repair("a0")
