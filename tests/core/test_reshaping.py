@@ -176,3 +176,14 @@ def test_a_slice_of_128_nodes_is_adopted_and_restored():
     scheduler = Scheduler(Topology({"rack": names}))
     assert scheduler.adopt(Job("train", 128, slice_size=128), names)
     assert Scheduler.restore(scheduler.snapshot()).nodes_of("train") == names
+
+
+def test_nodes_that_are_added_closed_take_no_stalled_job_until_they_are_opened():
+    scheduler = Scheduler(small(left="abc"), Policy(spares=0))
+    scheduler.place(Job("train", 3))
+    scheduler.fail("a")
+    assert not scheduler.set_topology(small(left="abc", right="xyz"), closed=True).actions
+    assert [node for node in "bcxyz" if scheduler.node(node).draining] == list("xyz")
+    assert not Scheduler.restore(scheduler.snapshot()).cycle(10**6).actions
+    (move,) = scheduler.undrain(*"xyz").actions
+    assert move.new == tuple("xyz")

@@ -46,12 +46,13 @@ class Fit:
                     workloads |= unfit.workloads
         return workloads
 
-    def follow_topology(self) -> None:
+    def follow_topology(self) -> set[str]:
+        """Returns the workloads that must avoid a new node."""
         known = self._order
         self._order = {name: at for at, name in enumerate(self._scheduler.topology.nodes)}
         for unfit in self._unfit.values():
             unfit.nodes = {name: why for name, why in unfit.nodes.items() if name in self._order}
-        self.follow(self._order.keys() - known.keys())
+        return self.follow(self._order.keys() - known.keys())
 
     def watch(self, key: str, needs: Iterable[Needs]) -> None:
         """These are all that the workload has now."""

@@ -102,6 +102,6 @@ class Pool:
 
     def _see_all(self) -> None:
         nodes = self._state.scheduler.topology.nodes
-        self.fit.follow_topology()
+        self._cache.changed_workloads |= self.fit.follow_topology()
         self._cache.changed_nodes.update(nodes)
         self._cache.changed_occupants.update(filter(self._cache.occupants, nodes))

@@ -102,11 +102,11 @@ class Reconciler:
         ledger.to_follow[key] = None
 
     def see_topology(self, topology: Topology) -> None:
-        """The nodes that it adds must be seen next, before anything is decided."""
+        """The nodes that it adds are closed until they have been seen."""
         ledger, nodes = self.ledger, frozenset(topology.nodes)
         for node in self._nodes - nodes:
             self._foreign.forget(node)
-        ledger.apply(self.scheduler.set_topology(topology).actions)
+        ledger.apply(self.scheduler.set_topology(topology, closed=True).actions)
         for node in self._nodes - nodes:
             ledger.health.pop(node, None)
             self._returned.discard(node)
@@ -128,6 +128,7 @@ class Reconciler:
         for key in list(ledger.to_follow):
             with ledger.guarding(key):
                 self._workloads.end_if_over(key)
+                self._workloads.keep_off_unfit_nodes(key)
         # No stand-in is made on a node that is failed or closed, and that may be about to end.
         touched = set(ledger.touched_nodes)
         adoption.hold()

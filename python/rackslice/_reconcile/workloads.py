@@ -45,6 +45,19 @@ class Workloads:
             del ledger.records[key]
             ledger.touch(key)
 
+    def keep_off_unfit_nodes(self, key: str) -> None:
+        """Before any node fails or opens. Nodes that have become fit wait for `follow`."""
+        ledger, work = self._ledger, self._ledger.seen.get(key)
+        if not (work and work.request and key in ledger.records):
+            return
+        wanted = jobs_of(work.request)
+        for name in ledger.records[key].jobs:
+            if status := self._scheduler.jobs.get(name):
+                known, asked = status.job.avoid or (), _counterpart(name, wanted).avoid or ()
+                if known != asked and not set(known).issuperset(asked):
+                    job = status.job.replace(avoid=dict.fromkeys((*known, *asked)))
+                    ledger.apply(self._scheduler.update(job).actions)
+
     def follow(self, key: str, held: Collection[str]) -> None:
         """`held` are the nodes that the brake holds."""
         ledger, work = self._ledger, self._ledger.seen.get(key)
@@ -90,10 +103,9 @@ class Workloads:
         )
 
     def _follow_terms(self, record: Record, request: Job | Group) -> None:
-        wanted = {job.name: job for job in jobs_of(request)}
         for name in record.jobs:
             if status := self._scheduler.jobs.get(name):
-                job = _on_terms(status.job, wanted.get(name) or _merged(jobs_of(request)))
+                job = _on_terms(status.job, _counterpart(name, jobs_of(request)))
                 if job != status.job:
                     self._ledger.apply(self._scheduler.update(job).actions)
 
@@ -155,8 +167,10 @@ def _on_terms(job: Job, wanted: Job) -> Job:
     return job if job == wanted else job.replace(**{it: getattr(wanted, it) for it in _TERMS})
 
 
-def _merged(jobs: Collection[Job]) -> Job:
-    """For a workload that was placed as other jobs than it would be now."""
+def _counterpart(name: str, jobs: Collection[Job]) -> Job:
+    """The job of this name; or all in one, if the workload was placed as other jobs."""
+    if same := next((job for job in jobs if job.name == name), None):
+        return same
     avoid = dict.fromkeys(node for job in jobs for node in job.avoid or ())
     return next(iter(jobs)).replace(avoid=avoid)
 

@@ -140,8 +140,7 @@ class HealthFilter:
         scheduler, given = self._scheduler, self._news
         self._news = {}
         is_reshaped, news = scheduler.topology is not self._topology, {}
-        if is_reshaped:
-            self._follow_topology()
+        added = self._follow_topology() if is_reshaped else ()
         for node, report in given.items():
             if report == (earlier := self._reports.get(node)):
                 continue
@@ -159,19 +158,20 @@ class HealthFilter:
                 if not status.failed:
                     kind.waiting[node] = scheduler.now
                 is_closed = not earlier and status.draining and not report.draining
-                if is_closed and (status.failed or not kind.wait_s):
+                if is_closed and node not in added and (status.failed or not kind.wait_s):
                     kind.brake.inherit(node, scheduler.now, is_failed=status.failed)
         if news or is_reshaped:
             self._blackouts = [health for health in self._kinds if self._is_blackout(health)]
         return news
 
-    def _follow_topology(self) -> None:
-        """Forget the nodes that have left. The others may have changed racks."""
-        self._topology = self._scheduler.topology
+    def _follow_topology(self) -> set[str]:
+        """Forget the nodes that have left, and return the new. Others may have changed racks."""
+        earlier, self._topology = self._topology, self._scheduler.topology
         for node in sorted(self._reports.keys() - set(self._topology.nodes)):
             self._end(node, self._reports.pop(node).health)
         for kind in self._kinds.values():
             kind.brake.follow_topology()
+        return set(self._topology.nodes).difference(earlier.nodes)
 
     def _end(self, node: str, health: Health) -> None:
         if kind := self._kinds.get(health):

@@ -5,7 +5,7 @@ use pyo3::types::{PyBytes, PyString};
 use rackslice_core::{Job, MAX_GPUS_PER_NODE, MAX_NODES, Result, Scheduler};
 
 use crate::arguments::{
-    Any, Given, instance, integer, items, node_count, number, optional, text, wrong_type,
+    Any, Given, flag, instance, integer, items, node_count, number, optional, text, wrong_type,
 };
 use crate::decision::PyDecision;
 use crate::errors::raise;
@@ -173,11 +173,19 @@ impl PyScheduler {
     }
 
     /// Change the fleet. A node that vanished or changed rack counts as failed for its job.
-    fn set_topology(&self, py: Python, topology: &Any) -> PyResult<PyDecision> {
+    /// With `closed`, the nodes that it adds take no work until `undrain`.
+    #[pyo3(signature = (topology, *, closed=None), text_signature = "($self, topology, *, closed=False)")]
+    fn set_topology(
+        &self,
+        py: Python,
+        topology: &Any,
+        closed: Option<&Any>,
+    ) -> PyResult<PyDecision> {
+        let closed = closed.map_or(Ok(false), |closed| flag("closed", closed))?;
         let topology = instance::<PyTopology>("topology", topology)?;
         topology.get().names(py)?;
         let ((inner, vanished), _replaced) = self.shared.lock(|state| {
-            let outcome = state.core.set_topology(topology.get().inner.clone())?;
+            let outcome = state.core.set_topology(topology.get().inner.clone(), closed)?;
             Ok((outcome, std::mem::replace(&mut state.topology, topology.clone().unbind())))
         })?;
         let topology = Some(topology.as_unbound().clone_ref(py));

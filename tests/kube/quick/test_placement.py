@@ -202,3 +202,21 @@ def test_a_job_whose_image_is_bad_evicts_nobody_in_search_of_a_better_node(clust
     cluster.run(300)
     assert len(cluster.pods("typo")) == 16
     assert cluster.running("guest") == guest
+
+
+@pytest.mark.parametrize("flaw", ["label", "health", "cordon", None])
+def test_a_stalled_job_moves_only_to_new_nodes_that_it_can_use(cluster, flaw):
+    cluster.nodes.label("row", "a", *cluster.nodes.in_racks("r0"))
+    cluster.start()
+    pods = cluster.launch(objects.job("train", 16, pod=objects.template(nodeSelector={"row": "a"})))
+    cluster.nodes.fail("r0-n16", "r0-n17", pods.pop(3)[1])
+    cluster.run(10)
+    cluster.nodes.add_racks(1, labels=lambda rack: {"row": "b" if flaw == "label" else "a"})
+    new = cluster.nodes.in_racks("r2")
+    cluster.nodes.fail(*new[:3] if flaw == "health" else ())
+    cluster.nodes.cordon(*new[:3] if flaw == "cordon" else ())
+    cluster.run(30)
+    if flaw:
+        assert cluster.running("train") == pods
+    else:
+        cluster.wait_running("train", 16, off=cluster.nodes.in_racks("r0"))

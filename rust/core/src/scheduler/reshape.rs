@@ -25,8 +25,8 @@ impl Scheduler {
     }
 
     /// Also returns the nodes that vanished from under jobs. The decision's node ids run on past
-    /// the new topology's into that list.
-    pub fn set_topology(&mut self, new: Arc<Topology>) -> Result<(Decision, Names)> {
+    /// the new topology's into that list. With `closed`, the nodes that it adds take nothing yet.
+    pub fn set_topology(&mut self, new: Arc<Topology>, closed: bool) -> Result<(Decision, Names)> {
         let old = self.fleet.topology().clone();
         if new == old {
             self.fleet.share_topology(new);
@@ -60,6 +60,12 @@ impl Scheduler {
                 slice.seats(&old).into_iter().map(|seat| translate(seat, managed)).collect();
             slice.reseated(&seats, &new)
         });
+        for node in (0..new.node_count()).map(NodeId) {
+            if closed && old.find_node(new.node_name(node)).is_none() {
+                self.fleet.set_drained_at(node, Some(self.fleet.now()));
+                self.fleet.set_window(node, Some(f64::INFINITY));
+            }
+        }
 
         let decision = self.decide(|call, claims| {
             // A node that changed rack is given to nobody until its job has been told to leave it.

@@ -83,7 +83,8 @@ impl Call {
             Self::Checkpointed(name) => answer.decision = scheduler.checkpointed(name)?,
             Self::SetPolicy(policy) => answer.decision = scheduler.set_policy(policy.clone())?,
             Self::SetTopology(reshape) => {
-                let (decision, vanished) = scheduler.set_topology(reshape.topology.clone())?;
+                let (decision, vanished) =
+                    scheduler.set_topology(reshape.topology.clone(), false)?;
                 (answer.decision, answer.vanished) = (decision, Some(vanished));
             }
             Self::Plan(job, most) => {
