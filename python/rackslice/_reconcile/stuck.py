@@ -10,6 +10,7 @@ from rackslice._reconcile.work import Seat, Work
 _UNWELL_S = 30
 _REJECTION_S = 600
 _MOST_REJECTIONS = 128
+_MOST_REASONS = 4
 
 
 class StuckRanks:
@@ -60,7 +61,7 @@ class StuckRanks:
         for job, nodes in _by_job(ledger, key, unwell).items():
             ledger.vacate(job, nodes)
         if refusing:
-            reject(ledger, key, "Unschedulable", refusing)
+            reject(ledger, key, "Unschedulable", refusing, _REJECTION_S)
 
     def relent(self, key: str) -> None:
         """For a workload that lacks nodes: let it try again those that it rejected long ago."""
@@ -87,10 +88,13 @@ class StuckRanks:
             ledger.tell(key, "Waiting", why, warning=True)
 
 
-def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str]) -> None:
-    """The workload cannot use these nodes, each for the reason given."""
-    record, why = ledger.records[key], min(nodes.values())
-    rejected = record.rejected | dict.fromkeys(nodes, ledger.now + _REJECTION_S)
+def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str], retry_s: float) -> None:
+    """The workload cannot use these nodes, each for the reason given.
+
+    After `retry_s` it tries them again, if it lacks nodes.
+    """
+    record, why = ledger.records[key], "; ".join(sorted(nodes.values())[:_MOST_REASONS])
+    rejected = record.rejected | dict.fromkeys(nodes, ledger.now + retry_s)
     record.rejected = dict(list(rejected.items())[-_MOST_REJECTIONS:])
     is_spent = ledger.budget_spent(key)
     ledger.count_swap(key)

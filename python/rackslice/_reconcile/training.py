@@ -9,6 +9,9 @@ from rackslice._reconcile.stuck import reject
 from rackslice.host import Layouts
 from rackslice.host._reports import read_report
 
+# A silent node may only have been paused. One that is dead has usually been marked by then.
+_RETRY_S = 60
+
 
 class Training:
     """Each job of a group has a layout of its own."""
@@ -125,12 +128,12 @@ class _Layouts(Layouts):
             return True
         else:
             why = "there is nowhere else to go"
-        ledger.tell(key, "Silent", f"{_silence(nodes[0])}, and stays: {why}", warning=True)
+        ledger.tell(key, "Unanswered", f"{_silence(nodes[0])}, and stays: {why}", warning=True)
         return False
 
     def _reject(self, name: str, nodes: Sequence[str]) -> tuple[Action, ...]:
         if key := self._ledger.key_of(name):
-            reject(self._ledger, key, "Silent", {node: _silence(node) for node in nodes})
+            reject(self._ledger, key, "Silent", {node: _silence(node) for node in nodes}, _RETRY_S)
         return ()
 
 

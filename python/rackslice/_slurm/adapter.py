@@ -151,7 +151,7 @@ class Adapter:
             self._journal.write("brake", brake_news(reconciler.held), nodes=sorted(reconciler.held))
         for name, reason, message, *_ in ledger.notices:
             run = self._relays.layouts.runs.get(name) if self._relays else None
-            if reason == "Silent" and run and message not in run.logged:
+            if reason in ("Silent", "Unanswered") and run and message not in run.logged:
                 run.logged.add(message)
                 self._journal.write("silent", f"job {name}: {message}", job=name)
         actions = list(ledger.actions)

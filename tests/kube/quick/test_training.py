@@ -58,7 +58,8 @@ def test_a_silent_rank_with_nowhere_to_go_keeps_its_pod_until_there_is_room(clus
     relays.mute.add(train[3][1])
     cluster.run(30)
     assert cluster.running("train") == train
-    assert "nowhere else to go" in cluster.events("train", "Silent")[0]
+    (said,) = cluster.events("train", "Unanswered")
+    assert "nowhere else to go" in said
     cluster.nodes.repair("r0-n17")
     assert changed(train, cluster.wait_running("train", 32, off=relays.mute)) == [3]
 
@@ -70,7 +71,24 @@ def test_reports_count_only_within_the_swap_budget(cluster, relays, train):
     relays.mute.add(train[1][1])
     cluster.run(120)
     assert cluster.running("train") == after
-    assert "budget is spent" in cluster.events("train", "Silent")[-1]
+    assert "budget is spent" in cluster.events("train", "Unanswered")[-1]
+
+
+def test_ranks_that_fall_silent_together_are_all_named(cluster, relays, train):
+    nodes = train[1][1], train[20][1]
+    relays.mute.update(nodes)
+    cluster.wait_running("train", 32, off=nodes)
+    assert all(node in " ".join(cluster.events("train", "Silent")) for node in nodes)
+
+
+def test_a_stalled_job_soon_tries_a_node_again_that_was_only_paused(cluster, relays, train):
+    paused = train[3][1]
+    relays.mute.add(paused)
+    after = cluster.wait_running("train", 32, off=[paused])
+    relays.mute.clear()
+    idle = set(cluster.nodes.in_racks("r0")) - {paused, *nodes_of(after)}
+    cluster.nodes.fail(*idle, after[5][1])
+    assert cluster.wait_running("train", 32, off=[after[5][1]], within_s=70)[5][1] == paused
 
 
 def test_neither_a_rank_that_is_cut_off_nor_another_job_moves_anybody(cluster, relays, train):

@@ -12,7 +12,7 @@ from rackslice._reconcile.work import Notice
 
 # These describe a state, and are told on every turn for as long as it lasts.
 _STANDING = frozenset(
-    ("Waiting", "Requeued", "InvalidWorkload", "CannotGrow", "WriteFailed", "Braked")
+    ("Waiting", "Requeued", "InvalidWorkload", "CannotGrow", "WriteFailed", "Braked", "Unanswered")
 )
 _REPEAT_S = 600
 _REWORD_S = 10
