@@ -13,6 +13,8 @@ spec:
   completions: 32
   parallelism: 32
   backoffLimitPerIndex: 3
+  # The others cannot train without a rank that has failed for good, and would hold their nodes.
+  maxFailedIndexes: 0
   template:
     spec:
       restartPolicy: Never

@@ -101,6 +101,18 @@ def test_a_shrink_a_regrowth_and_a_move_of_every_rank_lose_no_step(new_site):
     ]
 
 
+def test_a_sole_survivor_that_cannot_be_woken_saves_its_step_and_starts_again(new_site):
+    site = new_site("a", 3, spares=1)
+    site.train(Job("train", 2, slice_size=2), "replica")
+    before = site.trains("train")
+    fault = site.folder / "train.1.stuck"
+    fault.touch()
+    site.until(lambda: not fault.exists(), "a hang")
+    site.kill("train", "a0")
+    assert set(processes(site.replaces("train", "a0"))).isdisjoint(processes(before))
+    assert_no_step_was_made_twice(site.steps("train"))
+
+
 def with_checkpoint(site, code):
     """What `code` prints, given the checkpoint's `path` and its content as `saved`."""
     script = f"import sys, torch; path = sys.argv[1]; saved = torch.load(path); {code}"
@@ -206,6 +218,14 @@ def test_a_lasting_error_is_raised_and_so_is_one_that_spoils_the_state(new_site)
     site.finishes("train")
     assert (site.folder / "calls").read_text() == "00012"
     assert "between the optimizer's step and commit" in site.path("train", "a0", "log").read_text()
+
+
+def test_a_checkpoint_with_no_folder_is_refused_before_the_first_step(new_site):
+    site = new_site("a", 1, spares=0)
+    site.launch(Job("train", 1), ROOT / "examples/training/train.py", "5", site.folder / "no/x.pt")
+    log = site.path("train", "a0", "log")
+    site.until(lambda: log.exists() and "no does not exist" in log.read_text(), "the error")
+    assert "step 1," not in log.read_text()
 
 
 def test_the_demonstration_trains_to_its_end(new_site):

@@ -2,7 +2,7 @@
 
 The way `restart` knows nothing of rackslice, and saves after every step. The way `replica` saves
 on request and at SIGTERM. Both note each step in PREFIX.steps, and end once PREFIX.stop exists. A
-worker that finds PREFIX.RANK.crash or PREFIX.RANK.error removes it, and exits or raises mid-step.
+worker that finds PREFIX.RANK.crash, .error or .stuck removes it, and so fails in mid-step.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.elastic.utils.store import get_all
 from torch.nn.parallel import DistributedDataParallel
 
 way, prefix = sys.argv[1:3]
@@ -48,6 +49,9 @@ def learn(parallel, step):
         fault.unlink()
         if fault.suffix == ".crash":
             os._exit(1)
+        if fault.suffix == ".stuck":
+            # As gloo in a transfer that was cut short, this wait inside torch cannot be woken.
+            get_all(dist.HashStore(), 0, "never", 1)
         raise RuntimeError("a passing fault")
     loss.backward()
     optimizer.step()

@@ -95,7 +95,10 @@ class _ExitBarrier(Store):
 
 def _variable(name: str) -> str:
     if not os.environ.get(name):
-        raise InvalidValueError(f"--rdzv-backend=rackslice needs {name}, which the job's host sets")
+        raise InvalidValueError(
+            f"--rdzv-backend=rackslice needs {name} from the job's host. On Kubernetes and Slurm, "
+            "start torchrun through rackslice's relay, as the examples do"
+        )
     return os.environ[name]
 
 

@@ -1,8 +1,10 @@
 """A worker's time in one process group: forming it, being woken when it ends, and leaving it."""
 
+import gc
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -11,19 +13,28 @@ from torch.distributed import distributed_c10d
 
 from rackslice.training._connections import Connections
 from rackslice.training._group import Group
+from rackslice.training._stuck import Sleeper
 from rackslice.training._worker import ask
 
 POLL_S = 0.1
 # These two waits cannot be interrupted, so they are short. If one runs out, all ranks try again.
 _STORE_TIMEOUT = timedelta(seconds=5)
 _CONNECT_TIMEOUT = timedelta(seconds=60)
+_FREEING_S = 1
 
 
 class Membership:
     """Between `__enter__` and `__exit__`, a thread breaks the group as soon as it has ended."""
 
-    def __init__(self, group: Group, terminated: threading.Event) -> None:
-        """Once `terminated` is set, the group has ended for this worker."""
+    def __init__(
+        self, group: Group, terminated: threading.Event, give_up: Callable[[], None]
+    ) -> None:
+        """Once `terminated` is set, the group has ended for this worker.
+
+        `give_up` is called on another thread if this one cannot be woken.
+        """
+        self._give_up = give_up
+        self._sleeper = Sleeper()
         self.group = group
         self._terminated = terminated
         self.ended = threading.Event()
@@ -47,8 +58,16 @@ class Membership:
                 self.end()
         if self.ended.is_set():
             self._break()
+        # gloo can miss a connection's end, and then a group's destructor waits for its time-out.
+        ended = list(distributed_c10d._world.pg_map) if self.ended.is_set() else []
         if dist.is_initialized():
             dist.destroy_process_group()
+        # Wrappers, such as DDP's, keep their hooks until they are freed. They must not be the last
+        # to hold a group, which they would free with the GIL held.
+        gc.collect()
+        freeing = threading.Thread(target=ended.clear, name="rackslice", daemon=True)
+        freeing.start()
+        freeing.join(_FREEING_S)
         # torch names groups by this count, which must agree with a new worker's. It counts one
         # that failed to form too.
         distributed_c10d._world.group_count = 0
@@ -106,6 +125,8 @@ class Membership:
             # Again and again, since the main thread may be about to connect.
             if self.ended.is_set():
                 self._break()
+                if self._sleeper.is_stuck():
+                    self._give_up()
 
     def _break(self) -> None:
         self._connections.cut()

@@ -1,6 +1,5 @@
 """Recovery inside the process, for workers that each hold the whole state."""
 
-import gc
 import logging
 import os
 import threading
@@ -97,8 +96,6 @@ class Replica:
                     return
                 with self._state_lock:
                     self._state.roll_back()
-                # The last group's wrappers, such as DDP's, keep their hooks until they are freed.
-                gc.collect()
         if not self._has_trained:
             raise RacksliceError("a rank has finished, so the group cannot be formed again")
 
@@ -126,7 +123,7 @@ class Replica:
 
     def _train_in(self, group: Group, train: Callable[[], object]) -> bool:
         """Whether the training came to its end in this group."""
-        with Membership(group, self._terminated) as membership:
+        with Membership(group, self._terminated, self._give_up) as membership:
             self._membership = membership
             try:
                 membership.form(self._backend, self._timeout)
@@ -177,6 +174,12 @@ class Replica:
         starts_over = latest < 0 or latest < saved
         if min(steps) == latest and not starts_over:
             return
+        if (
+            latest < 0
+            and self._checkpoint
+            and not (folder := self._checkpoint.path.parent).is_dir()
+        ):
+            raise InvalidValueError(f"the checkpoint's folder {folder} does not exist")
         source = 0 if starts_over else steps.index(latest)
         if rank == source and starts_over and self._checkpoint and self._checkpoint.path.exists():
             self._load(self._checkpoint.path.read_bytes())
@@ -203,9 +206,20 @@ class Replica:
     def _save_last_step(self) -> None:
         """Every worker offers its step, since any other may be dead, or one step behind."""
         with self._state_lock:
-            if self._checkpoint and self._has_state and self.step and not self._is_updating:
-                self._state.roll_back()
-                self._checkpoint.save(self.step, self._state.dump)
+            self._offer_step()
+
+    def _give_up(self) -> None:
+        """The main thread sleeps for good. torchrun restarts this node's workers."""
+        _log.error("rackslice: gloo does not return after step %d, so this worker ends", self.step)
+        try:
+            self._offer_step()
+        finally:
+            os._exit(1)
+
+    def _offer_step(self) -> None:
+        if self._checkpoint and self._has_state and self.step and not self._is_updating:
+            self._state.roll_back()
+            self._checkpoint.save(self.step, self._state.dump)
 
     def _save(self, checkpoint: Checkpoint, membership: Membership) -> None:
         checkpoint.save(self.step, self._state.dump)
