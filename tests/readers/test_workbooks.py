@@ -62,6 +62,16 @@ def test_the_first_visible_sheet_with_cells_is_read_and_named(workbook):
     assert fleet.notes == ("read only the sheet 'fleet', of 3 sheets",)
 
 
+def test_a_cell_that_is_merged_downward_holds_for_each_row(workbook):
+    rows = [["Fleet"], ["node", "rack"], ["n1", "a"], ["n2"], ["n3"], ["n4", "b"], ["n5"]]
+    path = workbook(nodes=rows)
+    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()))
+    for cells in ("A1:B1", "B3:B5", "B6:B9"):
+        book["nodes"].merge_cells(cells)
+    book.save(path)
+    assert racks_of(path) == {"a": ["n1", "n2", "n3"], "b": ["n4", "n5"]}
+
+
 def test_an_error_gives_the_sheets_row(workbook):
     path = workbook(jobs=[[], ["submit", "duration", "nodes"], [], [0, "long", 1]])
     assert_refused(read_jobs, path, "'long'", line=4)

@@ -1,9 +1,11 @@
 """Which rows of a fault log are outages: not time in service, power saving or cluster events."""
 
+from collections.abc import Iterable
+
 from rackslice._formats.states import node_state, state_words
 from rackslice._formats.text.header import column_key
 from rackslice._formats.text.numbers import MISSING
-from rackslice._formats.text.source import quote
+from rackslice._formats.text.source import counted, quote
 from rackslice._formats.text.table import Table
 
 _POWER_SAVING = {"idle", "cloud", "pow_dn", "power_down", "powered_down", "powering_down"}
@@ -47,6 +49,17 @@ def rows_in_service(table: Table) -> list[bool]:
         if up:
             in_service = [was or cell in up for was, cell in zip(in_service, cells, strict=True)]
     return in_service
+
+
+def note_drains(table: Table, rows: Iterable[int]) -> None:
+    """A drain lets a running job finish, and an outage does not."""
+    if cells := table.columns.get("state"):
+        states = {cell: node_state(cell) for cell in set(cells)}
+        drains = {cell for cell, state in states.items() if state.draining and not state.failed}
+        if count := sum(cells[row] in drains for row in rows):
+            table.notes.append(
+                f"took {counted(count, 'drain')} for outages, which stop jobs at once"
+            )
 
 
 def _is_planned(state: str) -> bool:

@@ -5,7 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rackslice._formats.logs.fault_rows import is_sacctmgr, rows_in_service, skip_other_events
+from rackslice._formats.logs.fault_rows import (
+    is_sacctmgr,
+    note_drains,
+    rows_in_service,
+    skip_other_events,
+)
 from rackslice._formats.logs.unit_check import check_duration_unit
 from rackslice._formats.logs.values import FaultLog
 from rackslice._formats.slurm.hostlist_cells import names_by_cell, refuse_counts
@@ -95,6 +100,7 @@ def _intervals(table: Table, begin: str, notation: Notation) -> tuple[list[_Faul
     timed = ~np.logical_or(*unusable.values())
     unusable["the node was up"] = np.array(rows_in_service(table), np.bool_)
     rows = np.flatnonzero(table.usable(unusable, "faults")).tolist()
+    note_drains(table, rows)
     cells, names = table.columns["node"], names_by_cell(table, "node")
     starts, ends = start.tolist(), np.where(np.isnan(end), np.inf, end).tolist()
     faults = [(name, starts[row], ends[row]) for row in rows for name in names(cells[row])]

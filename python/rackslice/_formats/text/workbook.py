@@ -2,14 +2,19 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Sequence
+from typing import Any
 
 import openpyxl
+from openpyxl.worksheet.cell_range import CellRange
 
 from rackslice._errors import InputFileError
 from rackslice._formats.text.limits import check_size
+
+_MERGED = re.compile(rb'[<:]mergeCell ref="([A-Z0-9:]+)"')
 
 
 def read_workbook(data: bytes, name: str) -> tuple[str, tuple[str, ...]]:
@@ -33,11 +38,26 @@ def _first_sheet(data: bytes, name: str) -> tuple[str, tuple[str, ...]]:
     sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs save a wrong size.
-        rows = list(sheet.iter_rows(values_only=True))
+        rows: list[list[object]] = [list(row) for row in sheet.iter_rows(values_only=True)]
         if any(cell is not None for row in rows for cell in row):
+            _fill_merged(sheet, rows)
             note = f"read only the sheet {sheet.title!r}, of {len(sheets)} sheets"
             return _text(rows, name), (note,) if len(sheets) > 1 else ()
     raise InputFileError(f"{name}: the workbook is empty")
+
+
+def _fill_merged(sheet: Any, rows: list[list[object]]) -> None:
+    """A cell that is merged downward, such as a rack's beside its nodes, holds for each row."""
+    # A read-only sheet does not list its merged cells, and a whole one takes far more memory.
+    with sheet._get_source() as source:
+        ranges = _MERGED.findall(source.read())
+    for cells in (CellRange(text.decode()) for text in ranges):
+        column, merged = cells.min_col - 1, rows[cells.min_row - 1 : cells.max_row]
+        if merged and column < len(merged[0]):
+            for row in merged[1:]:
+                if any(cell is not None for cell in row):
+                    row += [None] * (column + 1 - len(row))
+                    row[column] = merged[0][column]
 
 
 def _text(rows: Sequence[Sequence[object]], name: str) -> str:
