@@ -132,7 +132,7 @@ def test_everything_at_once_adds_up_to_the_fleet(with_slurm):
 
 def test_auto_is_compared_by_default():
     policies = simulate({"days": 1, "runs": 1, "fleet": {"racks": 4}})["policies"]
-    assert (policies[-1]["name"], policies[-1]["settings"]["spares"]) == ("auto", "auto")
+    assert (policies[6]["name"], policies[6]["settings"]["spares"]) == ("auto", "auto")
 
 
 @pytest.mark.parametrize(

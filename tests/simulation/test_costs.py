@@ -58,7 +58,9 @@ def test_a_policy_that_requeues_goes_back_to_its_checkpoint():
         *("checkpoint", "checkpoint", "slice")
     ]
     requeued, others, *_ = result["assumptions"]
-    assert requeued.startswith("Under whole racks of 18; best fit, requeue: ")
+    assert requeued.startswith(
+        "Under whole racks of 18; best fit, requeue; best fit, requeue, elastic: "
+    )
     assert others.startswith("Under the other policies: ")
     assert "the job's other slices go on" in others
 

@@ -123,3 +123,28 @@ def test_a_run_that_ends_before_its_job_log_says_so(story):
     jobs = story.jobs((0, 10, 4), (200_000, 10, 4))
     notes = simulate({"days": 1, "fleet": {"racks": 1}, "jobs": jobs})["notes"]
     assert "the run ends before the log has submitted 1 job" in notes
+
+
+def test_the_default_comparison_has_an_elastic_baseline_and_says_who_is_elastic():
+    result = simulate({"days": 20, "runs": 1, "fleet": {"racks": 6}})
+    elastic = [each for each in result["policies"] if each["settings"]["elastic"]]
+    assert {"model": "requeue", "slice_size": None}.items() <= elastic[-1]["settings"].items()
+    titles = "; ".join(each["title"] for each in elastic)
+    assert any(line.endswith(f"under any scheduler: {titles}.") for line in result["description"])
+
+
+def test_what_is_made_of_an_operators_logs_is_said(tmp_path):
+    (jobs := tmp_path / "jobs.csv").write_text(
+        "submit,duration_s,nodes,gpus\n2025-01-01 00:00,60,1,4\n"
+        "2025-04-01 00:00,60,4,4\n2025-04-02 00:00,60,2,4\n"
+    )
+    (events := tmp_path / "events.txt").write_text(
+        "NodeName|TimeStart|TimeEnd|State\nn1|2025-01-02T00:00:00|2025-01-03T00:00:00|DRAIN\n"
+        "n2|2025-01-02T00:00:00|2025-01-03T00:00:00|DOWN*\n"
+    )
+    logs = {"jobs": {"trace": jobs}, "faults": {"trace": events, "nodes": 36}}
+    result = simulate({"fleet": {"racks": 2}, "policies": ["slurm"], **logs})
+    said = "\n".join([*result["notes"], *result["assumptions"]])
+    assert "no job is submitted for 90 days in a row, of the run's 91" in said
+    assert "2 of 3 have another number of nodes than in jobs.csv" in said
+    assert "took 1 drain for outages" in said

@@ -70,7 +70,7 @@ def test_a_logs_borrowers_are_reported_by_row(story, policy):
     borrowers = story.jobs((0, 10, 1), (0, 5000, 72), name="scraps.csv")
     result = story.run(policy, jobs=story.jobs((0, 0, 4), (1010, 100, 64)), borrowers=borrowers)
     (borrower,) = result["borrowers"]
-    assert (borrower["name"], borrower["evictions"]) == ("scraps.csv job 2", 1)
+    assert (borrower["name"], borrower["evictions"]) == ("scraps.csv job 2 by submit time", 1)
     assert borrower["lost_gpu_hours"] == pytest.approx(72 * 1000 / 3600)
     assert borrower["work_gpu_hours"] == pytest.approx(72 * 5000 / 3600)
     assert node_seconds(result, "protected") == 16 * 100

@@ -42,12 +42,13 @@ def test_the_trace_needs_its_fleet_size(data):
     assert "231 nodes that failed: give --fault-nodes" in result.stderr
 
 
-def test_defragmentation_comes_close_to_the_ceiling():
+def test_defragmentation_gains_in_a_strict_queue_with_no_reserve_on_either_side():
     policies = by_name(simulate({"preset": "shared-fleet", "days": 30, "runs": 1}))
-    occupancy = {name: work(policy) * 18 / 16 for name, policy in policies.items()}
-    assert occupancy["blind"] == pytest.approx(96.5, abs=0.5)
-    assert occupancy["blind"] - occupancy["defrag"] < 0.5
-    assert occupancy["blind"] - occupancy["slurm"] == pytest.approx(10, abs=2)
+    assert {name for name, it in policies.items() if it["settings"]["spares"]} == {"spares"}
+    assert work(policies["slurm"]) == pytest.approx(88.9, abs=1)
+    assert work(policies["best-fit"]) == pytest.approx(88.9, abs=1)
+    assert work(policies["defrag"]) == pytest.approx(93.8, abs=1)
+    assert work(policies["blind"]) > work(policies["defrag"])
     assert policies["slurm"]["percent"]["no_demand"]["mean"] == 0
 
 

@@ -28,7 +28,7 @@ def test_jobs_have_the_size_that_the_planner_advises(racks, size):
 @pytest.mark.parametrize("size", [6, 9, 18])
 def test_slices_that_divide_a_rack_fill_the_fleet_under_every_preset(size):
     result = simulate({**NO_FAULTS, "fleet": {"racks": 66, "slice_size": size}})
-    assert [work(policy) for policy in result["policies"]] == [100] * 7
+    assert [work(policy) for policy in result["policies"]] == [100] * 8
 
 
 def test_elastic_jobs_of_whole_racks_can_shrink_as_far_as_the_faults_go():
@@ -37,12 +37,13 @@ def test_elastic_jobs_of_whole_racks_can_shrink_as_far_as_the_faults_go():
     assert full["stall_percent"]["mean"] < 0.5
 
 
-def test_jobs_are_cut_to_what_a_policy_admits_and_a_note_says_so():
+def test_jobs_are_cut_to_what_a_policy_admits_and_the_heading_says_so():
     tables = {"wary": {"standby": 3}, "roomy": {"spares": 2}}
     scenario = {"fleet": {"racks": 10, "slice_size": 9}, "policies": list(tables), "policy": tables}
     result = simulate(NO_FAULTS | scenario)
     assert [work(policy) for policy in result["policies"]] == [70, 50]
-    assert "'wary' runs 1 endless job of 14 slices of 9 nodes" in result["notes"][0]
+    line = "Under wary, to suit its settings: 1 endless job of 14 slices of 9 nodes."
+    assert line in result["description"]
 
 
 def test_a_plan_for_another_slice_size_is_pointed_out(tmp_path):
@@ -61,7 +62,8 @@ def test_an_endless_job_that_never_starts_is_reported(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "count", "words"), [(128, "never_fit", "never started"), (200, "too_large", "larger")]
+    ("gpus", "count", "words"),
+    [(128, "never_fit", "never started"), (200, "too_large", "a job the fleet")],
 )
 def test_a_queued_job_that_can_never_start_is_reported(story, gpus, count, words):
     # The last job only waits for the first, which outlasts the run.

@@ -86,6 +86,8 @@ def standby_reasons(plan: Plan) -> list[str]:
     if plan.goal == "work":
         return [f"This standby gives the most work, and {runs_out}. --risk sets a limit on that."]
     reasons = [f"Standby {runs_out}; the accepted risk is {100 * plan.risk:g}%."]
+    if plan.recommended.free_standby:
+        reasons.append("That leaves out the wait of a job that is submitted on a bad day.")
     busiest = layout.standby_for_most_work(jobs)
     gain = 100 * (layout.working_nodes(busiest, jobs) - plan.recommended.working_nodes) / plan.nodes
     if gain >= 0.05:

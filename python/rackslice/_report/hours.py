@@ -57,7 +57,7 @@ def hours_section(result: SimulationResult) -> Section:
     return Section(
         "hours",
         "Where the GPU-hours went",
-        "Every policy ran the same jobs on the same faults. Each GPU-hour is counted once.",
+        "Every policy met the same faults, and the work above. Each GPU-hour is counted once.",
         [View("", figure)],
         table=Table(
             ["% of GPU-hours", *BUCKETS.values()],

@@ -1,5 +1,7 @@
 """The page for a comparison of policies."""
 
+from collections.abc import Callable, Sequence
+
 from rackslice._formats.text.source import counted
 from rackslice._planner.plan import SLICE_SIZES
 from rackslice._planner.shape import RackKind
@@ -13,7 +15,7 @@ from rackslice._report.words import SIMULATION_WORDS, closing_sections
 from rackslice._simulation import tables
 from rackslice._simulation.account import account_of
 from rackslice._simulation.measures import all_work, protected_work
-from rackslice._simulation.results import SimulationResult
+from rackslice._simulation.results import PolicyResult, SimulationResult
 
 
 def simulation_page(result: SimulationResult) -> str:
@@ -43,7 +45,7 @@ def simulation_page(result: SimulationResult) -> str:
 def _cards(result: SimulationResult) -> list[Card]:
     # The blind model is a ceiling, and nothing that an operator could choose.
     real = [each for each in result.policies if each.settings["model"] != "blind"]
-    safest, busiest = (max(real or result.policies, key=key) for key in (protected_work, all_work))
+    policies = real or result.policies
     most = "Most p" if len(result.policies) > 1 else "P"
     return [
         Card(
@@ -52,9 +54,18 @@ def _cards(result: SimulationResult) -> list[Card]:
             f"{counted(result.racks, 'rack')}, {result.days:,.4g} days",
         ),
         Card("Down", percent(_down(result)), "of GPU-hours"),
-        Card(f"{most}rotected work", f"{protected_work(safest):.1f}%", safest.title),
-        Card(f"{most}rotected and borrowed work", f"{all_work(busiest):.1f}%", busiest.title),
+        _leaders(f"{most}rotected work", policies, protected_work),
+        _leaders(f"{most}rotected and borrowed work", policies, all_work),
     ]
+
+
+def _leaders(
+    label: str, policies: Sequence[PolicyResult], work: Callable[[PolicyResult], float]
+) -> Card:
+    """All those that are level in the figure shown."""
+    best = f"{max(map(work, policies)):.1f}"
+    titles = (policy.title for policy in policies if f"{work(policy):.1f}" == best)
+    return Card(label, f"{best}%", "; ".join(titles))
 
 
 def _down(result: SimulationResult) -> float:

@@ -44,6 +44,10 @@ SIMULATION_WORDS = {
     **{BUCKETS[bucket]: meaning for bucket, meaning in _BUCKET_MEANINGS.items()},
     "time stalled": "The share of protected jobs' time, weighted by size, spent stalled or back "
     "in the queue. An endless job's wait for its first start counts.",
+    "whole racks": "Each slice takes all of a rack, which is of no use to it while a node is down.",
+    "best fit": "Each slice goes to the fullest rack that holds it. Nothing is reserved, and a "
+    "failure requeues the job.",
+    "swaps only": "A slice never leaves its rack, and stalls when that has no spare left.",
     "lending": "Borrowers may run on the spares.",
     "elastic": "The job shrinks by a slice rather than stall, and regrows later.",
     "full policy": "Lending, spares shared in a rack, automatic standby, defragmentation and "

@@ -164,6 +164,8 @@ def check_wording(plan: Plan, check: Check) -> tuple[str, Table, str]:
         "simulator's default pauses. Work is a share of the fleet"
         + ("; ± is the standard error." if check.runs > 1 else ".")
     )
+    if plan.goal == "risk" and plan.standby_if_local is not None:
+        lead += " Its bad spells stay local, so the margin for fleet-wide ones is not tested."
     gap = best.protected_percent - advice.protected_percent
     if plan.goal == "risk":
         finding = f"jobs stalled {percent(advice.stall_percent / 100)} of the time"

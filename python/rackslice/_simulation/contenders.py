@@ -11,7 +11,7 @@ from rackslice._formats.text.source import quote
 from rackslice._policy_file import read_policy
 from rackslice._simulation.costs import COST_KEYS, Costs, read_costs
 from rackslice._simulation.geometry import Geometry
-from rackslice._simulation.presets import POLICIES
+from rackslice._simulation.presets import LATER_NAMES, POLICIES
 from rackslice._simulation.settings import Settings
 from rackslice._simulation.slurm_limits import beyond_slurm
 from rackslice._simulation.streams import Stream
@@ -88,7 +88,7 @@ def build_contenders(
         limit = is_slurm and beyond_slurm(contender.policy, geometry, training, streams)
         cause = f"{quote(contender.name)}: the Slurm model cannot run this scenario, where {limit}"
         if not limit:
-            chosen.append(_with_training(contender, geometry, training, notes))
+            chosen.append(_with_training(contender, geometry, training))
         elif "policies" in scenario:
             raise scenario.error("policies", f"has {cause}")
         else:
@@ -97,15 +97,13 @@ def build_contenders(
 
 
 def _with_training(
-    contender: Contender, geometry: Geometry, training: Training | None, notes: list[str]
+    contender: Contender, geometry: Geometry, training: Training | None
 ) -> Contender:
     if training is None:
         return contender
     # Slurm keeps no standby.
     policy = contender.policy.replace(standby=0) if contender.model == "slurm" else contender.policy
     own = training.under(geometry, policy, contender.elastic, contender.slice_size)
-    if own.slices != training.slices:
-        notes.append(f"{quote(contender.name)} runs {own.describe_size()}, to suit its settings")
     return replace(contender, training=own)
 
 
@@ -122,8 +120,7 @@ def _contender(
     own = defined.part(name, ("preset", *_HOST_KEYS, *Policy().to_dict()))
     own = replace(own, table={**own.table, **fields})
     is_defined = name in defined.table and set(given.table) != {"costs"}
-    # Scenario files may have a table of their own by this name, from before it was a preset's.
-    is_preset = name in POLICIES and not (name == "auto" and is_defined)
+    is_preset = name in POLICIES and not (name in LATER_NAMES and is_defined)
     preset = POLICIES[own.word("preset", name if is_preset else "lending", POLICIES)]
     table = defined.nested(name, {**preset, **own.table}, None)
     policy = _policy(table, Policy())

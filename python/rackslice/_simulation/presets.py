@@ -15,6 +15,12 @@ POLICIES: Mapping[str, Mapping[str, Any]] = {
         "elastic": True,
     },
     "best-fit": {**PRESETS["best-fit"], "title": "best fit, requeue", "model": "requeue"},
+    "best-fit-elastic": {
+        **PRESETS["best-fit"],
+        "title": "best fit, requeue, elastic",
+        "model": "requeue",
+        "elastic": True,
+    },
     "swap-only": {
         **PRESETS["spares"],
         "title": "{slice}+{spares}, swaps only",
@@ -29,7 +35,10 @@ POLICIES: Mapping[str, Mapping[str, Any]] = {
 }
 """Each holds fields of `Policy`, and what a policy cannot say: how the host behaves."""
 
-FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full", "auto")
+LATER_NAMES = ("auto", "best-fit-elastic")
+"""Scenario files may have tables of their own by these names, from before they were presets."""
+
+FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full", *LATER_NAMES)
 FOR_JOBS = ("slurm", "best-fit", "spares", "lending", "full", "auto", "blind")
 
 
@@ -38,7 +47,7 @@ def _mix(weights: Mapping[int, int]) -> list[dict[str, int]]:
 
 
 _SHARED_MIX = _mix({1: 40, 2: 20, 4: 15, 8: 10, 16: 8, 64: 5, 128: 2})
-_SAME_QUEUE = {"spares": 2, "backfill": False}
+_STRICT = {"spares": 0, "backfill": False}
 
 SCENARIOS: Mapping[str, Mapping[str, Any]] = {
     "training": {},
@@ -52,12 +61,13 @@ SCENARIOS: Mapping[str, Mapping[str, Any]] = {
         "runs": 4,
         "faults": {"model": "none"},
         "jobs": {"mix": _SHARED_MIX, "backlog": 64},
-        "policies": ["slurm", "spares", "defrag", "blind"],
+        "policies": ["slurm", "spares", "defrag", "blind", "best-fit"],
         "policy": {
-            "slurm": _SAME_QUEUE,
-            "spares": {**_SAME_QUEUE, "title": "rackslice"},
-            "defrag": {**_SAME_QUEUE, "title": "rackslice, defragmenting", "defrag": True},
-            "blind": _SAME_QUEUE,
+            "slurm": _STRICT,
+            "spares": {**_STRICT, "title": "rackslice, two spares a rack", "spares": 2},
+            "defrag": {**_STRICT, "title": "rackslice, defragmenting", "defrag": True},
+            "blind": _STRICT,
+            "best-fit": _STRICT,
         },
     },
     "pooling": {

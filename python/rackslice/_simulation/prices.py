@@ -23,7 +23,7 @@ class Prices:
         }
 
     def describe(self) -> str:
-        borrowed = "borrowed or not"
+        borrowed = "borrowed or not: so borrowers make up for any loss of protected work"
         if self.borrowed_gpu_hour != self.gpu_hour:
             borrowed = f"and a borrowed one {self.borrowed_gpu_hour:,g}"
         return f"A GPU-hour is worth {self.gpu_hour:,g}, {borrowed}."

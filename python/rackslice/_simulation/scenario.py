@@ -1,7 +1,7 @@
 """A whole scenario, checked and ready to run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -16,7 +16,7 @@ from rackslice._simulation.maintenance import Window, build_maintenance, describ
 from rackslice._simulation.presets import FOR_JOBS, FOR_TRAINING, SCENARIOS
 from rackslice._simulation.prices import Prices, build_prices
 from rackslice._simulation.settings import Settings, layer
-from rackslice._simulation.streams import Stream, build_borrowers, build_jobs
+from rackslice._simulation.streams import Stream, build_borrowers, build_jobs, idle_notes
 from rackslice._simulation.training import Training, build_training
 from rackslice._suggestion import suggestion
 from rackslice._toml import load_toml
@@ -61,13 +61,22 @@ class Scenario:
     """How its files were read, and where a log is shifted or repeated."""
 
     def describe(self) -> tuple[str, ...]:
-        work = [self.training.describe()] if self.training else []
+        work = [*self._describe_training(self.training)] if self.training else []
         work += [stream.description for stream in self.streams]
         if not any(stream.borrower for stream in self.streams):
             work.append("Borrowers: none.")
         if self.maintenance:
             work.append(describe_maintenance(self.maintenance))
         return (self.geometry.describe(), self.faults.description, *work)
+
+    def _describe_training(self, usual: Training) -> Iterator[str]:
+        yield usual.describe()
+        for each in self.contenders:
+            if each.training and each.training.slices != usual.slices:
+                yield f"Under {each.title}, to suit its settings: {each.training.describe_size()}."
+        elastic = [each.title for each in self.contenders if each.elastic]
+        if 0 < len(elastic) < len(self.contenders):
+            yield f"Elastic, which is a gain of its own under any scheduler: {'; '.join(elastic)}."
 
     def assumptions(self) -> tuple[str, ...]:
         return (
@@ -108,6 +117,7 @@ def scenario_of(scenario: Settings, policy_fields: Mapping[str, Any] | None = No
     notes += faults.timing_notes(run, days * _DAY_S)
     if late := sum(int((stream.log[:, 0] >= days * _DAY_S).sum()) for stream in jobs):
         notes.append(f"the run ends before the log has submitted {counted(late, 'job')}")
+    notes += idle_notes(jobs, days * _DAY_S)
     for stream in borrowers:
         notes += stream.period.repeat_notes(run, days * _DAY_S) if stream.period else ()
     # The fitted generator warms up for a year.

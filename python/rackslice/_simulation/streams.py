@@ -1,6 +1,7 @@
 """A scenario's `[jobs]` and `[borrowers]`: the work that comes and goes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,8 @@ class Stream:
         if self.rows is None:
             return f"borrower {ordinal + 1}"
         lap, row = divmod(ordinal, len(self.rows))
-        return f"{self.file} job {self.rows[row] + 1}" + (f", pass {lap + 1}" if lap else "")
+        place = f"{self.file} job {self.rows[row] + 1} by submit time"
+        return place + (f", pass {lap + 1}" if lap else "")
 
 
 def build_jobs(scenario: Settings, geometry: Geometry, notes: list[str]) -> list[Stream]:
@@ -98,6 +100,16 @@ def build_borrowers(
     return [Stream(source, True, f"Borrowers: {demand}, of {counted(gpus, 'GPU')} each.")]
 
 
+def idle_notes(jobs: Sequence[Stream], run_s: float) -> list[str]:
+    """A word on a log with a long lull, as when one job was held for months before the rest."""
+    submits_s = np.sort(np.concatenate([[0.0], *(stream.log[:, 0] for stream in jobs)]))
+    lull_s = float(np.diff(submits_s[submits_s < run_s]).max(initial=0))
+    if lull_s < max(run_s / 4, 7 * _DAY_S):
+        return []
+    lull = f"{lull_s / _DAY_S:,.0f} days in a row, of the run's {run_s / _DAY_S:,.0f}"
+    return [f"{jobs[0].file}: no job is submitted for {lull}; that dilutes every share"]
+
+
 def _replayed(
     table: Settings,
     log: JobLog,
@@ -147,6 +159,13 @@ def _replayed(
         for what, unsaid in assumed.items()
         if (count := int(unsaid[rows].sum()))
     )
+    has_both = (log.gpus > 0) & (log.nodes > 0)
+    if count := int((has_both & (np.ceil(log.gpus / per_node) != log.nodes))[rows].sum()):
+        assumptions += (
+            f"A job's size is its total of GPUs, at {per_node} to a node, so {count:,} of "
+            f"{len(rows):,} have another number of nodes than in {file}. If it gives the GPUs of "
+            "each node, multiply them by the nodes.",
+        )
     if not borrower:
         assumptions += _movable(movable_gpus)
     return Stream(

@@ -23,7 +23,8 @@ from rackslice._simulation.scenario import Scenario
 
 _HOUR_S = 3600
 _FATES = {
-    "too_large": "could not be queued, being larger than the fleet holds beside its spares",
+    "too_large": "could not be queued, and so did no work and had no wait: beside any spares, "
+    "a slice must fit a rack and a job the fleet",
     "never_fit": "never started, for lack of room beside the standby, the failed nodes "
     "and any endless jobs",
 }
