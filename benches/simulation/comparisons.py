@@ -11,6 +11,8 @@ import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -22,25 +24,49 @@ DATA = Path(os.environ.get("RACKSLICE_DATA", ROOT.parent / "shared" / "data"))
 
 TRACE = {"trace": DATA / "faults" / "infinitehbd.json", "nodes": 400}
 ON_TRACE = {"runs": 40, "fleet": {"racks": 22}, "faults": TRACE}
-ELASTIC = {
-    "elastic": {"preset": "spares", "elastic": True, "title": "16+2, elastic"},
-    "elastic-lending": {"elastic": True, "title": "16+2, elastic, with lending"},
-}
+RELIABLE = {"mtbf_h": 60_000, "repair_h": 24, "rack_mtbf_h": "none"}
+LARGE = {"runs": 2, "days": 90, "fleet": {"racks": 1400}, "training": {"jobs": 22}}
+TRAINING_FLEETS = {"trace": ON_TRACE, "large": LARGE}
+NO_BORROWERS = {"borrowers": {"demand": "none"}}
+ELASTIC = {"elastic": True}
 LADDER = {
-    "policies": ["whole-racks", "best-fit", "swap-only", "spares", "lending", *ELASTIC, "full"],
-    "policy": ELASTIC,
+    "whole racks, elastic": {"preset": "whole-racks", **ELASTIC},
+    "Slurm's rule": {"preset": "slurm"},
+    "best fit": {"preset": "best-fit"},
+    "best fit, elastic": {"preset": "best-fit", **ELASTIC},
+    "rackslice, swaps only, spares idle": {"preset": "swap-only"},
+    "rackslice, spares idle": {"preset": "spares"},
+    "rackslice": {"preset": "lending"},
+    "rackslice, elastic": {"preset": "auto", **ELASTIC},
 }
-# Every policy but the last two keeps two spares a rack, and all backfill.
-QUEUES = {
-    "policies": ["slurm", "spares", "defrag", "blind", "full", "no-reserve"],
-    "policy": {
-        "slurm": {"spares": 2},
-        "spares": {"title": "rackslice"},
-        "defrag": {"title": "rackslice, defragmenting", "defrag": True},
-        "blind": {"spares": 2},
-        "no-reserve": {"preset": "slurm", "title": "Slurm's rule with no reserve"},
-    },
-}
+
+
+def run(scenario, *policies):
+    """Each policy is a `[policy.NAME]` table."""
+    tables = {f"policy-{index}": policy for index, policy in enumerate(policies)}
+    return simulate({**scenario, "policies": list(tables), "policy": tables})["policies"]
+
+
+@cache
+def at_its_best(fleet, title):
+    """The scenario whose jobs do the most work under this policy, and their size in words."""
+    scenario, policy = TRAINING_FLEETS[fleet], LADDER[title]
+    racks, training = scenario["fleet"]["racks"], scenario.get("training", {"jobs": 1})
+    key, words = ("max_slices", "up to ") if policy.get("elastic") else ("slices", "")
+    rack_share = 1 if policy["preset"] == "whole-racks" else 16 / 18
+    tried = []
+
+    def try_size(sized, size):
+        tried.append((float(work(*run(sized | NO_BORROWERS, policy))), sized, size))
+
+    # From the whole fleet down, until the jobs are too small to beat the best.
+    for slices in range(-(-racks // training["jobs"]), 0, -1):
+        if any(done > 100 * rack_share * slices * training["jobs"] / racks for done, *_ in tried):
+            break
+        try_size(scenario | {"training": training | {key: slices}}, f"{words}{slices}")
+    # The planner's jobs need not all be of one size.
+    try_size(scenario, "as planned")
+    return max(tried, key=lambda each: each[0])[1:]
 
 
 def mean(policy, *buckets):
@@ -56,22 +82,16 @@ COLUMNS: dict[str, Callable[[dict], str]] = {
     "protected": lambda p: "{mean:.2f} ±{stdev:.2f}".format(**p["percent"]["protected"]),
     "borrowed": lambda p: f"{mean(p, 'borrowed'):.2f}",
     "lost or restarting": lambda p: f"{mean(p, 'lost', 'restarting'):.2f}",
-    "stranded": lambda p: f"{mean(p, 'stranded'):.2f}",
     "time stalled": lambda p: f"{p['stall_percent']['mean']:.3f}",
-    "idle, of healthy": lambda p: (
-        f"{100 * mean(p, 'reserve', 'stranded', 'no_demand') / (100 - mean(p, 'down')):.2f}"
-    ),
-    "occupancy": lambda p: f"{100 * mean(p, 'protected') / (100 - mean(p, 'reserve', 'down')):.2f}",
+    "idle": lambda p: f"{mean(p, 'reserve', 'stranded', 'no_demand'):.2f}",
     "evictions": lambda p: f"{p['counts']['evictions']:,.0f}",
     "borrowers' lost GPU-h": lambda p: f"{p['borrower_lost_gpu_hours']:,.0f}",
-    "defragmenting moves": lambda p: f"{p['counts']['defrag_moves']:,.0f}",
     "largest jobs' median wait, h": lambda p: wait(p, 50),
     "p95, h": lambda p: wait(p, 95),
 }
-WORK = ("protected", "borrowed", "lost or restarting", "time stalled", "idle, of healthy")
-LENDING = (*WORK, "evictions", "borrowers' lost GPU-h")
-PACKING = ("protected", "occupancy", "stranded", "lost or restarting", "defragmenting moves")
-WAITING = (*PACKING, "largest jobs' median wait, h", "p95, h")
+WORK = ("protected", "borrowed", "lost or restarting", "time stalled")
+LENDING = ("protected", "borrowed", "idle", "evictions", "borrowers' lost GPU-h")
+WAITING = ("protected", "lost or restarting", "largest jobs' median wait, h", "p95, h")
 
 
 def markdown(header, rows):
@@ -79,10 +99,77 @@ def markdown(header, rows):
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def table(scenario, columns):
-    policies = simulate(scenario)["policies"]
-    rows = [[p["title"], *(COLUMNS[column](p) for column in columns)] for p in policies]
-    return markdown(["policy", *columns], rows)
+def cells(policy, columns):
+    return [COLUMNS[column](policy) for column in columns]
+
+
+def work(policy):
+    return f"{mean(policy, 'protected'):.2f}"
+
+
+def work_and_stall(policy):
+    return f"{work(policy)} / {COLUMNS['time stalled'](policy)}"
+
+
+def ladder(fleet, columns, titles=LADDER, **changes):
+    rows = []
+    for title in titles:
+        scenario, size = at_its_best(fleet, title)
+        rows.append([title, size, *cells(*run(scenario | changes, LADDER[title]), columns)])
+    return markdown(["policy", "slices a job", *columns], rows)
+
+
+def deciding_costs():
+    changes = {
+        "the defaults": {},
+        "`requeue_s = 0`": {"requeue_s": 0},
+        "`requeue_s = 1800`": {"requeue_s": 1800},
+        "`restart_s = 1800`": {"restart_s": 1800},
+        "`checkpoint_s = 300`": {"checkpoint_s": 300},
+    }
+    rivals = list(product(TRAINING_FLEETS, ("best fit, elastic", "rackslice, elastic")))
+    rows = []
+    for label, costs in changes.items():
+        change = NO_BORROWERS | {"costs": costs}
+        results = (run(at_its_best(*each)[0] | change, LADDER[each[1]])[0] for each in rivals)
+        rows.append([label, *map(work, results)])
+    header = ["22 racks: best fit", "rackslice", "1,400 racks: best fit", "rackslice"]
+    return markdown(["costs", *header], rows)
+
+
+def reliability():
+    rates = RELIABLE, {"mtbf_h": 9_000, "repair_h": 24}, {}, {"mtbf_h": 2_650}
+    whole, ours = LADDER["whole racks, elastic"], LADDER["rackslice, elastic"]
+    policies = whole, LADDER["best fit, elastic"], ours, ours | {"slice_size": "rack"}
+    sizes = {"training": {"min_slices": 1, "max_slices": 22}}
+    rows = []
+    for faults in rates:
+        results = run(ON_TRACE | NO_BORROWERS | sizes | {"faults": faults}, *policies)
+        rows.append([f"{mean(results[0], 'down'):.2f}", *map(work, results)])
+    header = [
+        "whole racks",
+        "best fit, slices of 16",
+        "rackslice, slices of 16",
+        "rackslice, of 18",
+    ]
+    return markdown(["down", *header], rows)
+
+
+def shared_fleet():
+    scenario = {"preset": "shared-fleet", "runs": 2, "days": 30}
+    strict = simulate(scenario)["policies"]
+    backfill = {"policy": {policy["name"]: {"backfill": True} for policy in strict}}
+    changes = {"costs": {"restart_s": 1800}}, backfill
+    results = strict, *(simulate(scenario | change)["policies"] for change in changes)
+    rows = [[each[0]["title"], *map(work, each)] for each in zip(*results, strict=True)]
+    return markdown(["policy", "strict queue", "the same, `restart_s = 1800`", "backfill"], rows)
+
+
+def theta():
+    names = ["slurm", "best-fit", "auto", "full", "blind"]
+    results = simulate({"runs": 4, "fleet": {"racks": 34}, "jobs": THETA, "policies": names})
+    rows = [[policy["title"], *cells(policy, WAITING)] for policy in results["policies"]]
+    return markdown(["policy", *WAITING], rows)
 
 
 def demand():
@@ -106,13 +193,12 @@ def pooling():
     rows = []
     for label, weights in mixes.items():
         mix = [{"nodes": nodes, "weight": weight} for nodes, weight in weights.items()]
-        runs = 2 if rows else 8
-        scenario = {"preset": "pooling", "days": 90, "runs": runs, "jobs": {"mix": mix}}
-        policies = simulate(scenario)["policies"]
-        cells = (COLUMNS[column](p) for column in ("protected", "time stalled") for p in policies)
-        rows.append([label, *cells])
-    header = ["protected, 2 spares", "pooled", "time stalled, 2 spares", "pooled"]
-    return markdown(["node-hours by job size", *header], rows)
+        scenario = {"preset": "pooling", "days": 90, "runs": 2, "jobs": {"mix": mix}}
+        names = ["two-spares", "pooled", "slurm", "auto"]
+        rows.append(
+            [label, *map(work_and_stall, simulate(scenario | {"policies": names})["policies"])]
+        )
+    return markdown(["node-hours by job size", "two spares", "pooled", "slurm", "auto"], rows)
 
 
 def ablation():
@@ -142,8 +228,8 @@ def ablation():
             stops = [[policy["counts"]["interruptions"] for policy in pair] for pair in pairs]
             usual = fmean(without for without, _ in stops)
             fewer = _change([100 * (with_it - without) / usual for without, with_it in stops], 1)
-            work = _change([mean(b, "protected") - mean(a, "protected") for a, b in pairs], 3)
-            rows.append([label, name, fewer, work])
+            gain = _change([mean(b, "protected") - mean(a, "protected") for a, b in pairs], 3)
+            rows.append([label, name, fewer, gain])
     return markdown(["workload", "heuristic", "interruptions, %", "protected work, points"], rows)
 
 
@@ -157,20 +243,17 @@ THETA = {"trace": DATA / "jobs" / "theta-2022.swf", "scale": 0.125}
 KALOS = {"sizes": DATA / "jobs" / "kalos-sizes.csv", "backlog": 64}
 
 RIVALS = {
-    "seed": 1000,
-    "policies": ["slurm", "best-fit", "full", "no-reserve", "auto"],
-    "policy": {"no-reserve": {"preset": "full", "spares": 0, "standby": 0}},
+    "slurm": {"preset": "slurm"},
+    "best-fit": {"preset": "best-fit"},
+    "best-fit, free requeue": {"preset": "best-fit", "costs": {"requeue_s": 0}},
+    "full": {"preset": "full"},
+    "full, no reserve": {"preset": "full", "spares": 0, "standby": 0},
+    "auto": {"preset": "auto"},
 }
 SATURATED = {"preset": "mixed", "days": 20, "runs": 2, "fleet": {"racks": 40}}
 BACKLOG = {"backlog": 64}
 SMALL = {"mix": [{"nodes": nodes, "weight": 8 // nodes} for nodes in (1, 2, 4, 8)], **BACKLOG}
-RELIABLE = {"mtbf_h": 60_000, "repair_h": 24, "rack_mtbf_h": "none"}
-RIGID = {
-    name: {"preset": name, **fields, "elastic": False}
-    for name, fields in ({"full": {}, "auto": {}} | RIVALS["policy"]).items()
-}
 FLEETS = {
-    "one large job, real trace": ON_TRACE,
     "mixed jobs": {**SATURATED, "jobs": BACKLOG},
     "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": RELIABLE},
     "Kalos's sizes": {"runs": 2, "days": 20, "jobs": KALOS},
@@ -179,7 +262,6 @@ FLEETS = {
         "runs": 12,
         "training": {"jobs": 1, "slices": 48},
         "jobs": SMALL,
-        "policy": RIGID,
     },
 }
 
@@ -187,22 +269,22 @@ FLEETS = {
 def automatic():
     rows = []
     for label, scenario in FLEETS.items():
-        policies = simulate(RIVALS | scenario)["policies"]
-        cells = (f"{mean(p, 'protected'):.2f} / {COLUMNS['time stalled'](p)}" for p in policies)
-        rows.append([label, *cells])
-    return markdown(["workload", "slurm", "best-fit", "full", "full, no reserve", "auto"], rows)
+        rigid = (policy | {"elastic": False} for policy in RIVALS.values())
+        rows.append([label, *map(work_and_stall, run(scenario | {"seed": 1000}, *rigid))])
+    return markdown(["workload", *RIVALS], rows)
 
 
+LENDERS = "best fit, elastic", "rackslice, spares idle", "rackslice", "rackslice, elastic"
 TABLES: dict[str, Callable[[], str]] = {
-    "endless": lambda: table({**ON_TRACE, **LADDER}, WORK),
-    "no-borrowers": lambda: table({**ON_TRACE, **LADDER, "borrowers": {"demand": "none"}}, WORK),
-    "philly": lambda: table({**ON_TRACE, **LADDER, "runs": 2, "borrowers": PHILLY}, LENDING),
-    "large-fleet": lambda: table({"preset": "large-fleet", "days": 90, **LADDER}, WORK),
+    "endless": lambda: ladder("trace", WORK),
+    "large-fleet": lambda: ladder("large", WORK),
+    "costs": deciding_costs,
+    "reliability": reliability,
+    "philly": lambda: ladder("trace", LENDING, LENDERS, runs=2, borrowers=PHILLY),
     "demand": demand,
     "pooling": pooling,
-    "shared-fleet": lambda: table({"preset": "shared-fleet", "runs": 2}, PACKING),
-    "theta": lambda: table({"runs": 4, "fleet": {"racks": 34}, "jobs": THETA, **QUEUES}, WAITING),
-    "kalos": lambda: table({"runs": 2, "days": 20, "jobs": KALOS, **QUEUES}, PACKING),
+    "shared-fleet": shared_fleet,
+    "theta": theta,
     "automatic": automatic,
     "ablation": ablation,
 }
