@@ -174,14 +174,9 @@ impl PyScheduler {
 
     /// Change the fleet. A node that vanished or changed rack counts as failed for its job.
     /// With `closed`, the nodes that it adds take no work until `undrain`.
-    #[pyo3(signature = (topology, *, closed=None), text_signature = "($self, topology, *, closed=False)")]
-    fn set_topology(
-        &self,
-        py: Python,
-        topology: &Any,
-        closed: Option<&Any>,
-    ) -> PyResult<PyDecision> {
-        let closed = closed.map_or(Ok(false), |closed| flag("closed", closed))?;
+    #[pyo3(signature = (topology, *, closed=Given::default()), text_signature = "($self, topology, *, closed=False)")]
+    fn set_topology(&self, py: Python, topology: &Any, closed: Given) -> PyResult<PyDecision> {
+        let closed = closed.or(false, |closed| flag("closed", closed))?;
         let topology = instance::<PyTopology>("topology", topology)?;
         topology.get().names(py)?;
         let ((inner, vanished), _replaced) = self.shared.lock(|state| {
