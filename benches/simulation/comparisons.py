@@ -254,6 +254,7 @@ SATURATED = {"preset": "mixed", "days": 20, "runs": 2, "fleet": {"racks": 40}}
 BACKLOG = {"backlog": 64}
 SMALL = {"mix": [{"nodes": nodes, "weight": 8 // nodes} for nodes in (1, 2, 4, 8)], **BACKLOG}
 FLEETS = {
+    "one large job, real trace": ON_TRACE,
     "mixed jobs": {**SATURATED, "jobs": BACKLOG},
     "mixed jobs, 0.04% down": {**SATURATED, "jobs": BACKLOG, "faults": RELIABLE},
     "Kalos's sizes": {"runs": 2, "days": 20, "jobs": KALOS},
@@ -269,8 +270,9 @@ FLEETS = {
 def automatic():
     rows = []
     for label, scenario in FLEETS.items():
-        rigid = (policy | {"elastic": False} for policy in RIVALS.values())
-        rows.append([label, *map(work_and_stall, run(scenario | {"seed": 1000}, *rigid))])
+        rigid = {"elastic": False} if "training" in scenario else {}
+        policies = (policy | rigid for policy in RIVALS.values())
+        rows.append([label, *map(work_and_stall, run(scenario | {"seed": 1000}, *policies))])
     return markdown(["workload", *RIVALS], rows)
 
 
