@@ -17,10 +17,10 @@ from rackslice._core import DEBUG_BUILD
 from rackslice._kube import names
 from rackslice._kube.cache import Cache
 from rackslice._kube.controller import Controller, open_state
-from rackslice._kube.metrics import Metrics
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import Store
 from rackslice._reconcile.work import Record
+from rackslice._service.metrics import Metrics
 from tests.kube import objects
 
 SETTINGS = Settings(pool="default", namespace="system", policy=Policy(defrag=True), swap_budget=100)

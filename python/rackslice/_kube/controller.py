@@ -12,7 +12,6 @@ from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.watch import Post
 from rackslice._kube.client.writer import Write, Writer
-from rackslice._kube.metrics import Metrics
 from rackslice._kube.observe import Observer, Plan
 from rackslice._kube.pool import Pool
 from rackslice._kube.racks import read_topology
@@ -24,6 +23,7 @@ from rackslice._reconcile.wording import brake_news
 from rackslice._reconcile.work import Notice, Work
 from rackslice._service.courier import Courier
 from rackslice._service.journal import Journal
+from rackslice._service.metrics import Metrics
 from rackslice._service.switchboard import Switchboard
 
 _TICK_S = 1

@@ -16,10 +16,10 @@ from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.client.events import Events
 from rackslice._kube.client.lease import Lease
 from rackslice._kube.controller import Controller, NoRacksError, open_state
-from rackslice._kube.metrics import Metrics, serving
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
 from rackslice._service.journal import Journal
+from rackslice._service.metrics import Metrics, serving
 from rackslice._service.signals import stop_on_signals
 from rackslice._service.switchboard import Caller, Switchboard
 from rackslice.host._backoff import Backoff

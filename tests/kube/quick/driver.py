@@ -12,9 +12,9 @@ from rackslice._kube.cache import Cache
 from rackslice._kube.client import events, writer
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.controller import Controller, open_state
-from rackslice._kube.metrics import Metrics
 from rackslice._kube.store import Store
 from rackslice._service.journal import Journal
+from rackslice._service.metrics import Metrics
 from tests.kube.quick.model.clock import MOMENT_S
 
 _IDLE_S = 0.5
