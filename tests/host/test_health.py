@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackslice import InvalidTypeError, InvalidValueError, Job, Topology
+from rackslice import InvalidTypeError, InvalidValueError, Job, Scheduler, Topology
 from rackslice.host import Health, HealthFilter
 from tests.host.pool import Pool
 
@@ -181,3 +181,24 @@ def test_bad_input_is_refused_and_changes_nothing(call, error):
     with pytest.raises(error):
         call(pool)
     assert pool.turn() == []
+
+
+def test_a_window_takes_short_work_and_outlasts_a_failure():
+    scheduler = Scheduler(Topology.nvl72(racks=1))
+    health, nodes = HealthFilter(scheduler), scheduler.topology.nodes
+    short, long = Job("short", 16, duration_s=3600), Job("long", 16)
+
+    def see(state, window, nodes=nodes):
+        for node in nodes:
+            health.report(node, state, window=window)
+        health.apply()
+        return bool(scheduler.explain(short)), bool(scheduler.explain(long))
+
+    assert see(Health.OK, 7200) == (True, False)
+    assert see(Health.DOUBTFUL, 7200) == (False, False)
+    assert see(Health.OK, 1800) == (False, False)
+    assert see(Health.OK, None) == (True, True)
+    see(Health.BROKEN, 7200, nodes[:1])
+    see(Health.OK, 7200, nodes[:1])
+    assert scheduler.node(nodes[0]).draining
+    assert not scheduler.node(nodes[0]).failed

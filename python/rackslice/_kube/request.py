@@ -128,7 +128,7 @@ class Requests:
         return [job.replace(name=f"{name}/{index}", nodes=each) for index in range(role.replicas)]
 
     def _options(self, given: Mapping[str, str], *, resizable: bool = False) -> Options:
-        options = Options(given, self._levels, _SPELLINGS.__getitem__)
+        options = Options(given, self._levels, _SPELLINGS.__getitem__, self._settings.policy.spares)
         if options.number("min_nodes") and not resizable:
             raise InvalidValueError(
                 f'{names.MIN_NODES} needs a Job with {names.KUEUE_ELASTIC}: "true"'

@@ -48,6 +48,7 @@ class Reconciler:
         self._workloads = Workloads(ledger, self.waiting)
         self._nodes = frozenset(scheduler.topology.nodes)
         self._returned: set[str] = set()
+        self._windows: dict[str, float | None] = {}
 
     @property
     def waits(self) -> Mapping[str, Wait]:
@@ -66,13 +67,22 @@ class Reconciler:
         unsure = node in self.ledger.unwell and self.ledger.health[node] is not Health.BROKEN
         return unsure and self.scheduler.node(node).failed
 
-    def see_node(self, node: str, health: Health, why: str = "", *, cordoned: bool = False) -> None:
+    def see_node(
+        self,
+        node: str,
+        health: Health,
+        why: str = "",
+        *,
+        cordoned: bool = False,
+        window: float | None = None,
+    ) -> None:
+        """`window` is the time by which it must be empty for maintenance."""
         ledger = self.ledger
-        is_known = ledger.health.get(node) is health and (node in ledger.cordoned) == cordoned
-        if is_known or node not in self._nodes:
+        known = ledger.health.get(node), node in ledger.cordoned, self._windows.get(node)
+        if known == (health, cordoned, window) or node not in self._nodes:
             return
-        ledger.health[node] = health
-        self._health.report(node, health, draining=cordoned)
+        ledger.health[node], self._windows[node] = health, window
+        self._health.report(node, health, draining=cordoned, window=window)
         if health is not Health.OK:
             ledger.unwell[node] = why, ledger.unwell.get(node, (why, ledger.now))[1]
             self._returned.discard(node)
@@ -109,6 +119,7 @@ class Reconciler:
         ledger.apply(self.scheduler.set_topology(topology, closed=True).actions)
         for node in self._nodes - nodes:
             ledger.health.pop(node, None)
+            self._windows.pop(node, None)
             self._returned.discard(node)
             ledger.unwell.pop(node, None)
             ledger.cordoned.discard(node)

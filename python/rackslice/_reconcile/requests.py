@@ -23,6 +23,8 @@ class Options:
     """Each way to name a level, and the topology's name for it."""
     spelling: Callable[[str], str] = str
     """How the owner spells a field's name."""
+    reserve: int | str = 0
+    """The policy's `spares`, which a job may lower for itself and not raise."""
 
     def job(
         self,
@@ -35,18 +37,39 @@ class Options:
         """With `gpus` it shares a node. `slice_size` holds where the options give none."""
         within, min_nodes = self.level("within"), self.number("min_nodes")
         slice_size = self.number("slice_size") or (nodes if within == "rack" else slice_size)
-        spread, movable = self.flag("spread"), self.flag("movable")
+        movable, spares, exclusive = self.flag("movable"), self.spares(), self.flag("exclusive")
+        spread = self.spread()
         if gpus:
-            return Job(name, gpus=gpus, movable=movable)
+            return Job(name, gpus=gpus, movable=movable, spares=spares, exclusive=exclusive)
         return Job(
             name,
             nodes,
             slice_size=slice_size,
             min_nodes=min_nodes,
             within=within,
-            spread=spread,
+            spread=True if spread == "rack" else spread or False,
             movable=movable,
+            spares=spares,
+            exclusive=exclusive,
         )
+
+    def spares(self) -> int | None:
+        """None is the policy's. Under "auto" any number but 0 could be more than that."""
+        if "spares" not in self.given:
+            return None
+        if (number := whole_number(self.given["spares"])) is None:
+            raise self._error("spares", "a whole number")
+        most = self.reserve if isinstance(self.reserve, int) else 1
+        return number if number < most else None
+
+    def spread(self) -> str | None:
+        """The level, where "true" means the rack."""
+        text = self.given.get("spread", "false")
+        if text.lower() in _TRUTH:
+            return "rack" if _TRUTH[text.lower()] else None
+        if text not in self.levels:
+            raise self._error("spread", f'"true", "false" or one of {", ".join(self.levels)}')
+        return self.levels[text]
 
     def number(self, field: str) -> int | None:
         number = whole_number(self.given.get(field))

@@ -1,16 +1,46 @@
 """The workloads that the scheduler knows, as plain data."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from rackslice import JobState, Scheduler
+from rackslice import ClaimKind, JobState, Scheduler
 from rackslice._reconcile.work import Record
+
+
+class Idle(NamedTuple):
+    """A workload that does not run whole. `since` is on the scheduler's clock."""
+
+    name: str
+    state: str
+    why: str
+    since: float
+
+
+def in_queue(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, Idle]:
+    """The workloads that are "waiting" or "stalled" in the scheduler, without their reasons."""
+    keys = {name: key for key, record in records.items() for name in record.jobs}
+    states, found = {ClaimKind.QUEUED: "waiting", ClaimKind.STALLED: "stalled"}, {}
+    for claim in scheduler.waiting():
+        if claim.kind in states and (key := keys.get(claim.job)) and key not in found:
+            found[key] = Idle(key, states[claim.kind], "", claim.since)
+    return found
+
+
+def explained(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, Idle]:
+    """As `in_queue`, at the cost of a dry run for each."""
+
+    def why(key: str) -> str:
+        known = (scheduler.job(name) for name in records[key].jobs if name in scheduler.jobs)
+        first = next(it for it in known if not all(it.nodes or [None]))
+        return str(scheduler.explain(first.job.name))
+
+    return {key: it._replace(why=why(key)) for key, it in in_queue(scheduler, records).items()}
 
 
 def workloads(scheduler: Scheduler, records: Mapping[str, Record]) -> list[dict[str, Any]]:
     """In order of arrival."""
-    keys = {record.jobs[0]: key for key, record in records.items() if record.jobs}
-    known = [keys[name] for name in scheduler.jobs if name in keys]
+    keys = {name: key for key, record in records.items() for name in record.jobs}
+    known = dict.fromkeys(keys[name] for name in scheduler.jobs if name in keys)
     return [_describe(scheduler, key, records[key]) for key in known]
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter as Tally
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +19,7 @@ from prometheus_client import (
 
 from rackslice import InvalidValueError
 from rackslice._reconcile.ledger import Ledger
+from rackslice._reconcile.status import Idle, in_queue
 
 
 class Metrics:
@@ -26,6 +28,7 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self._states = {"running", "stalled", "failed", "waiting", "parked", "rejected"}
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"rackslice_{name}", text, labels, registry=registry)
@@ -36,7 +39,13 @@ class Metrics:
         self.leader = gauge("leader", "1 if this process leads")
         self.blackout = gauge("blackout", "1 while the brake holds failures back")
         self.state_bytes = gauge("state_bytes", "Size of the stored state")
-        self.workloads = gauge("workloads", "Workloads that hold quota", "state")
+        self.workloads = gauge("workloads", "The pool's workloads", "state")
+        self._since = gauge(
+            "since_timestamp_seconds", "When the oldest workload came into the state", "state"
+        )
+        self.last_turn = gauge(
+            "last_turn_timestamp_seconds", "When the leader last decided, and stored the outcome"
+        )
         self._nodes = gauge("nodes", "Nodes of the pool", "state")
         self._gpus = gauge("gpus", "GPUs that are held", "holder")
         self._free_slices = gauge("free_slices", "Protected slices of 16 nodes that would fit now")
@@ -54,8 +63,13 @@ class Metrics:
     def note_bound(self, kind: str, seconds: float) -> None:
         self._bound_s.labels(kind).observe(seconds)
 
-    def measure(self, ledger: Ledger, waits: Collection[str]) -> None:
-        """Read the gauges that take a walk over the whole fleet."""
+    def measure(
+        self, ledger: Ledger, waits: Collection[str], outside: Collection[Idle] = ()
+    ) -> None:
+        """Read the gauges that take a walk over the whole fleet.
+
+        `outside` are the workloads that only the adapter knows to be held up.
+        """
         scheduler = ledger.scheduler
         now = scheduler.occupancy()
         healthy, held = ~(now.failed | now.draining), (now.gpus_protected | now.gpus_borrowed) > 0
@@ -67,17 +81,21 @@ class Metrics:
         other = sum(status.job.gpus or whole for status in stand_ins if all(status.nodes))
         gpus = {"protected": int(now.gpus_protected.sum()) - other, "other": other}
         gpus["borrower"] = int(now.gpus_borrowed.sum())
-        stalled = {
-            ledger.key_of(claim.job) for claim in scheduler.waiting() if claim.kind == "stalled"
+        idle = {it.name: it for it in outside} | in_queue(scheduler, ledger.records)
+        waiting = {key for key in waits if ledger.seen[key].may_start}
+        states = {
+            key: "failed" if record.failed else "running"
+            for key, record in ledger.records.items()
+            if record.jobs
         }
-        workloads = dict.fromkeys(("running", "stalled", "failed"), 0) | {
-            "waiting": sum(ledger.seen[key].may_start for key in waits)
-        }
-        for key, record in ledger.records.items():
-            if record.jobs and key not in waits:
-                workloads[
-                    "failed" if record.failed else "stalled" if key in stalled else "running"
-                ] += 1
+        states |= dict.fromkeys(waiting, "waiting") | {key: it.state for key, it in idle.items()}
+        self._states.update(states.values())
+        workloads = dict.fromkeys(self._states, 0) | Tally(states.values())
+        self._since.clear()
+        for state in {it.state for it in idle.values()}:
+            self._since.labels(state).set(
+                min(it.since for it in idle.values() if it.state == state)
+            )
         for gauge, counts in (
             (self._nodes, nodes),
             (self._gpus, gpus),

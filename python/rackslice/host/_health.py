@@ -32,6 +32,7 @@ class Health(StrEnum):
 class _Report(NamedTuple):
     health: Health
     draining: bool
+    window: float | None
 
 
 @dataclass
@@ -77,12 +78,19 @@ class HealthFilter:
             self._held = frozenset().union(*(kind.due for kind in self._kinds.values()))
         return self._held
 
-    def report(self, node: str, health: Health, *, draining: bool = False) -> None:
-        """Note a node's state, for the next `apply`. One outside the topology is ignored."""
+    def report(
+        self, node: str, health: Health, *, draining: bool = False, window: float | None = None
+    ) -> None:
+        """Note a node's state, for the next `apply`. One outside the topology is ignored.
+
+        `window` is the time by which it must be empty for maintenance.
+        """
+        if window is not None and not (isinstance(window, int | float) and window >= 0):
+            raise InvalidValueError(f"window must be a time or None, not {window!r}")
         if not isinstance(node, str):
             raise InvalidTypeError(f"a node's name must be a str, not {node!r}")
         try:
-            self._news[node] = _Report(Health(health), bool(draining))
+            self._news[node] = _Report(Health(health), bool(draining), window)
         except ValueError:
             message = f"health must be one of {', '.join(Health)}, not {health!r}"
             raise InvalidValueError(message) from None
@@ -157,7 +165,8 @@ class HealthFilter:
                 kind.brake.went_bad(node, status.rack, scheduler.now, is_news=not status.failed)
                 if not status.failed:
                     kind.waiting[node] = scheduler.now
-                is_closed = not earlier and status.draining and not report.draining
+                is_planned = report.draining or (report.window is not None and not status.failed)
+                is_closed = not earlier and status.draining and not is_planned
                 if is_closed and node not in added and (status.failed or not kind.wait_s):
                     kind.brake.inherit(node, scheduler.now, is_failed=status.failed)
         if news or is_reshaped:
@@ -200,7 +209,8 @@ class HealthFilter:
             return []
         scheduler = self._scheduler
         close, drain, repair, undrain = [], [], [], []
-        for node, (health, draining) in sorted(news.items()):
+        windows: dict[float, list[str]] = {}
+        for node, (health, draining, window) in sorted(news.items()):
             status = scheduler.node(node)
             # `repair` also ends rejections, which a node that was never failed has not earned.
             if health is Health.OK and status.failed:
@@ -209,11 +219,14 @@ class HealthFilter:
                 drain.append(node)
             elif health is not Health.OK and not status.failed:
                 close.append(node)
+            elif window is not None and health is Health.OK:
+                windows.setdefault(window, []).append(node)
             elif status.draining and not self._is_marked(node):
                 undrain.append(node)
         return [
             *scheduler.drain(*close, at=math.inf).actions,
             *scheduler.drain(*drain).actions,
+            *(it for at, nodes in windows.items() for it in scheduler.drain(*nodes, at=at).actions),
             *scheduler.repair(*repair).actions,
             *scheduler.undrain(*undrain).actions,
         ]
