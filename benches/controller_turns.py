@@ -32,7 +32,7 @@ class Pool:
     """Nine tenths of the racks run Jobs of one size, and larger ones wait."""
 
     def __init__(self, racks, job_size):
-        self.cache = cache = Cache(SETTINGS)
+        self.cache = cache = Cache(None, SETTINGS)
         self.nodes = {
             f"r{rack}-n{index}": f"r{rack}" for rack in range(racks) for index in range(18)
         }

@@ -5,7 +5,6 @@ metadata:
   name: train
   labels:
     kueue.x-k8s.io/queue-name: protected
-    rackslice.io/pool: default
   annotations:
     rackslice.io/slice-size: "16"
 spec:

@@ -6,57 +6,63 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from functools import partial
 
 import yaml
 
 from rackslice._kube.client.api import ApiError
 from rackslice._kube.client.events import timestamp
+from rackslice._kube.devices import DRA_API
+from rackslice._kube.kinds import KINDS
 from rackslice._kube.names import KUEUE_API
 from rackslice._kube.store import Store
+from rackslice._kube.webhook.certificate import HOOKS_API
 from tests.kube import objects
-from tests.kube.control_plane import until
-from tests.kube.kubelet import LEASES, ended, path_of
+from tests.kube.control_plane import ROOT, free_ports, until
+from tests.kube.kubelet import LEASES
 
-ROOT = Path(__file__).resolve().parents[2]
+HOOKS = f"{HOOKS_API}/rackslice-default"
 STATE = "/api/v1/namespaces/rackslice-system/configmaps/rackslice-default"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/rackslice-system/leases/rackslice-default"
 _serial = itertools.count()
 
 
 def collection(kind, namespace):
-    group = {
-        "Pod": "/api/v1",
-        "Event": "/api/v1",
-        "Job": "/apis/batch/v1",
-        "JobSet": "/apis/jobset.x-k8s.io/v1alpha2",
-    }.get(kind, KUEUE_API)
-    return f"{group}/namespaces/{namespace}/{kind.lower()}s"
+    groups = {it.name: f"/apis/{it.api_version}" for it in KINDS if it.group}
+    groups |= {"Pod": "/api/v1", "Event": "/api/v1", "Deployment": "/apis/apps/v1"}
+    groups |= {"TFJob": "/apis/kubeflow.org/v1", "ResourceClaimTemplate": DRA_API}
+    return f"{groups.get(kind, KUEUE_API)}/namespaces/{namespace}/{kind.lower()}s"
 
 
-def install(plane):
+def install(plane, *options):
     """Apply the shipped manifests, and return a kubeconfig with the shipped account's token."""
-    command = [sys.executable, "-m", "rackslice", "kube", "manifests"]
-    manifests = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    plane.kubectl("apply", "-f", "-", text=manifests)
+    command = [sys.executable, "-m", "rackslice", "kube", "manifests", "--json", *options]
+    printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    for each in printed["items"]:
+        # No kubelet runs the image, so the controller is a process here.
+        if each["kind"] == "Deployment":
+            each["spec"]["replicas"] = 0
+        if each["kind"] == "Service":
+            each["spec"] |= {"type": "ExternalName", "externalName": "localhost"}
     queues = ROOT / "deploy" / "queues.yaml"
     until(lambda: "localqueue" in plane.kubectl("apply", "-f", queues, check=False), "Kueue")
     plane.kubectl("apply", "-f", queues)
-    samples = (
-        objects.job("probe", 1),
-        objects.jobset("probe", ("part", 1, objects.job_spec(1))),
-        objects.pod_group("probe", 1)[0],
-    )
-    for sample in samples:
-        path = collection(sample["kind"], "research") + "?dryRun=All"
-        until(
-            lambda path=path, sample=sample: (
-                "pool.rackslice.io/default" in json.dumps(plane.api.call("POST", path, sample))
-            ),
-            f"the admission policy for a {sample['kind']}",
+    plane.kubectl("apply", "-f", "-", text=json.dumps(printed))
+    if options:
+        samples = (
+            objects.job("probe", 1),
+            objects.jobset("probe", ("part", 1, objects.job_spec(1))),
+            objects.pod_group("probe", 1)[0],
         )
+        for sample in samples:
+            until(partial(_is_gated, plane.api, objects.labelled(sample)), "the admission policy")
     account = "rackslice-default", "--namespace=rackslice-system", "--duration=24h"
     return plane.write_kubeconfig("rackslice", plane.kubectl("create", "token", *account).strip())
+
+
+def _is_gated(api, body):
+    path = collection(body["kind"], "research") + "?dryRun=All"
+    return "pool.rackslice.io/default" in json.dumps(api.call("POST", path, body))
 
 
 class Controller:
@@ -158,14 +164,28 @@ class Cluster:
         return [name for name in self.nodes if rack_of(name) == rack_of(node)]
 
     def start(self, *arguments, wait="leading", **options):
-        """A restarted controller has the same identity, as a restarted container does."""
+        """A restarted controller has the same identity, as a restarted container does.
+
+        The webhook's Service leads to the last that was started.
+        """
         log = self.plane.folder / f"rackslice-{self.namespace}-{len(self.controllers)}.log"
-        fixed = f"--kubeconfig={self.kubeconfig}", "--json", "--listen=127.0.0.1:0"
+        fixed = [f"--kubeconfig={self.kubeconfig}", "--json", "--listen=127.0.0.1:0"]
+        (port,), hooks = free_ports(1), self.api.find(HOOKS)
+        if hooks:
+            fixed.append(f"--webhook-listen=127.0.0.1:{port}")
+        if is_routed := hooks and wait and "--dry-run" not in arguments:
+            paths = (f"/webhooks/{it}/clientConfig/service/port" for it in range(3))
+            self.api.call(
+                "PATCH", HOOKS, [{"op": "add", "path": it, "value": port} for it in paths]
+            )
         overridable = "--identity=first", "--lease-s=600"
         controller = Controller(log, [*fixed, *overridable, *arguments], **options)
         self.controllers.append(controller)
         if wait:
             controller.wait_for(wait)
+        if is_routed:
+            sample = objects.labelled(objects.pod_group("probe", 1)[0])
+            until(partial(_is_gated, self.api, sample), "the webhook")
         return controller
 
     def create(self, *bodies):
@@ -284,14 +304,15 @@ class Cluster:
     def _clear(self):
         now = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         left = 0
-        for kind in ("JobSet", "Job", "Pod", "Workload"):
+        for kind in (*self.plane.kinds, "JobSet", "Job", "Pod", "Workload"):
             left += len(
                 self.api.call("DELETE", collection(kind, self.namespace), now)["items"] or ()
             )
         # Kueue's finalizer waits for a replacement of each pod of a group.
-        for pod in self.pods():
-            if "kueue.x-k8s.io/managed" in pod["metadata"].get("finalizers", ()) and not ended(pod):
-                self.api.call("PATCH", path_of(pod), {"metadata": {"finalizers": None}})
+        for kind in ("Pod", "Workload"):
+            for each in self.list(kind):
+                if each["metadata"].get("finalizers"):
+                    self.patch(kind, each["metadata"]["name"], {"metadata": {"finalizers": None}})
         return not left
 
 

@@ -10,10 +10,15 @@ from tests.kube.kubelet import Kubelet
 
 
 @pytest.fixture(scope="session")
-def installed(tmp_path_factory):
+def programs():
     if missing := [name for name, path in PROGRAMS.items() if not path.exists()]:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"{', '.join(missing)} not installed; run .ci/install-kubernetes")
+    return PROGRAMS
+
+
+@pytest.fixture(scope="session")
+def installed(programs, tmp_path_factory):
     with (
         ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane,
         Kubelet(plane.api) as kubelet,

@@ -1,6 +1,7 @@
 """A real control plane on 127.0.0.1, with the real Kueue and JobSet controllers."""
 
 import base64
+import ctypes
 import json
 import os
 import secrets
@@ -20,7 +21,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from rackslice._kube.client.api import ApiError, connect
 
+ROOT = Path(__file__).resolve().parents[2]
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rackslice" / "kubernetes"
+OPERATORS = ("lws", "kuberay", "trainer", "training-operator")
 PROGRAMS = {
     **{
         name: HOME / "conda" / "bin" / name
@@ -32,13 +35,20 @@ PROGRAMS = {
             "kubectl",
         )
     },
-    **{name: HOME / name / name for name in ("kueue", "jobset")},
+    **{name: HOME / name / name for name in ("kueue", "kueue-0.17", "jobset", *OPERATORS)},
+    "promtool": HOME / "promtool",
 }
 # A process of its own, so that a test can stop the other controllers and leave these running.
 PROGRAMS["node-controller"] = PROGRAMS["kube-controller-manager"]
 
 NODE_GRACE_S = 30
 """Kubernetes marks a node Unknown after so long without a heartbeat. Its own default is 50."""
+_CLONE_NEWNET = 0x40000000
+_OWN_PODS = {"jobset": "jobset.sigs.k8s.io/jobset-name", "lws": "leaderworkerset.sigs.k8s.io/name"}
+_POLICY_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 
 
 def until(condition, what=None, timeout_s=120):
@@ -55,12 +65,25 @@ def until(condition, what=None, timeout_s=120):
         time.sleep(min(0.05 + waited_s / 10, 1))
 
 
+@contextmanager
+def only_loopback():
+    """For this thread, and for the threads and processes that it starts meanwhile."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/net") as outer:
+        assert libc.unshare(_CLONE_NEWNET) == 0
+        try:
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert libc.setns(outer.fileno(), _CLONE_NEWNET) == 0
+
+
 def free_ports(count):
     """Below the range of outgoing connections, so that none is taken before it is bound."""
-    ports = set()
+    ports, worker = set(), int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8
     while len(ports) < count:
         with socket.socket() as probe:
-            port = 12_000 + secrets.randbelow(20_000)
+            port = 12_000 + 2500 * worker + secrets.randbelow(2500)
             if probe.connect_ex(("127.0.0.1", port)):
                 ports.add(port)
     return list(ports)
@@ -94,22 +117,33 @@ def write_certificate(folder):
 class ControlPlane:
     """A context manager. Each program's log is in `folder`."""
 
-    def __init__(self, folder, *, watch_nodes=True, node_grace_s=NODE_GRACE_S):
-        """With `watch_nodes`, Kubernetes finds dead kubelets, taints their nodes and evicts."""
+    controllers = ("job", "garbagecollector", "podgc", "persistentvolume-binder")
+    frameworks = ("batch/job", "jobset.x-k8s.io/jobset", "pod")
+    kinds = ()
+    """The further kinds that a test may leave behind."""
+
+    def __init__(
+        self, folder, *, watch_nodes=True, node_grace_s=NODE_GRACE_S, kueue="kueue", policies=False
+    ):
+        """With `watch_nodes`, Kubernetes finds dead kubelets, taints their nodes and evicts.
+
+        Only with `policies` does the API server get a feature gate, for MutatingAdmissionPolicy.
+        """
         self.folder = Path(folder)
         self._watch_nodes = watch_nodes
         self._node_grace_s = node_grace_s
+        self._kueue = kueue
+        self._policies = policies
         self.processes = {}
-        self._arguments = {}
-        self._ports = dict(
-            zip(("etcd", "peer", "api", "kueue", "jobset"), free_ports(5), strict=True)
-        )
+        self._commands = {}
+        servers = "etcd", "peer", "api", "kueue", "jobset", *OPERATORS
+        self._ports = dict(zip(servers, free_ports(len(servers)), strict=True))
         self._certificate, self._key = self.folder / "tls.crt", self.folder / "tls.key"
 
     def __enter__(self):
         try:
             self._start_kubernetes()
-            self._start_jobset()
+            self._start_operators()
             self._start_kueue()
         except BaseException:
             self.__exit__()
@@ -120,14 +154,15 @@ class ControlPlane:
         for name in reversed(list(self.processes)):
             self.kill(name)
 
-    def start(self, name, *arguments):
+    def start(self, name, *arguments, under=()):
         """With no arguments, as it was started before."""
-        arguments = self._arguments.setdefault(name, arguments)
+        program = PROGRAMS[self._kueue if name == "kueue" else name]
+        command = self._commands.setdefault(name, [*under, program, *arguments])
         # Inside a pod these would point a program at the real cluster.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("KUBE")}
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [PROGRAMS[name], *arguments], stdout=log, stderr=log, env=environment
+                command, stdout=log, stderr=log, env=environment
             )
         if name == "kube-apiserver":
             until(partial(self.api.call, "GET", "/api/v1/namespaces/default"), name, 300)
@@ -216,14 +251,9 @@ class ControlPlane:
             "--service-cluster-ip-range=10.0.0.0/24",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            *(_POLICY_FLAGS if self._policies else ()),
         )
-        for name, version in (("kueue", "v1beta2"), ("jobset", "v1alpha2")):
-            crds = HOME / name / "config" / "crd" / "bases"
-            self.kubectl("create", f"--filename={crds}")
-            for group, plural in (path.stem.split("_") for path in crds.glob("*.yaml")):
-                until(partial(self.api.call, "GET", f"/apis/{group}/{version}/{plural}"), plural)
+        self._create_crds(self._kueue, "v1beta2")
         common = (
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
@@ -231,7 +261,8 @@ class ControlPlane:
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
         )
-        controllers = "--controllers=job,garbagecollector,podgc,persistentvolume-binder"
+        self._create_other_crds()
+        controllers = f"--controllers={','.join(self.controllers)}"
         self.start("kube-controller-manager", controllers, *common)
         self.start("kube-scheduler", *common)
         if self._watch_nodes:
@@ -244,7 +275,17 @@ class ControlPlane:
                 *common,
             )
 
-    def _start_jobset(self):
+    def _create_other_crds(self):
+        """Before the garbage collector starts, which looks for new kinds only twice a minute."""
+        self._create_crds("jobset", "v1alpha2")
+
+    def _create_crds(self, program, version, pattern="crd/bases/*.yaml"):
+        files = list((HOME / program / "config").glob(pattern))
+        self.kubectl("create", *(f"--filename={path}" for path in files))
+        for group, plural in (path.stem.split("_") for path in files):
+            until(partial(self.api.call, "GET", f"/apis/{group}/{version}/{plural}"), plural)
+
+    def _start_operators(self):
         config = {
             **self._manager_config("jobset"),
             "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
@@ -283,11 +324,18 @@ class ControlPlane:
             **self._manager_config("kueue"),
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "namespace": "kueue-system",
-            "integrations": {"frameworks": ["batch/job", "jobset.x-k8s.io/jobset", "pod"]},
-            "featureGates": {"ElasticJobsViaWorkloadSlices": True, "VisibilityOnDemand": False},
+            "integrations": {"frameworks": list(self.frameworks)},
+            "featureGates": {"VisibilityOnDemand": False},
         }
-        shipped = HOME / "kueue" / "config" / "manager" / "controller_manager_config.yaml"
+        if self._kueue == "kueue":
+            config |= yaml.safe_load((ROOT / "deploy" / "kueue-config.yaml").read_text())
+        else:
+            config["featureGates"]["ElasticJobsViaWorkloadSlices"] = True
+        shipped = HOME / self._kueue / "config" / "manager" / "controller_manager_config.yaml"
         config["controller"] = yaml.safe_load(shipped.read_text())["controller"]
+        here = {"name": "kueue-manager-config", "namespace": "kueue-system"}
+        data = {"controller_manager_config.yaml": yaml.safe_dump(config)}
+        self.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": here, "data": data})
         self._start_manager("kueue", config)
 
     def _webhook(self, name, path):
@@ -310,9 +358,10 @@ class ControlPlane:
             "clientConnection": {"qps": 2000, "burst": 2000},
         }
 
-    def _start_manager(self, name, config, *arguments):
+    def _start_manager(self, name, config, *arguments, under=()):
         """Its own webhook configurations, but with a URL, since Services need a kubelet."""
-        text = (HOME / name / "config" / "webhook" / "manifests.yaml").read_text()
+        program = self._kueue if name == "kueue" else name
+        text = (HOME / program / "config" / "webhook" / "manifests.yaml").read_text()
         configurations = list(filter(None, yaml.safe_load_all(text)))
         for configuration in configurations:
             configuration["metadata"]["name"] = f"{name}-{configuration['metadata']['name']}"
@@ -320,13 +369,15 @@ class ControlPlane:
                 path = hook["clientConfig"]["service"]["path"]
                 hook["clientConfig"] = self._webhook(name, path)
                 hook["timeoutSeconds"] = 30
-                if name == "jobset" and path.endswith("-pod"):
-                    # As JobSet's own kustomization does.
-                    own = {"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}
+                if name in _OWN_PODS and path.endswith("-pod"):
+                    # As its own kustomization does.
+                    own = {"key": _OWN_PODS[name], "operator": "Exists"}
                     hook["objectSelector"] = {"matchExpressions": [own]}
         self.apply(*configurations)
         path = self._write(f"{name}.json", config)
-        self.start(name, f"--kubeconfig={self.kubeconfig}", f"--config={path}", *arguments)
+        self.start(
+            name, f"--kubeconfig={self.kubeconfig}", f"--config={path}", *arguments, under=under
+        )
 
         def listening():
             assert self.processes[name].poll() is None, (self.folder / f"{name}.log").read_text()

@@ -29,12 +29,18 @@ def template(gpus=4, annotations=None, **spec):
 
 
 def _metadata(name, queue, annotations, labels):
-    labels = {"kueue.x-k8s.io/queue-name": queue, "rackslice.io/pool": "default", **(labels or {})}
+    labels = {"kueue.x-k8s.io/queue-name": queue, **(labels or {})}
     return {
         "name": name,
         "labels": {key: value for key, value in labels.items() if value is not None},
         "annotations": dict(annotations or {}),
     }
+
+
+def labelled(body):
+    """For an install whose admission policies gate only what has the pool's label."""
+    body["metadata"]["labels"]["rackslice.io/pool"] = "default"
+    return body
 
 
 def job_spec(size, pod=None):

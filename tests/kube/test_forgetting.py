@@ -2,7 +2,6 @@
 
 from rackslice import Scheduler, Topology
 from rackslice._kube.cache import Cache
-from rackslice._kube.pods import read_pod
 from rackslice._reconcile.reconciler import Reconciler
 from rackslice._reconcile.work import SWAP_WINDOW_S, Record
 from tests.kube import objects
@@ -26,8 +25,8 @@ def test_a_follower_keeps_no_note_of_a_workload_without_quota():
     (pod,) = objects.pod_group("sky", 1)
     pod["metadata"] |= {"namespace": "team", "uid": "1"}
     pod["spec"]["schedulingGates"] = [{"name": "pool.rackslice.io/default"}]
-    cache = Cache(SETTINGS)
-    cache.pods._replace({"team/sky-head": (1, read_pod(pod, SETTINGS))})
+    cache = Cache(None, SETTINGS)
+    cache.pods._replace({"team/sky-head": (1, cache.pods._read(pod))})
     cache.pods._replace({})
     assert cache.changed_workloads == {"team/pods/sky"}
     cache.forget_past_changes()

@@ -118,7 +118,7 @@ def test_a_job_that_is_partly_done_is_placed_again_after_an_eviction(cluster):
 def test_what_runs_when_its_queue_joins_the_pool_runs_on(cluster):
     cluster.add_racks(1)
     cluster.add_queue("old", gpus=72, check=False)
-    cluster.create(objects.job("legacy", 2, queue="old", labels={"rackslice.io/pool": None}))
+    cluster.create(objects.job("legacy", 2, queue="old"))
     legacy = cluster.wait_running("legacy", 2)
     cluster.start()
     cluster.add_queue("old", gpus=72)

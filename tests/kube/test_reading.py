@@ -3,6 +3,7 @@
 import pytest
 
 from rackslice import Policy
+from rackslice._kube.devices import Claims
 from rackslice._kube.kueue.workloads import read_workload
 from rackslice._kube.pods import read_pod
 from rackslice._kube.ranks import group_ranks
@@ -11,6 +12,8 @@ from rackslice._kube.workload import Workload
 from tests.kube import objects
 
 SETTINGS = Settings(pool="default", namespace="rackslice-system", policy=Policy())
+COUNT = Claims(None, SETTINGS).count
+CREATED = {"creationTimestamp": "2026-01-01T00:00:00Z"}
 GATED = {"schedulingGates": [{"name": "pool.rackslice.io/default"}]}
 
 
@@ -36,7 +39,7 @@ def container(gpus, **fields):
 )
 def test_gpus_are_counted_as_kube_scheduler_does(spec, gpus):
     metadata = {"namespace": "team", "name": "any", "uid": "1"}
-    pod = read_pod({"metadata": metadata, "spec": {**spec, **GATED}}, SETTINGS)
+    pod = read_pod({"metadata": metadata, "spec": {**spec, **GATED}}, SETTINGS, COUNT)
     assert pod.gpus == gpus
 
 
@@ -46,15 +49,18 @@ def ranks_in_group(size, pods):
         pod["spec"] |= GATED
     notes = {"kueue.x-k8s.io/is-group-workload": "true"}
     raw = {
-        "metadata": {"namespace": "team", "name": "sky", "uid": "1", "annotations": notes},
+        "metadata": {"namespace": "team", "name": "sky", "uid": "1", "annotations": notes}
+        | CREATED,
         "spec": {"podSets": [{"name": "main", "count": size, "template": pods[0]}]},
         "status": {
             "conditions": [{"type": it, "status": "True"} for it in ("QuotaReserved", "Admitted")],
             "admission": {"clusterQueue": "protected", "podSetAssignments": [{"name": "main"}]},
         },
     }
-    quota = read_workload(raw, SETTINGS)
-    workload = Workload.of(quota.workload, (), [quota], [read_pod(pod, SETTINGS) for pod in pods])
+    quota = read_workload(raw, SETTINGS, COUNT)
+    workload = Workload.of(
+        quota.workload, (), [quota], [read_pod(pod, SETTINGS, COUNT) for pod in pods]
+    )
     return {pod.name: rank for rank, pod in group_ranks(workload)}
 
 

@@ -110,7 +110,7 @@ def test_a_hand_written_gate_and_the_pod_s_own_constraints_are_honoured(cluster)
         nodeSelector={"row": "row2"},
         affinity={"nodeAffinity": required},
     )
-    cluster.create(objects.job("train", 16, pod=pod, labels={"rackslice.io/pool": None}))
+    cluster.create(objects.job("train", 16, pod=pod))
     pods = cluster.wait_running("train", 16)
     assert set(racks_of(pods)) == {f"{cluster.namespace}-r2"}
     assert list(cluster.scheduler().nodes_of(cluster.key("train"))) == nodes_of(pods)
@@ -132,7 +132,7 @@ def test_bad_workloads_get_an_event_and_disturb_no_other(cluster):
         "Indexed": objects.job("e", 4, completionMode="NonIndexed"),
         "whole node": objects.job("f", 4, pod=objects.template(2)),
         "does not list": objects.job("g", 4, queue="unchecked"),
-        "lack the scheduling gate": objects.job("h", 4, labels={"rackslice.io/pool": None}),
+        "lack the scheduling gate": objects.job("h", 4),
         "quota for 2 of its 4": objects.job("i", 4, queue="scarce", annotations=PARTIAL),
     }
     cluster.create(*bad.values())

@@ -1,10 +1,8 @@
 """The example's Job, with real torch, on a control plane in a network that has only loopback."""
 
-import ctypes
 import json
 import os
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -13,24 +11,10 @@ import yaml
 from tests.kube import objects
 from tests.kube.cluster import ROOT, install, nodes_of
 from tests.kube.containers import RunningKubelet
-from tests.kube.control_plane import NODE_GRACE_S, ControlPlane, until
+from tests.kube.control_plane import NODE_GRACE_S, ControlPlane, only_loopback, until
 from tests.training import site
 
 RELAYS = "--relay-listen=127.0.0.1:8081"
-_CLONE_NEWNET = 0x40000000
-
-
-@contextmanager
-def only_loopback():
-    """For this thread, and for the threads and processes that it starts meanwhile."""
-    libc = ctypes.CDLL(None)
-    with open("/proc/thread-self/ns/net") as outer:
-        assert libc.unshare(_CLONE_NEWNET) == 0
-        try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-            yield
-        finally:
-            assert libc.setns(outer.fileno(), _CLONE_NEWNET) == 0
 
 
 @contextmanager

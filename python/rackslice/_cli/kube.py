@@ -21,10 +21,13 @@ from rackslice._cli.kube_options import (
 from rackslice._cli.output import echo_json, json_option
 from rackslice._kube import names
 from rackslice._policy_file import policy_text
+from rackslice._printable import printable
 from rackslice._service.journal import Journal
 
 if TYPE_CHECKING:
     from rackslice._kube.client.api import Api
+
+_EXTRA = ("kubernetes", "prometheus_client", "cryptography")
 
 
 @click.group(name="kube", context_settings={"show_default": True})
@@ -50,6 +53,12 @@ def command() -> None:
     help="For the relays of training jobs, which get their layouts there.",
 )
 @click.option(
+    "--webhook-listen",
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="For the API server, which has new pods gated there.",
+)
+@click.option(
     "--identity", metavar="NAME", help="This process's name in the Lease; must be unique."
 )
 @click.option("--dry-run", is_flag=True, help="Log what would be done, and write nothing.")
@@ -58,19 +67,20 @@ def run(
     *,
     listen: Address,
     relay_listen: Address | None,
+    webhook_listen: Address | None,
     identity: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Run the controller of one pool, until a signal or the loss of its lease."""
     cluster = options.pop("kubeconfig"), options.pop("context")
-    settings = read_settings(**options)
+    settings = read_settings(**options, has_webhook=webhook_listen is not None)
     api = _connect(*cluster)
     from rackslice._kube.process import Process
 
     identity = identity or f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
     process = Process(api, settings, Journal(as_json=as_json), identity=identity)
-    process.run(listen, relay_listen)
+    process.run(listen, relay_listen, webhook_listen)
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
@@ -112,7 +122,7 @@ def relay(
 def status(
     *, pool: str, namespace: str, kubeconfig: str | None, context: str | None, as_json: bool
 ) -> None:
-    """Show the racks and workloads, as the controller last stored them."""
+    """Show the racks, the workloads and what holds any up, and whether the controller lives."""
     api = _connect(kubeconfig, context)
     from rackslice._cli.kube_status import echo_status
 
@@ -127,10 +137,10 @@ def status(
 )
 @click.option(
     "--admission-api",
-    type=click.Choice(("v1beta1", "v1", "none")),
-    default="v1beta1",
-    help="Of MutatingAdmissionPolicy: v1 from Kubernetes 1.36. With none, workloads carry the "
-    "scheduling gate themselves.",
+    type=click.Choice(("webhook", "v1beta1", "v1", "none")),
+    default="webhook",
+    help="What gates pods: the webhook; a MutatingAdmissionPolicy of this version, for labelled "
+    "workloads; or nothing, where workloads carry the gate themselves.",
 )
 @json_option
 @click.pass_context
@@ -154,7 +164,7 @@ def manifests(
         image=image,
         arguments=arguments,
         policy_text=policy_text(settings.policy) if options["policy"] else None,
-        admission_api=None if admission_api == "none" else admission_api,
+        admission_api=admission_api,
     )
     if as_json:
         echo_json({"apiVersion": "v1", "kind": "List", "items": objects})
@@ -162,8 +172,41 @@ def manifests(
         click.echo(as_yaml(objects), nl=False)
 
 
+@command.command()
+@pool_options
+@cluster_options
+@behaviour_options
+@json_option
+def check(*, kubeconfig: str | None, context: str | None, as_json: bool, **options: Any) -> None:
+    """Say what in this cluster would not work, before or after installing. It changes nothing."""
+    settings = read_settings(**options)
+    api = _connect(kubeconfig, context)
+    from rackslice._kube.check import findings
+
+    found = findings(api, settings)
+    if as_json:
+        echo_json({"findings": [each._asdict() for each in found]})
+    for each in () if as_json else found:
+        click.echo(printable(f"{each.level:<7}  {each.topic}: {each.message}"))
+    if any(each.level == "error" for each in found):
+        raise SystemExit(1)
+
+
+@command.command()
+@pool_options
+@cluster_options
+@click.confirmation_option(prompt="Remove the controller, and leave the pool's queues to Kueue?")
+def uninstall(*, pool: str, namespace: str, kubeconfig: str | None, context: str | None) -> None:
+    """Remove a pool's controller. What runs goes on, and what waits is left to Kueue."""
+    api = _connect(kubeconfig, context)
+    from rackslice._kube.install.removal import remove
+
+    for step in remove(api, pool, namespace):
+        click.echo(printable(step))
+
+
 def _connect(kubeconfig: str | None, context: str | None) -> "Api":
-    if missing := [name for name in ("kubernetes", "prometheus_client") if not find_spec(name)]:
+    if missing := [name for name in _EXTRA if not find_spec(name)]:
         raise RacksliceError(
             f"this command needs {' and '.join(missing)}: pip install 'rackslice[kubernetes]', "
             "or in a clone pip install '.[kubernetes]'"

@@ -36,7 +36,7 @@ pool_options = _group(
         callback=_matching(
             r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?", "up to 40 lower-case letters, digits and dashes"
         ),
-        help=f"The pool of like hardware: the value of {names.POOL_LABEL} on its workloads.",
+        help=f"The pool of like hardware. Its queues list the check {names.object_name('NAME')}.",
     ),
     click.option(
         "--namespace",
@@ -92,6 +92,13 @@ behaviour_options = _group(
         default=DEFAULT_RULES.gpu_resource,
         callback=_matching(_LABEL, "a resource's name"),
         help="The extended resource that counts GPUs.",
+    ),
+    click.option(
+        "--gpu-device-class",
+        metavar="NAME",
+        default=Settings.gpu_device_class,
+        callback=_matching(_LABEL, "a DeviceClass's name"),
+        help="With DRA: the DeviceClass of GPUs, and the driver of the same name.",
     ),
     click.option(
         "--fail-condition",

@@ -3,13 +3,16 @@
 import click
 
 from rackslice import InvalidValueError
+from rackslice._cli.idle import echo_idle, idle_data
 from rackslice._cli.output import echo_json, echo_table
 from rackslice._cli.rackmap import echo_rack_map, rack_map_data
 from rackslice._kube.client import Json
 from rackslice._kube.client.api import Api
+from rackslice._kube.inquiry import held_up, leader_of
 from rackslice._kube.store import Store
 from rackslice._printable import printable
 from rackslice._reconcile import status
+from rackslice._reconcile.wording import brake_news
 
 
 def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
@@ -20,17 +23,29 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
             f"{store.title} does not exist: no controller has run with this --pool and --namespace"
         )
     workloads = status.workloads(state.scheduler, state.records)
+    idle = held_up(api, pool) | status.explained(state.scheduler, state.records)
+    leader = leader_of(api, namespace, pool)
     if as_json:
-        more = {"workloads": workloads, "quarantined": sorted(state.quarantined)}
+        more = {
+            "workloads": workloads,
+            "quarantined": sorted(state.quarantined),
+            "held_up": idle_data(idle.values()),
+            "braked": sorted(state.braked),
+            "controller": {"alive": leader.is_alive, "message": leader.message},
+        }
         echo_json({"pool": pool, "levels": state.levels, **rack_map_data(state.scheduler), **more})
         return
     echo_rack_map(state.scheduler)
+    click.echo(printable(f"Controller: {leader.message}"))
+    if state.braked:
+        click.echo(printable(f"Brake: {brake_news(state.braked)}"))
     if state.quarantined:
         click.echo(printable(f"Quarantined: {', '.join(sorted(state.quarantined))}"))
     if workloads:
         click.echo()
         header = ("workload", "class", "priority", "state", "nodes", "racks", "spares")
         echo_table(header, [_row(workload) for workload in workloads])
+    echo_idle(idle.values())
 
 
 def _row(workload: Json) -> list[str]:

@@ -13,11 +13,13 @@ from rackslice._kube.elastic import resize_patch
 from rackslice._kube.kinds.kind import Owner
 from rackslice._kube.kueue import answers
 from rackslice._kube.kueue.answers import Verdict
+from rackslice._kube.kueue.outside import Outsider
 from rackslice._kube.kueue.workloads import KueueWorkload
 from rackslice._kube.observe import Plan
 from rackslice._kube.pods import Pod
 from rackslice._kube.pool import Pool
 from rackslice._kube.settings import Settings
+from rackslice._kube.workload import Workload
 from rackslice._reconcile.ledger import Ledger
 
 
@@ -45,48 +47,75 @@ class Applier:
 
     def carry_out(self, plan: Plan) -> None:
         workload = plan.workload
-        for pod in () if workload.plain else plan.detach:
-            self._detach(pod)
+        for pod in plan.detach:
+            if pod.detachable or pod.retired:
+                self._detach(pod)
         for pod in plan.retire:
-            self._delete(pod, detach=not (workload.plain or pod.retired or pod.terminating))
+            self._delete(pod, detach=pod.detachable and not (pod.retired or pod.terminating))
         if plan.reactivate and (parked := workload.parked):
-            patch = answers.reactivate_patch(parked)
-            self._tell_kueue(parked, parked.path, patch, f"reactivate {parked.path}")
+            patch = answers.reactivate_patch(parked.reference["uid"])
+            self._tell_kueue(parked, patch, f"reactivate the Workload {parked.key}")
+        for outsider in workload.outsiders:
+            self._let_pass(outsider, workload)
         if workload.quota is None:
             return
         if plan.verdict:
             self._answer(workload.quota, plan.verdict)
         if plan.size and workload.owner:
-            self._resize(workload.owner, *plan.size)
+            self._resize(workload.key, workload.owner, *plan.size)
         for pod in workload.pods:
             if pod.gates == 1 and pod.live and not pod.gpus:
                 self._patch(pod, f"ungate {pod.name}", pods.ungate_patch(pod))
+        # A pod that is being pinned still looks free, and so does its rank.
+        if plan.has_free_choice and any(self._writer.busy(pod.uid) for pod in workload.pods):
+            return
         for (rank, node), pod in plan.pin.items():
             disrupted = self._ledger.records[workload.key].disrupted
             self._pin(pod, rank, node, urgent=not disrupted or disrupted[0] != ActionKind.START)
 
+    def _let_pass(self, outsider: Outsider, workload: Workload) -> None:
+        if outsider.topology_paths and self._cache.serves(outsider.local_queue):
+            version = self._cache.kueue_workloads.versions[outsider.key]
+            summary = f"take the topology request of the Workload {outsider.key} from Kueue"
+            self._tell_kueue(outsider, answers.topology_patch(outsider, version), summary)
+        if outsider.idle is None and workload.claim is None:
+            for pod in workload.all_pods:
+                if pod.gates == 1 and pod.live:
+                    self._patch(pod, f"ungate {pod.name}", pods.ungate_patch(pod))
+
     def _answer(self, quota: KueueWorkload, verdict: Verdict) -> None:
         if verdict.state == "Ready" and not quota.pending:
             return
+        pool, path, table = self._settings.pool, _path(quota), self._cache.kueue_workloads
         if verdict.state == "Requeue" or quota.check is None:
-            path, patch = quota.path, answers.deactivate_patch(quota, verdict.delay_s)
             summary = f"deactivate the Workload {quota.key}: {verdict.message}"
-        else:
-            version = self._cache.kueue_workloads.versions[quota.key]
-            path, patch = quota.path + "/status", answers.answer_patch(quota, version, verdict)
-            summary = f"answer {verdict.state} for the Workload {quota.key}: {verdict.message}"
-        self._tell_kueue(quota, path, patch, summary)
+            self._tell_kueue(quota, answers.deactivate_patch(quota, pool, verdict), summary)
+            return
+        seen = table.versions[quota.key]
 
-    def _tell_kueue(self, of: KueueWorkload, path: str, patch: Json, summary: str) -> None:
-        send = partial(self._api.call, "PATCH", path, patch)
-        self._writer.submit(Write(of.path, of.workload, summary, send, self._cache.kueue_workloads))
+        def send() -> Json:
+            version: int | str = seen
+            if verdict.state == "Rejected" or quota.has_reason:
+                noted = self._api.call("PATCH", path, answers.reason_patch(seen, pool, verdict))
+                version = noted["metadata"]["resourceVersion"]
+            patch = answers.answer_patch(quota, version, verdict, self._settings)
+            return self._api.call("PATCH", f"{path}/status", patch)
 
-    def _resize(self, owner: Owner, size: int, wanted: int) -> None:
+        summary = f"answer {verdict.state} for the Workload {quota.key}: {verdict.message}"
+        self._writer.submit(Write(path, quota.workload, summary, send, table))
+
+    def _tell_kueue(self, of: KueueWorkload | Outsider, patch: object, summary: str) -> None:
+        send = partial(self._api.call, "PATCH", _path(of), patch)
+        self._writer.submit(
+            Write(_path(of), of.workload, summary, send, self._cache.kueue_workloads)
+        )
+
+    def _resize(self, key: str, owner: Owner, size: int, wanted: int) -> None:
         if patch := resize_patch(owner, size, wanted):
             path = "/apis/batch/v1/namespaces/{namespace}/jobs/{name}".format(**owner.reference)
             send = partial(self._api.call, "PATCH", path, patch)
-            summary = f"resize {owner.key} to {size}"
-            self._writer.submit(Write(path, owner.key, summary, send, self._cache.owners["jobs"]))
+            summary = f"resize {key} to {size}"
+            self._writer.submit(Write(path, key, summary, send, self._cache.owners["jobs"]))
 
     def _pin(self, pod: Pod, rank: int, node: str, *, urgent: bool) -> None:
         """Only onto a node that has room now. That is what orders one node's actions."""
@@ -110,7 +139,7 @@ class Applier:
             self._delete(pod, detach=not pod.retired)
         elif not pod.retired and pod.uid not in self._undetachable:
             send = partial(self._send_detach, pod)
-            summary = f"detach {pod.name} from its Job"
+            summary = f"detach {pod.name} from its owner"
             self._writer.submit(Write(pod.uid, pod.workload, summary, send, self._cache.pods))
 
     def _delete(self, pod: Pod, *, detach: bool) -> None:
@@ -155,6 +184,10 @@ class Applier:
         send = partial(self._api.call, "PATCH", pod.path, patch)
         write = Write(pod.uid, pod.workload, summary, send, self._cache.pods, claim)
         self._writer.submit(write, urgent=urgent)
+
+
+def _path(workload: KueueWorkload | Outsider) -> str:
+    return "{}/namespaces/{}/workloads/{}".format(names.KUEUE_API, *workload.key.split("/"))
 
 
 def _is_forbidden_by_a_rule(error: ApiError) -> bool:

@@ -111,7 +111,7 @@ class Controller:
         self._plans: dict[str, Plan] = {}
         self._stored_revision = -1
         self._to_remind: list[str] = []
-        self._measured = -1, 0
+        self._measured: object = None
         self._was_braking = False
         self._due = dict.fromkeys((_TICK_S, _MEASURE_S, _RESYNC_S), 0.0)
         if state.scheduler.policy != settings.policy:
@@ -126,6 +126,9 @@ class Controller:
         if self._courier:
             with ledger.guarding("the layouts"):
                 self._courier.prepare(self._plans)
+        if (held := self._reconciler.held) != self._state.braked:
+            self._state.braked = held
+            ledger.revision += 1
         if ledger.revision != self._stored_revision and not self._settings.dry_run:
             self._store.save(self._state)
         self._stored_revision = ledger.revision
@@ -219,9 +222,12 @@ class Controller:
             self._journal.write("warning", brake_news(reconciler.held), source="brake")
         metrics.blackout.set(self._was_braking)
         metrics.state_bytes.set(self._store.size_bytes)
-        if self._is_due(_MEASURE_S) and self._measured != (ledger.revision, len(reconciler.waits)):
-            self._measured = ledger.revision, len(reconciler.waits)
-            metrics.measure(ledger, reconciler.waits)
+        metrics.last_turn.set(ledger.now)
+        if self._is_due(_MEASURE_S):
+            held_up = self._cache.held_up()
+            if self._measured != (grounds := (ledger.revision, len(reconciler.waits), held_up)):
+                self._measured = grounds
+                metrics.measure(ledger, reconciler.waits, held_up)
 
     def _publish(self, notice: Notice) -> None:
         reference = self._cache.workload(notice.workload).reference

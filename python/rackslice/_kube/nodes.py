@@ -1,9 +1,12 @@
 """A Node, cut down to what placement needs, and how sure its bad news is."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from rackslice._formats.kubernetes.health import gpu_count, is_draining, signs_of_failure
+from rackslice._kube import names
 from rackslice._kube.client import Json
 from rackslice._kube.settings import Settings
 from rackslice._kube.specs import Amounts, amounts_of
@@ -31,8 +34,10 @@ class Node:
     why: str
     draining: bool
     ready: bool
-    is_larger: bool
-    """It has more GPUs than the pool's nodes, and so is other hardware."""
+    gpus: tuple[int, int]
+    """Those that its device plugin offers, and all that it knows."""
+    window: float | None
+    """The time of its maintenance."""
     taints: tuple[Taint, ...]
     """Those that keep pods off."""
     allocatable: Amounts
@@ -42,8 +47,14 @@ def read_node(raw: Json, settings: Settings) -> Node:
     status, labels = raw.get("status", {}), raw["metadata"].get("labels", {})
     conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
     ready = conditions.get("Ready", "Unknown")
-    capacity = gpu_count(raw, "capacity", settings.health.gpu_resource) or 0
-    health, why = _judge(raw, ready, capacity, settings)
+    resource = settings.health.gpu_resource
+    usable, capacity = (gpu_count(raw, it, resource) or 0 for it in ("allocatable", "capacity"))
+    health, why = _judge(raw, ready, settings)
+    try:
+        window = window_of(raw)
+    except ValueError as error:
+        # Someone wants it empty, and it is not known when.
+        window, (health, why) = None, worst((health, why), (Health.DOUBTFUL, str(error)))
     return Node(
         name=raw["metadata"]["name"],
         # GPU nodes carry a hundred labels, nearly all of them shared.
@@ -52,7 +63,8 @@ def read_node(raw: Json, settings: Settings) -> Node:
         why=why,
         draining=is_draining(raw),
         ready=ready == "True",
-        is_larger=capacity > settings.gpus_per_node,
+        gpus=(usable, capacity),
+        window=window,
         taints=tuple(
             (taint["key"], taint.get("value", ""), taint["effect"])
             for taint in raw.get("spec", {}).get("taints") or ()
@@ -66,7 +78,29 @@ def worst(*findings: tuple[Health, str]) -> tuple[Health, str]:
     return max(findings, key=lambda finding: list(Health).index(finding[0]))
 
 
-def _judge(raw: Json, ready: str, capacity: int, settings: Settings) -> tuple[Health, str]:
+def window_of(raw: Json) -> float | None:
+    if (text := raw["metadata"].get("annotations", {}).get(names.MAINTENANCE)) is None:
+        return None
+    with suppress(ValueError):
+        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
+            return max(0.0, moment.timestamp())
+    raise ValueError(
+        f"{names.MAINTENANCE} must be a time such as 2027-01-31T08:00:00Z, not {text[:60]!r}"
+    )
+
+
+def judge_gpus(usable: int, capacity: int, whole: int) -> tuple[Health, str]:
+    if not usable:
+        # As while its device plugin or DRA driver restarts, which harms no running pod.
+        return Health.DOUBTFUL, "it offers no GPUs"
+    if usable >= whole:
+        return Health.OK, ""
+    # Only a GPU that is there and has been withdrawn is known to be bad.
+    health = Health.BROKEN if usable < capacity else Health.UNREADY
+    return health, f"{usable} of {whole} GPUs are allocatable"
+
+
+def _judge(raw: Json, ready: str, settings: Settings) -> tuple[Health, str]:
     findings = [(Health.OK, "")]
     if ready != "True":
         findings.append(
@@ -74,12 +108,4 @@ def _judge(raw: Json, ready: str, capacity: int, settings: Settings) -> tuple[He
         )
     for name, why in signs_of_failure(raw, settings.health):
         findings.append((_UNSURE.get(name, Health.BROKEN), why))
-    usable = gpu_count(raw, "allocatable", settings.health.gpu_resource)
-    if not usable:
-        # As while its device plugin restarts, which harms no running pod.
-        findings.append((Health.DOUBTFUL, "it offers no GPUs"))
-    elif usable < settings.gpus_per_node:
-        # Only a GPU that is there and has been withdrawn is known to be bad.
-        health = Health.BROKEN if usable < capacity else Health.UNREADY
-        findings.append((health, f"{usable} of {settings.gpus_per_node} GPUs are allocatable"))
     return worst(*findings)

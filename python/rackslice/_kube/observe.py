@@ -35,6 +35,7 @@ class Plan:
     pin: dict[Seat, Pod] = field(default_factory=dict)
     retire: list[Pod] = field(default_factory=list)
     detach: list[Pod] = field(default_factory=list)
+    has_free_choice: bool = False
 
 
 class Observer:
@@ -65,7 +66,10 @@ class Observer:
         # One that has been taken from its Job is nobody else's to delete, whatever has come since.
         plan.retire = [pod for pod in workload.all_pods if pod.pinned and pod.retired and pod.live]
         if record and record.evicted:
-            plan.retire += [pod for pod in workload.pods_of(record.uid) if pod.occupies]
+            # An unknown kind might take a lost pod for a failure. Kueue has it end them itself.
+            is_unknown = workload.is_fragile and not workload.plain
+            occupying = (pod for pod in workload.pods_of(record.uid) if pod.occupies)
+            plan.retire += [pod for pod in occupying if pod.terminating or not is_unknown]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
         if record and holding and (record.jobs or record.evicted):
             # Nodes stay held for as long as pods use them, even pods that have been orphaned.
@@ -90,7 +94,7 @@ class Observer:
             return None
         if parked := workload.parked:
             with suppress(RacksliceError):  # It is told when it returns.
-                request = self._requests.read(workload, parked)
+                request = self._requests.read(workload)
             wait = self._reconciler.waits.get(workload.key)
             if (due := parked.parked_until or 0) > self._ledger.now:
                 self.revisit[workload.key] = due
@@ -111,7 +115,7 @@ class Observer:
             is_cordoned=ledger.cordoned.__contains__,
         )
         is_orphan = bool(found.running) and not quota.pending and record is None
-        request = self._request(plan, quota, runs=bool(nodes) or is_orphan)
+        request = self._request(plan, runs=bool(nodes) or is_orphan)
         noted: Ranks = ()
         if is_orphan and (self.is_taking_over or key in self._unadopted):
             noted = _noted(found, quota.size)
@@ -119,12 +123,17 @@ class Observer:
                 # It runs on as someone else's work, until that is mended.
                 request, noted = None, ()
                 self._unadopted.add(key)
+        roles = [role for run in workload.runs for role in run.roles]
+        plan.has_free_choice = found.has_free_choice
         work = Work(
             request=request and request.asked,
             uid=quota.owner_uid,
             tenant=key.partition("/")[0],
             is_fresh=quota.pending and not found.running and not (owner and owner.resizable),
-            is_fragile=workload.plain,
+            is_fragile=workload.is_fragile,
+            is_loose=bool(request and request.is_loose),
+            done=found.done,
+            needs=sum(it.count - it.pod_set.finished for it in roles if it.sweeps),
             noted=noted,
             running=found.running,
             stuck=self._stuck(plan, found, request),
@@ -140,7 +149,9 @@ class Observer:
         if record and record.evicted:
             plan.verdict = None if quota.pending else self._sent_back(quota, record, record.evicted)
         elif record and nodes:
-            plan.verdict = Verdict("Ready", f"placed on {len(nodes)} nodes")
+            # Kueue would let such a pod go anywhere, unless it is pinned first.
+            if not any(pod.slipped and pod.waits for pod in workload.pods):
+                plan.verdict = Verdict("Ready", f"placed on {len(set(nodes))} nodes")
             if owner and owner.resizable:
                 is_short = owner.size > quota.size
                 size = self._resize(plan, owner, record, found, overdue=is_overdue)
@@ -160,10 +171,10 @@ class Observer:
                 self.revisit.setdefault(key, short_since + self._settings.quota_timeout_s)
         return work
 
-    def _request(self, plan: Plan, quota: KueueWorkload, *, runs: bool) -> Request | None:
+    def _request(self, plan: Plan, *, runs: bool) -> Request | None:
         key = plan.workload.key
         try:
-            return self._requests.read(plan.workload, quota)
+            return self._requests.read(plan.workload)
         except RacksliceError as error:
             outcome = "; it runs on as before" if runs else ""
             self._ledger.tell(key, "InvalidWorkload", f"{error}{outcome}", warning=True)
@@ -222,7 +233,7 @@ class Observer:
         self, plan: Plan, owner: Owner, record: Record, found: Survey, *, overdue: bool
     ) -> int:
         """Plan the Job's parallelism, and return the most nodes that it may have."""
-        quota, status = plan.workload.quota, self._ledger.scheduler.job(owner.key)
+        quota, status = plan.workload.quota, self._ledger.scheduler.job(plan.workload.key)
         assert quota is not None
         noted = elastic.noted_size(owner)
         # Anyone can write the note, and growth takes nodes before it has quota.

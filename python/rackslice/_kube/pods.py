@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rackslice._kube import names
 from rackslice._kube.client import Json
+from rackslice._kube.devices import CountGpus
 from rackslice._kube.kinds import KINDS, pods
 from rackslice._kube.kinds.kind import Identity, true_conditions
 from rackslice._kube.settings import Settings
@@ -22,6 +23,7 @@ OWN_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateCon
 """Why a container waits, where the cause is more likely its workload than its node."""
 # An image of many gigabytes takes minutes to arrive, and would on the next node too.
 _PULL_TIMEOUTS = 5
+_OWNERSHIP_LABELS = frozenset(label for kind in KINDS for label in kind.ownership_labels)
 
 
 class Bystander(NamedTuple):
@@ -65,6 +67,12 @@ class Pod:
     identity: Identity
     gates: int
     """How many scheduling gates it has; 0 once this pool's is gone."""
+    slipped: bool
+    """Kueue still holds it, but it was made while the webhook was away, and lacks the gate."""
+    detachable: bool
+    """Its owner would count its end as a failure."""
+    numbers: dict[str, int]
+    """Its labels that may say which rank it is, while it waits."""
     pinned: bool
     """It says that this pool's controller pinned it."""
     retired: bool
@@ -77,6 +85,11 @@ class Pod:
         return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
 
     @property
+    def waits(self) -> bool:
+        """Whether it is yet to be given a rank's node."""
+        return bool(self.gates or self.slipped) and bool(self.gpus) and self.live
+
+    @property
     def ended(self) -> bool:
         return self.phase in _ENDED
 
@@ -86,18 +99,20 @@ class Pod:
         return bool(self.gpus and self.node) and (self.live or (self.bound and not self.ended))
 
 
-def read_pod(raw: Json, settings: Settings) -> Pod | Bystander | None:
+def read_pod(raw: Json, settings: Settings, count: CountGpus) -> Pod | Bystander | None:
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     annotations, node = metadata.get("annotations", {}), spec.get("nodeName")
     phase, requests = status.get("phase", "Pending"), requests_of(spec)
-    gpus = dict(requests).get(settings.health.gpu_resource, 0) // 1000
-    gated = has_gate(spec, settings.pool)
+    gated, labels = has_gate(spec, settings.pool), metadata.get("labels", {})
     noted = None if gated else _noted_identity(annotations, settings.pool)
-    if not gated and not (gpus and (noted or (node and phase not in _ENDED))):
+    is_held = {"name": names.KUEUE_GATE} in spec.get("schedulingGates", ())
+    slipped = settings.has_webhook and is_held and not gated and not noted
+    matters = gated or slipped or noted or (node and phase not in _ENDED)
+    gpus = count(metadata["namespace"], raw) if matters else 0
+    if not gated and not gpus:
         return Bystander(node, requests) if node and phase not in _ENDED else None
-    # Anyone can write an annotation, so the pin's note counts only where nothing else is left.
-    identity = next(filter(None, (kind.identify(metadata) for kind in KINDS)), noted)
-    identity = identity or Identity("pod", metadata["name"], metadata["uid"])
+    identity = _identity(metadata, noted)
+    numbers = ((key, whole_number(text)) for key, text in labels.items() if gated or slipped)
     terminating = "deletionTimestamp" in metadata
     return Pod(
         namespace=metadata["namespace"],
@@ -120,12 +135,25 @@ def read_pod(raw: Json, settings: Settings) -> Pod | Bystander | None:
         workload=workload_key(metadata["namespace"], identity.kind, identity.name),
         identity=identity,
         gates=len(spec["schedulingGates"]) if gated else 0,
+        slipped=slipped,
+        detachable=not _OWNERSHIP_LABELS.isdisjoint(labels),
+        numbers={key: number for key, number in numbers if number is not None},
         pinned=noted is not None,
         retired=names.RETIRED in annotations,
         rank=whole_number(annotations.get(names.RANK)) if noted else None,
         annotations=own_annotations(metadata) if identity.kind in pods.NAMES else {},
-        affinity=spec.get("affinity", {}).get("nodeAffinity") if gated else None,
+        affinity=spec.get("affinity", {}).get("nodeAffinity") if gated or slipped else None,
     )
+
+
+def _identity(metadata: Json, noted: Identity | None) -> Identity:
+    annotations = metadata.get("annotations", {})
+    if names.ROLE in annotations and names.KUEUE_WORKLOAD in annotations:
+        name, role = annotations[names.KUEUE_WORKLOAD][:253], annotations[names.ROLE][:253]
+        return Identity("workload", name, "", role)
+    # Anyone can write an annotation, so the pin's note counts only where nothing else is left.
+    found = (kind.identify(metadata) for kind in KINDS if kind.identify)
+    return next(filter(None, found), noted) or Identity("pod", metadata["name"], metadata["uid"])
 
 
 def _noted_identity(annotations: dict[str, str], pool: str) -> Identity | None:
@@ -169,7 +197,7 @@ def pin_patch(pod: Pod, pool: str, rank: int, node: str) -> Json:
         pin = {"key": "metadata.name", "operator": "In", "values": [node]}
         term.setdefault("matchFields", []).append(pin)
     kind, name, uid = pod.identity[:3]
-    patch = ungate_patch(pod)
+    patch: Json = {"metadata": {"uid": pod.uid}, "spec": {}} if pod.slipped else ungate_patch(pod)
     patch["metadata"]["annotations"] = {
         names.NODE: node,
         names.RANK: str(rank),
@@ -180,9 +208,16 @@ def pin_patch(pod: Pod, pool: str, rank: int, node: str) -> Json:
 
 
 def detach_patch(pod: Pod) -> Json:
-    """Take a pod from its Job, which then replaces it at once and counts no failure."""
-    labels = dict.fromkeys(label for kind in KINDS for label in kind.ownership_labels)
-    return {"metadata": {"uid": pod.uid, "labels": labels, "annotations": {names.RETIRED: "true"}}}
+    """Take a pod from its owner, which then replaces it at once and counts no failure.
+
+    A Job that is deleted the next moment would never find the pod to remove its finalizer. And
+    Kueue holds an elastic Job's new pod back for as long as the old one names the same Workload.
+    """
+    forgotten = dict.fromkeys((names.KUEUE_WORKLOAD, "kueue.x-k8s.io/workload-slice-name"))
+    patch = untrack_patch(pod)
+    patch["metadata"]["labels"] = dict.fromkeys(sorted(_OWNERSHIP_LABELS))
+    patch["metadata"]["annotations"] = {names.RETIRED: "true", **forgotten}
+    return patch
 
 
 def untrack_patch(pod: Pod) -> Json:

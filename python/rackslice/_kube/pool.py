@@ -50,7 +50,8 @@ class Pool:
             node, finding = cache.nodes.items.get(name), self._racks.judge(name)
             if name in quarantined:
                 finding = worst(finding, (Health.DOUBTFUL, "it is quarantined"))
-            self._reconciler.see_node(name, *finding, cordoned=bool(node and node.draining))
+            cordoned, window = (node.draining, node.window) if node else (False, None)
+            self._reconciler.see_node(name, *finding, cordoned=cordoned, window=window)
             ledger.changed.update(pod.workload for pod in cache.occupants(name))
         cache.changed_workloads |= self.fit.follow({*changed, *cache.changed_use})
         cache.changed_use.clear()

@@ -18,6 +18,9 @@ from rackslice._kube.client.lease import Lease
 from rackslice._kube.controller import Controller, NoRacksError, open_state
 from rackslice._kube.settings import Settings
 from rackslice._kube.store import DeposedError, Store
+from rackslice._kube.webhook.certificate import Certificate
+from rackslice._kube.webhook.review import Reviewer
+from rackslice._kube.webhook.server import serving_reviews
 from rackslice._service.journal import Journal
 from rackslice._service.metrics import Metrics, serving
 from rackslice._service.signals import stop_on_signals
@@ -28,6 +31,9 @@ _IDLE_S = 0.25
 _HUNG_S = 120
 _WARN_AGAIN_S = 30
 _PATIENCE_S = 10
+_CERTIFICATE_S = 10
+_ADVICE = "apply the output of `rackslice kube manifests` again"
+_Address = tuple[str, int]
 
 
 class Process:
@@ -37,12 +43,13 @@ class Process:
         self._api = api
         self._settings = settings
         self._journal = journal
-        self._cache = Cache(settings)
+        self._cache = Cache(api, settings)
         self._metrics = Metrics()
         self._store = Store(api, settings.namespace, settings.pool)
         name = names.object_name(settings.pool)
         # Its own copy, since the lease must be written by a process that does not lead yet.
         self._lease = Lease(copy.copy(api), settings.namespace, name, identity, settings.lease_s)
+        self._certificate = Certificate(copy.copy(api), settings.namespace, settings.pool)
         self._events = Events(api, identity)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._controller: Controller | None = None
@@ -51,12 +58,19 @@ class Process:
         self._last_turn = time.monotonic()
         api.may_write = self._lease.held
 
-    def run(self, address: tuple[str, int], relay_address: tuple[str, int] | None) -> None:
+    def run(
+        self, address: _Address, relay_address: _Address | None, webhook_address: _Address | None
+    ) -> None:
         """Until a signal. Raises `DeposedError` when the lease is lost."""
+        hooked = None if self._settings.dry_run else webhook_address
         probes = {
             "/healthz": lambda: time.monotonic() - self._last_turn < _HUNG_S,
-            "/readyz": lambda: self._cache.current,
+            "/readyz": lambda: self._cache.current and (not hooked or self._certificate.is_ready),
         }
+        webhook: contextlib.AbstractContextManager[int | None] = contextlib.nullcontext()
+        if hooked:
+            review = Reviewer(self._api, self._cache.serves, self._settings).patches
+            webhook = serving_reviews(hooked, self._certificate, review, self._review_failed)
         if relay_address:
             wake = partial(self._inbox.put, lambda: None)
             self._switchboard = Switchboard(relay_address, self._identify, wake)
@@ -64,12 +78,15 @@ class Process:
             stop_on_signals() as stop,
             serving(address, self._metrics, probes) as port,
             self._switchboard or contextlib.nullcontext(),
+            webhook,
         ):
             self._check_cluster(stop)
             self._journal.write("started", f"serving metrics on port {port}", port=port)
             for table in self._cache.tables:
                 failed = partial(self._failed, "watch")
                 self._spawn(partial(table.follow, self._api, self._inbox.put, stop, failed))
+            if hooked:
+                self._spawn(partial(self._keep_certificate, stop))
             campaign = None
             if not self._settings.dry_run:
                 campaign = self._spawn(partial(self._campaign, stop))
@@ -91,6 +108,20 @@ class Process:
         except ApiError as error:
             self._inbox.put(partial(self._failed, "relay", error))
             raise InvalidValueError("the controller cannot check its token") from error
+
+    def _review_failed(self, error: Exception) -> None:
+        self._inbox.put(partial(self._warn, "webhook", repr(error)[:1000]))
+
+    def _keep_certificate(self, stop: threading.Event) -> None:
+        wait_s = 0
+        while not stop.wait(wait_s):
+            try:
+                self._certificate.refresh()
+                wait_s = _CERTIFICATE_S
+            except ApiError as error:
+                wait_s = 1
+                if error.status != 409:
+                    self._inbox.put(partial(self._failed, "certificate", error))
 
     def _check_cluster(self, stop: threading.Event) -> None:
         """Say at once, and in one line, what would otherwise be retried for ever."""
@@ -117,8 +148,7 @@ class Process:
             if error.status != 403:
                 raise
             self._cache.flavors = None
-            advice = "apply the output of `rackslice kube manifests` again"
-            self._warn("check", f"placing without regard to taints and flavors; {advice}: {error}")
+            self._warn("check", f"placing without regard to taints and flavors; {_ADVICE}: {error}")
 
     def _campaign(self, stop: threading.Event) -> None:
         # A process that cannot yet act must not keep the lease from one that can.
@@ -187,6 +217,8 @@ class Process:
         self._journal.write("leading", f"{verb} the pool {pool}: {racks} racks, by {levels}")
         if not self._cache.checks.items:
             self._warn("check", f"there is no AdmissionCheck {names.object_name(pool)} yet")
+        if unseen := [it.path.rpartition("/")[2] for it in self._cache.tables if it.is_forbidden]:
+            self._warn("roles", f"it may not list {', '.join(unseen)}; {_ADVICE}")
         self._metrics.leader.set(not self._settings.dry_run)
         return Controller(
             state,

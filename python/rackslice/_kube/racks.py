@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rackslice import InvalidValueError, Topology
 from rackslice._formats.kubernetes.labels import RACK_LABELS, detect_levels, layout_of_nodes
 from rackslice._kube.cache import Cache
-from rackslice._kube.nodes import worst
+from rackslice._kube.nodes import Node, judge_gpus, worst
 from rackslice._kube.settings import Settings
 from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.outlook import DOUBT_S
@@ -61,9 +61,9 @@ class Racks:
             finding = Health.UNREADY, f"its label {key} has changed"
         else:
             self._astray.discard(name)
-            return node.health, node.why
+            return self._own_health(node)
         self._astray.add(name)
-        return worst(finding, (node.health, node.why)) if node else finding
+        return worst(finding, self._own_health(node)) if node else finding
 
     def any_leaves(self) -> bool:
         return any(map(self._leaves, self._astray))
@@ -84,6 +84,10 @@ class Racks:
             labels.update((name, place) for name in members if name not in leaving)
         _, topology = read_topology(labels, self._levels, self._settings)
         return None if _shape(topology) == _shape(known) else topology
+
+    def _own_health(self, node: Node) -> tuple[Health, str]:
+        gpus = judge_gpus(*self._cache.gpus(node), self._settings.gpus_per_node)
+        return worst((node.health, node.why), gpus)
 
     def _leaves(self, name: str) -> bool:
         ledger = self._ledger

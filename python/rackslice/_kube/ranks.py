@@ -1,7 +1,7 @@
 """Which rank each of a workload's pods is, and how they differ from their ranks' nodes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from rackslice._kube.pods import Pod
@@ -20,6 +20,10 @@ class Survey:
     pinnable: dict[Seat, Pod] = field(default_factory=dict)
     held_back: set[int] = field(default_factory=set)
     """Ranks whose pod has someone else's gate too."""
+    has_free_choice: bool = False
+    """Some of `pinnable` could as well have been given each other's ranks."""
+    done: set[int] = field(default_factory=set)
+    """Ranks that no pod uses or is about to, and that may have had their last."""
     misplaced: list[Pod] = field(default_factory=list)
     """Pods that must go, or are going."""
     blameless: list[Pod] = field(default_factory=list)
@@ -34,16 +38,17 @@ def survey(
     is_cordoned: Callable[[str], bool],
 ) -> Survey:
     found, size, gated = Survey(), len(nodes), []
-    running, succeeded = found.running, []
+    running, succeeded, taken = found.running, [], set()
     for pod in workload.pods:
         rank, node = pod.rank, pod.node
         given = nodes[rank] if rank is not None and rank < size else None
         if rank is None or node is None:
-            if pod.gates and pod.gpus and pod.live:
+            if pod.waits:
                 gated.append(pod)
             elif pod.occupies:
                 found.misplaced.append(pod)
         elif pod.live and node == given and not pod.retired:
+            taken.add(rank)
             if pod.bound:
                 running.add((rank, node))
             if pod.phase == "Pending":
@@ -66,12 +71,16 @@ def survey(
                 found.blameless.append(pod)
             if not pod.ended and (pod.retired or node != given):
                 found.misplaced.append(pod)
-    for rank, pod in _ranks_of_gated(workload, gated):
+    for rank, pod, is_own in _ranks_of_gated(workload, gated, nodes, taken):
+        found.has_free_choice |= not is_own
         if rank < size and (node := nodes[rank]):
+            taken.add(rank)
             if pod.gates > 1:
                 found.held_back.add(rank)
             elif (rank, node) not in running:
                 found.pinnable[rank, node] = pod
+    sweeps = any(role.sweeps for run in workload.runs for role in run.roles)
+    found.done = set(range(size) if sweeps else (it for it, _ in succeeded if it < size)) - taken
     # A pod that follows one that succeeded, as in a Job of one pod at a time, starts afresh.
     for rank, node in succeeded:
         if node and (rank, node) not in found.starting and (rank, node) not in found.pinnable:
@@ -81,7 +90,7 @@ def survey(
 
 def group_ranks(workload: Workload) -> list[tuple[int, Pod]]:
     """A group's free ranks, in order of index or name, once every pod of it is in sight."""
-    gated = [pod for pod in workload.pods if pod.gates and pod.gpus and pod.live]
+    gated = [pod for pod in workload.pods if pod.waits]
     taken = {pod.rank for pod in workload.pods if pod.live or pod.phase == "Succeeded"} - {None}
     free = [
         rank for rank in range(workload.quota.size if workload.quota else 0) if rank not in taken
@@ -100,19 +109,29 @@ def natural_order(pod: Pod) -> tuple[int, list[str | int]]:
     return pod.identity.position or 0, words
 
 
-def _ranks_of_gated(workload: Workload, gated: list[Pod]) -> Iterator[tuple[int, Pod]]:
-    if gated and workload.plain:
-        yield from group_ranks(workload)
-    if workload.owner is None:
-        return
-    starts, start = {}, 0
-    for role in workload.owner.roles:
-        starts[role.name] = start, role.parallelism
-        start += role.replicas * role.parallelism
-    for pod in gated:
-        if pod.identity.role in starts:
-            start, parallelism = starts[pod.identity.role]
-            # A Job of one pod at a time runs through its indexes on the same node.
-            serial = parallelism == 1 and not workload.owner.resizable
-            index = 0 if serial else pod.identity.position or 0
-            yield start + pod.identity.replica * parallelism + index, pod
+def _ranks_of_gated(
+    workload: Workload, gated: list[Pod], nodes: Ranks, taken: Collection[int]
+) -> list[tuple[int, Pod, bool]]:
+    """Each pod that has a rank, and whether that is the only one that it could have."""
+    if not gated or (workload.owner is None and not workload.is_fragile):
+        return []
+    if workload.plain:
+        return [(rank, pod, True) for rank, pod in group_ranks(workload)]
+    roles, found = [role for run in workload.runs for role in run.roles], []
+    for role in roles:
+        used, unranked = set(taken), []
+        for pod in gated:
+            if len(roles) > 1 and pod.identity.role != role.pod_set.name:
+                continue
+            rank = role.rank_of(pod.numbers)
+            if rank is None or (
+                role.numbering.is_a_wish and (rank in used or rank not in role.ranks)
+            ):
+                unranked.append(pod)
+            elif rank in role.ranks:
+                used.add(rank)
+                found.append((rank, pod, True))
+        free = (it for it in role.ranks[: len(nodes)] if it not in used and any(nodes[it : it + 1]))
+        pairs = zip(free, sorted(unranked, key=natural_order), strict=False) if unranked else ()
+        found += [(rank, pod, False) for rank, pod in pairs]
+    return found

@@ -1,37 +1,29 @@
-"""From a workload's pods, annotations and queue to the scheduler's `Job` or `Group`."""
+"""From a workload's pod sets, annotations and queue to the scheduler's `Job` or `Group`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rackslice import Group, InvalidValueError, Job
-from rackslice._formats.layout import level_names
 from rackslice._kube import names
 from rackslice._kube.cache import Cache
 from rackslice._kube.fit import Fit
-from rackslice._kube.kinds.kind import Owner, Role
 from rackslice._kube.kueue.queues import Flavor, Queue
 from rackslice._kube.kueue.workloads import KueueWorkload, PodSet
 from rackslice._kube.needs import Needs, Toleration
+from rackslice._kube.options import OptionReader, agreed
 from rackslice._kube.ranks import group_ranks, natural_order
+from rackslice._kube.roles import Role, Run
 from rackslice._kube.settings import Settings
 from rackslice._kube.workload import Workload
 from rackslice._reconcile.requests import DEFAULT_SLICE_SIZE, Options
-from rackslice._suggestion import suggestion
 
-_FIELDS = {
-    names.SLICE_SIZE: "slice_size",
-    names.SLICE_LEVEL: "slice_level",
-    names.WITHIN: "within",
-    names.SPREAD: "spread",
-    names.MOVABLE: "movable",
-    names.MIN_NODES: "min_nodes",
-}
-_SPELLINGS = {field: key for key, field in _FIELDS.items()}
-_KNOWN = (*_FIELDS, names.CHECKPOINT)
-_OTHERS = (names.CHECKPOINT, names.RESIZED, names.NODE, names.RANK, names.WORKLOAD, names.RETIRED)
 # Each is tried on every node of the pool.
 _MOST_RULES = 128
+# Each is stored, and looked at whenever a pod of the workload changes.
+_MOST_JOBS = 4096
 # It may tolerate anything, so kube-scheduler is left to say.
 _UNKNOWN_FLAVOR = Flavor({}, frozenset([Toleration("", None, "")]))
 
@@ -39,10 +31,19 @@ _UNKNOWN_FLAVOR = Flavor({}, frozenset([Toleration("", None, "")]))
 class Request(NamedTuple):
     asked: Job | Group
     needs: list[tuple[int, tuple[Needs, ...]]]
-    """For each of its jobs, the first rank and what its pods need."""
+    """For each run, the first rank and what its pods need."""
+    is_loose: bool
 
     def needs_at(self, rank: int) -> tuple[Needs, ...]:
-        return next(needs for first, needs in reversed(self.needs) if first <= rank)
+        return self.needs[bisect_right(self.needs, rank, key=lambda it: it[0]) - 1][1]
+
+
+class _Cut(NamedTuple):
+    """One run of ranks, as so many jobs that differ only in their names and sizes."""
+
+    job: Job
+    sizes: list[int]
+    is_by_pod: bool = False
 
 
 class Requests:
@@ -50,94 +51,81 @@ class Requests:
         self._cache = cache
         self._fit = fit
         self._settings = settings
-        self._rack_label = labels[-1]
-        # A level is named by its node label, as in Kueue, or by its name in the topology.
-        levels = level_names(len(labels))
-        self._levels = dict(zip((*labels, *levels), levels * 2, strict=True))
+        self._options = OptionReader(labels, settings)
 
-    def read(self, workload: Workload, claim: KueueWorkload) -> Request | None:
+    def read(self, workload: Workload) -> Request | None:
         """None if there is nothing to place, or not yet. Errors are in words for its author."""
-        _check_claim(workload, claim, self._settings)
+        claim, owner = workload.claim, workload.owner
+        assert claim is not None
+        _check_claim(claim, self._settings)
         queue = self._cache.queues.items.get(claim.cluster_queue)
-        has_pods = workload.plain and (
-            any(pod.rank is not None for pod in workload.pods) or group_ranks(workload)
-        )
-        if not claim.pod_sets or queue is None or not (workload.owner or has_pods):
+        if not claim.pod_sets or queue is None or not _is_in_sight(workload):
             return None
-        _check_shape(workload.owner, claim, self._settings.gpus_per_node)
+        _check_shape(workload, claim, self._settings.gpus_per_node)
         needs = {pod_set.name: self._needs(pod_set) for pod_set in claim.pod_sets}
         self._fit.watch(workload.key, needs.values())
-        if workload.kind == "jobset" and workload.owner:
-            roles, whole = self._roles(workload.owner)
-        else:
-            roles, whole = [("", self._single(workload, claim, needs))], {}
         terms = {"priority": _priority(claim, queue), "preemptible": not queue.protected}
-        jobs, first, by_rank = [], 0, []
-        for role, job in roles:
-            its_needs = (needs[role],) if role in needs else tuple(needs.values())
-            name = job.name if len(roles) > 1 else workload.key
-            jobs.append(self._fit.steer(job.replace(name=name, **terms), its_needs))
-            by_rank.append((first, its_needs))
-            first += job.nodes or 1
-        return Request(Group(workload.key, jobs, **whole) if len(jobs) > 1 else jobs[0], by_rank)
-
-    def _single(self, workload: Workload, claim: KueueWorkload, needs: Mapping[str, Needs]) -> Job:
-        if owner := workload.owner:
-            sources = [owner.annotations, *(role.annotations for role in owner.roles)]
-        else:
-            pods = sorted(
-                (pod for pod in workload.pods if pod.gpus and pod.live), key=natural_order
-            )
-            sources = [pod.annotations for pod in pods]
-        options = self._options(_agreed(sources), resizable=bool(owner and owner.resizable))
-        if options.flag("movable") and workload.plain:
-            raise InvalidValueError(
-                f"{names.MOVABLE} needs a Job or JobSet: nothing recreates a pod"
-            )
-        pod_set, whole = claim.pod_sets[0], self._settings.gpus_per_node
-        share = None
-        if pod_set.gpus < whole:
-            share = self._fit.share(needs[pod_set.name], pod_set.gpus, whole)
-        return options.job(workload.key, claim.size, gpus=share)
-
-    def _roles(self, owner: Owner) -> tuple[list[tuple[str, Job]], dict[str, str | None]]:
-        """A JobSet's jobs, each with its role, and what holds for them together."""
-        common = _agreed([owner.annotations])
-        together, jobs = [self._options(common)], []
-        for role in owner.roles:
-            options = self._options(common | _agreed([role.annotations]))
-            replicas = self._replicas(f"{owner.key}/{role.name}", role, options)
-            together += [options] if len(replicas) > 1 else []
-            jobs += [(role.name, job) for job in replicas]
+        common = agreed([owner.annotations] if owner else [])
+        runs = _runs(workload)
+        together, by_rank, are_pods = [self._options.read(common)[0]], [], []
+        jobs: list[Job] = []
+        for run in runs:
+            given = common | agreed(role.annotations for role in run.roles)
+            options, outer = self._options.read(given)
+            _check_options(workload, options)
+            its_needs = tuple(needs[role.pod_set.name] for role in run.roles)
+            cut = self._cut(run, options, outer, needs, is_one_of_many=_has_replicas(workload))
+            if len(jobs) + len(cut.sizes) > _MOST_JOBS:
+                raise InvalidValueError(
+                    f"it has over {_MOST_JOBS:,} parts to place; run fewer at once"
+                )
+            together += [options] if len(cut.sizes) > 1 else []
+            its_names = _names(workload.key, run.name, len(cut.sizes), is_alone=len(runs) == 1)
+            job = cut.job.replace(name=its_names[0], duration_s=claim.duration_s, **terms)
+            job = self._fit.steer(job, its_needs)
+            for name, size in zip(its_names, cut.sizes, strict=True):
+                jobs.append(
+                    job.replace(name=name) if job.gpus else job.replace(name=name, nodes=size)
+                )
+            by_rank.append((run.roles[0].first, its_needs))
+            are_pods.append(cut.is_by_pod)
+        if len(jobs) == 1:
+            return Request(jobs[0], by_rank, is_loose=False)
         within = next(filter(None, (options.level("within") for options in together)), None)
-        spread = "rack" if any(options.flag("spread") for options in together) else None
-        return jobs, {"within": within, "spread": spread}
+        spread = next(filter(None, (options.spread() for options in together)), None)
+        is_loose = any(are_pods) and len(jobs) == claim.size and not workload.is_fragile
+        return Request(Group(workload.key, jobs, within=within, spread=spread), by_rank, is_loose)
 
-    def _replicas(self, name: str, role: Role, options: Options) -> list[Job]:
-        """One job for the role, unless a slice would then hold a part of two replicas."""
-        each, size = role.parallelism, role.replicas * role.parallelism
-        gpus = role.gpus if role.gpus < self._settings.gpus_per_node else None
+    def _cut(
+        self,
+        run: Run,
+        options: Options,
+        outer: tuple[str, int] | None,
+        needs: Mapping[str, Needs],
+        *,
+        is_one_of_many: bool,
+    ) -> _Cut:
+        whole, count, first = self._settings.gpus_per_node, run.size, run.roles[0]
+        is_part = all(role.pod_set.gpus < whole for role in run.roles)
+        is_sliced = bool(outer or options.number("slice_size") or options.flag("exclusive"))
+        if is_part and (count == 1 or not is_sliced):
+            sets = (role.pod_set for role in run.roles)
+            share = max(self._fit.share(needs[it.name], it.gpus, whole) for it in sets)
+            job = options.job(run.name, 1, gpus=share)
+            return _Cut(job, _pieces(count, 1), is_by_pod=count > 1)
+        if first.sweeps and not (is_sliced or options.level("within")):
+            return _Cut(options.job(run.name, 1), _pieces(count, 1), is_by_pod=True)
+        each = first.each if is_one_of_many and len(run.roles) == 1 else 1
         usual = DEFAULT_SLICE_SIZE if each == 1 else min(each, DEFAULT_SLICE_SIZE)
-        if not size:
-            return []
-        job = options.job(name, size, gpus=gpus, slice_size=usual)
-        is_aligned = each % job.slice_size == 0 or job.slice_size % each == 0
+        job = options.job(run.name, count, slice_size=usual)
         # One that is larger than the pool is refused, however it is cut.
-        if is_aligned or size > len(self._cache.nodes.items):
-            return [job]
-        return [job.replace(name=f"{name}/{index}", nodes=each) for index in range(role.replicas)]
-
-    def _options(self, given: Mapping[str, str], *, resizable: bool = False) -> Options:
-        options = Options(given, self._levels, _SPELLINGS.__getitem__, self._settings.policy.spares)
-        if options.number("min_nodes") and not resizable:
-            raise InvalidValueError(
-                f'{names.MIN_NODES} needs a Job with {names.KUEUE_ELASTIC}: "true"'
-            )
-        if options.level("slice_level") not in (None, "rack"):
-            raise InvalidValueError(
-                f"a slice lies in a rack: {names.SLICE_LEVEL} must be {self._rack_label}"
-            )
-        return options
+        if count > len(self._cache.nodes.items):
+            return _Cut(job, [count])
+        if outer:
+            return _Cut(job.replace(within=outer[0]), _pieces(count, outer[1]))
+        # No slice may hold a part of two replicas.
+        is_aligned = each % job.slice_size == 0 or job.slice_size % each == 0
+        return _Cut(job, [count] if is_aligned else _pieces(count, each))
 
     def _needs(self, pod_set: PodSet) -> Needs:
         needs = pod_set.needs
@@ -151,59 +139,87 @@ class Requests:
         return needs
 
 
-def _check_claim(workload: Workload, claim: KueueWorkload, settings: Settings) -> None:
+def _is_in_sight(workload: Workload) -> bool:
+    """Whether the objects that bear its annotations are."""
+    if workload.plain:
+        return any(pod.rank is not None for pod in workload.pods) or bool(group_ranks(workload))
+    return workload.owner is not None or workload.is_fragile
+
+
+def _runs(workload: Workload) -> list[Run]:
+    """A pod group is one run, whose options are on its pods."""
+    if not workload.plain:
+        return [run for run in workload.runs if run.size]
+    pods = sorted((pod for pod in workload.pods if pod.gpus and pod.live), key=natural_order)
+    agreed(pod.annotations for pod in pods)
+    notes = {key: text for pod in pods for key, text in pod.annotations.items()}
+    roles: list[Role] = [role for run in workload.runs for role in run.roles]
+    return [Run("main", tuple(replace(role, annotations=notes) for role in roles))]
+
+
+def _has_replicas(workload: Workload) -> bool:
+    return not workload.plain and workload.key.split("/")[1] != "job"
+
+
+def _pieces(count: int, size: int) -> list[int]:
+    return [min(size, count - start) for start in range(0, count, size)[: _MOST_JOBS + 1]]
+
+
+def _names(key: str, run: str, count: int, *, is_alone: bool) -> list[str]:
+    if count > 1:
+        return [f"{key}/{run}/{index}" for index in range(count)]
+    return [key if is_alone else f"{key}/{run}"]
+
+
+def _check_claim(claim: KueueWorkload, settings: Settings) -> None:
     """Raise for what is wrong whatever the annotations say."""
     if claim.check is None and claim.parked_until is None:
         raise InvalidValueError(
             f"the ClusterQueue {claim.cluster_queue} does not list the AdmissionCheck "
             f"{names.object_name(settings.pool)}"
         )
-    if not claim.pod_sets:
-        return
-    if workload.kind not in ("job", "jobset", "pods", "pod"):
-        raise InvalidValueError("this queue takes only Jobs, JobSets and plain pods")
-    if not all(pod_set.gated for pod_set in claim.pod_sets):
+    if not settings.has_webhook and not all(pod_set.gated for pod_set in claim.pod_sets):
         # Left to run, such pods could never be evicted, whatever their queue.
         raise InvalidValueError(
             f"its GPU pods lack the scheduling gate {names.gate(settings.pool)}; create it with "
             f"the label {names.POOL_LABEL}={settings.pool}, or put the gate in its pod template"
         )
-    if claim.has_topology:
+    if claim.pod_sets and claim.has_topology:
         raise InvalidValueError("its ResourceFlavor has a topology, so Kueue would place it too")
 
 
-def _check_shape(owner: Owner | None, claim: KueueWorkload, whole: int) -> None:
-    for pod_set in claim.pod_sets:
-        if pod_set.gpus > whole:
-            raise InvalidValueError(f"a pod asks for {pod_set.gpus} GPUs, and a node has {whole}")
-        if pod_set.gpus < whole and (claim.size > 1 or (owner and owner.resizable)):
+def _check_shape(workload: Workload, claim: KueueWorkload, whole: int) -> None:
+    resizable = bool(workload.owner and workload.owner.resizable)
+    if claim.is_elastic and not resizable:
+        raise InvalidValueError(f"only a Job may have {names.KUEUE_ELASTIC} in this queue")
+    for role in (role for run in workload.runs for role in run.roles):
+        gpus = role.pod_set.gpus
+        if gpus > whole:
+            raise InvalidValueError(f"a pod asks for {gpus} GPUs, and a node has {whole}")
+        if resizable and gpus < whole:
             raise InvalidValueError(
-                f"each pod of a workload of several takes a whole node, so it must ask for "
-                f"{whole} GPUs, not {pod_set.gpus}"
+                f"each pod of an elastic Job takes a whole node, so it must ask for {whole} GPUs, "
+                f"not {gpus}"
             )
-    for role in owner.roles if owner else ():
-        several = role.parallelism > 1 or (owner and owner.resizable)
-        if several and not (role.indexed and role.completions == role.parallelism):
+        if resizable and role.count and not role.numbering.label:
             raise InvalidValueError(
-                "ranks are completion indexes: a Job of several pods needs completionMode Indexed, "
+                "ranks are completion indexes: an elastic Job needs completionMode Indexed, "
                 "and completions equal to parallelism"
             )
-    if owner and not owner.resizable and owner.size != claim.size:
-        raise InvalidValueError(f"Kueue gave quota for {claim.size} of its {owner.size} GPU pods")
+        if not resizable and role.count > role.pod_set.count:
+            raise InvalidValueError(
+                f"Kueue gave quota for {role.pod_set.count} of its {role.count} GPU pods"
+            )
 
 
-def _agreed(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """The options in these annotations, which must not contradict each other."""
-    given: dict[str, str] = {}
-    for source in sources:
-        for key, value in source.items():
-            if key in _OTHERS:
-                continue
-            if key not in _FIELDS:
-                raise InvalidValueError(f"unknown annotation {key}; {suggestion(key, _KNOWN)}")
-            if (first := given.setdefault(_FIELDS[key], value)) != value:
-                raise InvalidValueError(f"{key} is both {first[:60]!r} and {value[:60]!r}")
-    return given
+def _check_options(workload: Workload, options: Options) -> None:
+    resizable = bool(workload.owner and workload.owner.resizable)
+    if options.number("min_nodes") and not resizable:
+        raise InvalidValueError(f'{names.MIN_NODES} needs a Job with {names.KUEUE_ELASTIC}: "true"')
+    if options.flag("movable") and workload.is_fragile:
+        raise InvalidValueError(
+            f"{names.MOVABLE} needs a kind that brings a pod back, such as a Job or JobSet"
+        )
 
 
 def _priority(claim: KueueWorkload, queue: Queue) -> int:

@@ -17,9 +17,11 @@ class Settings:
     levels: tuple[str, ...] = ()
     rack_size: int | None = None
     gpus_per_node: int = 4
+    gpu_device_class: str = "gpu.nvidia.com"
     health: HealthRules = DEFAULT_RULES
     swap_budget: int = 10
     quota_timeout_s: float = 30
     bind_timeout_s: float = 120
     lease_s: int = 15
     dry_run: bool = False
+    has_webhook: bool = False

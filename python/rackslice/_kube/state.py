@@ -24,6 +24,8 @@ class State:
     """The nodes that version 1 had closed, and until when."""
     layouts: Json = field(default_factory=dict)
     """What is kept of the layouts that training jobs have been told."""
+    braked: frozenset[str] = frozenset()
+    """The nodes whose failure the brake holds back. Only people read this."""
 
     def encode(self) -> dict[str, bytes]:
         blank = vars(Record(""))
@@ -39,6 +41,7 @@ class State:
             "records": records,
             "quarantined": self.quarantined,
             "layouts": self.layouts,
+            "braked": sorted(self.braked),
         }
         return {
             "controller.json.zlib": zlib.compress(json.dumps(controller).encode(), 3),
@@ -57,7 +60,8 @@ class State:
                 for key, fields in controller["records"].items()
             }
             levels, layouts = tuple(controller["levels"]), controller.get("layouts", {})
-            return State(scheduler, levels, records, controller["quarantined"], layouts)
+            braked = frozenset(controller.get("braked", ()))
+            return State(scheduler, levels, records, controller["quarantined"], layouts, braked)
         except (zlib.error, ValueError, KeyError, TypeError, AttributeError) as error:
             raise SnapshotError(f"it is damaged: {error}") from error
 

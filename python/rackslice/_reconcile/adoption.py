@@ -141,10 +141,11 @@ def _resume(ledger: Ledger, key: str, back: Mapping[int, str]) -> None:
     scheduler.drain(*sorted(nodes - ledger.cordoned), at=math.inf)
     scheduler.drain(*sorted(nodes & ledger.cordoned))
     ledger.apply(scheduler.repair(*sorted(nodes)).actions)
-    for status in [scheduler.job(name) for name in ledger.records[key].jobs]:
-        ranks = [node or back.get(rank) for rank, node in enumerate(status.nodes, start)]
-        start += len(ranks)
-        if tuple(ranks) != status.nodes:
+    for status in [scheduler.jobs.get(name) for name in ledger.records[key].jobs]:
+        held = status.nodes if status else ()
+        ranks = [node or back.get(rank) for rank, node in enumerate(held, start)]
+        start += len(held) or 1
+        if status and tuple(ranks) != held:
             ledger.apply(scheduler.adopt(status.job, ranks).actions)
     ledger.tell(key, "Resumed", f"{min(nodes)} is back, and its rank runs on")
 

@@ -70,16 +70,18 @@ class Ledger:
         return [key for job in self.scheduler.node(node).jobs if (key := self.key_of(job))]
 
     def nodes_of(self, key: str) -> Ranks:
-        """In the order of its ranks. Empty unless all its jobs have started."""
+        """In the order of its ranks. Empty unless all its jobs have started, or any loose one."""
         names = self.records[key].jobs if key in self.records else ()
         known = self.scheduler.jobs
         parts = [self.scheduler.nodes_of(name) if name in known else () for name in names]
+        if any(parts) and self.records[key].is_loose:
+            return tuple(part[0] if part else None for part in parts)
         return tuple(chain.from_iterable(parts)) if all(parts) else ()
 
     def enter(self, key: str, work: Work, jobs: Iterable[str]) -> None:
         """The scheduler is being given these jobs for the workload."""
         record = self.records.setdefault(key, Record(work.uid))
-        record.jobs, record.checkpoint = list(jobs), work.checkpoint
+        record.jobs, record.checkpoint, record.is_loose = list(jobs), work.checkpoint, work.is_loose
         self._keys.update(dict.fromkeys(record.jobs, key))
         self.touch(key)
 

@@ -77,7 +77,9 @@ class StuckRanks:
     def _hasten(self, key: str, nodes: list[str]) -> None:
         ledger = self._ledger
         # A node's deadline is that of every job on it, and the others may be running.
-        shared = [node for node in nodes if set(ledger.workloads_on(node)) - {key}]
+        own = _by_job(ledger, key, nodes)
+        others = {node: set(self._scheduler.node(node).jobs) - own.keys() for node in nodes}
+        shared = [node for node in nodes if any(map(ledger.key_of, others[node]))]
         for job in _by_job(ledger, key, shared):
             ledger.apply(self._scheduler.checkpointed(job).actions)
             ledger.wake(key, ledger.now + 1)
@@ -108,9 +110,12 @@ def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str], retry_s
 
 
 def _by_job(ledger: Ledger, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
+    """Ranks of a loose workload share nodes, and those that run there are left alone."""
+    found, record, work = defaultdict(list), ledger.records[key], ledger.seen[key]
+    running = (seat[0] for seat in work.running if seat not in work.stuck)
+    spared = {job for it in running for job in record.jobs[it : it + 1]} if record.is_loose else ()
     for node in nodes:
         for job in ledger.scheduler.node(node).jobs:
-            if ledger.key_of(job) == key:
+            if ledger.key_of(job) == key and job not in spared:
                 found[job].append(node)
     return found

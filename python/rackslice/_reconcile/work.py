@@ -39,6 +39,11 @@ class Work:
     """None of it can have started, so a new request costs nothing."""
     is_fragile: bool = False
     """Its ranks cannot be replaced one by one."""
+    is_loose: bool = False
+    """Each rank is a job of its own. They start together, and then come and go alone."""
+    done: Collection[int] = ()
+    """The ranks of a loose workload that may be let go, while it has more than it `needs`."""
+    needs: int = 0
     can_reshape: bool = False
     """While it has nodes, a new slice size or domain holds for its repairs from then on."""
     noted: Ranks = ()
@@ -59,6 +64,7 @@ class Record:
     uid: str
     jobs: list[str] = field(default_factory=list)
     """Its names in the scheduler, in the order of its ranks."""
+    is_loose: bool = False
     evicted: str | None = None
     """Why it is sent back. It stays set until it has left, and asks anew."""
     disrupted: tuple[str, float] | None = None

@@ -1,7 +1,8 @@
 """A workload's life: it waits, runs, follows changes to its request, and is released."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import cache
 
 from rackslice import ClaimKind, ConflictError, Group, Job, JobState
 from rackslice._reconcile.ledger import Ledger
@@ -50,10 +51,10 @@ class Workloads:
         ledger, work = self._ledger, self._ledger.seen.get(key)
         if not (work and work.request and key in ledger.records):
             return
-        wanted = jobs_of(work.request)
+        counterpart = _counterparts(work.request)
         for name in ledger.records[key].jobs:
             if status := self._scheduler.jobs.get(name):
-                known, asked = status.job.avoid or (), _counterpart(name, wanted).avoid or ()
+                known, asked = status.job.avoid or (), counterpart(name).avoid or ()
                 if known != asked and not set(known).issuperset(asked):
                     job = status.job.replace(avoid=dict.fromkeys((*known, *asked)))
                     ledger.apply(self._scheduler.update(job).actions)
@@ -103,9 +104,10 @@ class Workloads:
         )
 
     def _follow_terms(self, record: Record, request: Job | Group) -> None:
+        counterpart = _counterparts(request)
         for name in record.jobs:
             if status := self._scheduler.jobs.get(name):
-                job = _on_terms(status.job, _counterpart(name, jobs_of(request)))
+                job = _on_terms(status.job, counterpart(name))
                 if job != status.job:
                     self._ledger.apply(self._scheduler.update(job).actions)
 
@@ -122,6 +124,9 @@ class Workloads:
     ) -> None:
         ledger, running = self._ledger, work.running
         idle = [seat for seat in enumerate(nodes) if seat not in running]
+        if record.is_loose:
+            kept = self._let_go(record, work)
+            idle = [seat for seat in idle if record.jobs[seat[0]] in kept]
         if work.is_fragile and len(running) > len(nodes) - len(idle):
             ledger.send_back(key, "GroupEvicted", "it can only be recovered as a whole")
             return
@@ -137,6 +142,18 @@ class Workloads:
             for name in record.jobs:
                 if name in self._scheduler.jobs:
                     ledger.apply(self._scheduler.checkpointed(name).actions)
+
+    def _let_go(self, record: Record, work: Work) -> set[str]:
+        """Release the ranks that have nothing more to do, and return the jobs of the others."""
+        scheduler = self._scheduler
+        kept = {name for name in record.jobs if name in scheduler.jobs}
+        done = [name for rank in work.done if (name := record.jobs[rank]) in kept]
+        # One stays, or it would look like a workload that has yet to start.
+        excess = max(0, len(kept) - max(work.needs, 1))
+        for name in sorted(done, key=lambda name: any(scheduler.nodes_of(name)))[:excess]:
+            kept.remove(name)
+            self._ledger.apply(scheduler.release(name).actions)
+        return kept
 
     def _resize(self, key: str, job: Job, size: int) -> None:
         if size == job.nodes:
@@ -167,12 +184,16 @@ def _on_terms(job: Job, wanted: Job) -> Job:
     return job if job == wanted else job.replace(**{it: getattr(wanted, it) for it in _TERMS})
 
 
-def _counterpart(name: str, jobs: Collection[Job]) -> Job:
-    """The job of this name; or all in one, if the workload was placed as other jobs."""
-    if same := next((job for job in jobs if job.name == name), None):
-        return same
-    avoid = dict.fromkeys(node for job in jobs for node in job.avoid or ())
-    return next(iter(jobs)).replace(avoid=avoid)
+def _counterparts(request: Job | Group) -> Callable[[str], Job]:
+    """The job of each name; or all in one, if the workload was placed as other jobs."""
+    jobs = {job.name: job for job in jobs_of(request)}
+
+    @cache
+    def merged() -> Job:
+        avoid = dict.fromkeys(node for job in jobs.values() for node in job.avoid or ())
+        return next(iter(jobs.values())).replace(avoid=avoid)
+
+    return lambda name: jobs.get(name) or merged()
 
 
 def _avoiding(request: Job | Group, nodes: Collection[str]) -> Job | Group:

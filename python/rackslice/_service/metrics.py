@@ -1,11 +1,8 @@
 """Prometheus metrics, and the HTTP endpoints that serve them and the health probes."""
 
-import socket
-import threading
 from collections import Counter as Tally
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -17,9 +14,9 @@ from prometheus_client import (
     generate_latest,
 )
 
-from rackslice import InvalidValueError
 from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.status import Idle, in_queue
+from rackslice._service.web import Handler, served
 
 
 class Metrics:
@@ -106,46 +103,21 @@ class Metrics:
         self._free_slices.set(scheduler.capacity())
 
 
-@contextmanager
 def serving(
     address: tuple[str, int], metrics: Metrics, probes: dict[str, Callable[[], bool]]
-) -> Iterator[int]:
+) -> AbstractContextManager[int]:
     """Serve /metrics and the probes' paths, and give the port."""
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
+    class Pages(Handler):
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
-                self._reply(200, generate_latest(metrics.registry), CONTENT_TYPE_LATEST)
+                self.reply(200, generate_latest(metrics.registry), CONTENT_TYPE_LATEST)
             elif path not in probes:
-                self._reply(404, b"not found\n")
+                self.reply(404, b"not found\n")
             elif probes[path]():
-                self._reply(200, b"ok\n")
+                self.reply(200, b"ok\n")
             else:
-                self._reply(503, b"not ok\n")
+                self.reply(503, b"not ok\n")
 
-        def _reply(self, status: int, body: bytes, content_type: str = "text/plain") -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *arguments: object) -> None:
-            """Probes would drown the log."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-
-    try:
-        server = Server(address, Handler)
-    except OSError as error:
-        raise InvalidValueError(f"cannot listen on {address[0]}:{address[1]}: {error}") from error
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_address[1]
-        finally:
-            server.shutdown()
+    return served(address, Pages)

@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-import socket
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -12,6 +11,7 @@ from typing import NamedTuple, Self
 from rackslice import InvalidValueError, RacksliceError
 from rackslice._service import frames
 from rackslice._service.frames import Kind, frame, read_frame
+from rackslice._service.web import listen
 
 _CREDENTIAL_S = 5
 _BETWEEN_REPORTS_S = 0.1
@@ -71,12 +71,7 @@ class Switchboard:
         identify: Callable[[bytes], Caller],
         wake: Callable[[], object],
     ) -> None:
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        try:
-            self._socket = socket.create_server(address, family=family)
-        except OSError as error:
-            message = f"cannot listen on {address[0]}:{address[1]}: {error}"
-            raise InvalidValueError(message) from error
+        self._socket = listen(address)
         self.port: int = self._socket.getsockname()[1]
         self._identify = identify
         self._wake = wake

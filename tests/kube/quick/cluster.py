@@ -40,6 +40,7 @@ class Cluster:
         self.clock = clock = Clock()
         self.server = server = Server(clock)
         server.mutators += admission.add_defaults, admission.add_pool_gate, admission.hold_for_kueue
+        server.mutators.append(admission.call_webhook)
         for controller in (Jobs, JobSets, Integrations):
             controller(server, clock)
         self.kueue = Kueue(server, clock)
@@ -77,6 +78,10 @@ class Cluster:
             self.server.update(old, queue)
         else:
             self.server.create(queue)
+            here = {"name": name, "namespace": NAMESPACE}
+            self.server.create(
+                {"kind": "LocalQueue", "metadata": here, "spec": {"clusterQueue": name}}
+            )
 
     def set_flavor(self, **spec):
         self.server.update(self.server.get("resourceflavors", "nvl72"), {"spec": spec})
@@ -84,7 +89,7 @@ class Cluster:
     def start(self, **settings):
         """Start a controller, in place of any that runs."""
         self.stop()
-        settings = {"policy": Policy(defrag=True), **settings}
+        settings = {"policy": Policy(defrag=True), "has_webhook": True, **settings}
         self.process = Process(self, Settings(pool="default", namespace=SYSTEM, **settings))
         self.process.start()
 

@@ -69,7 +69,7 @@ class Process:
     def __init__(self, cluster, settings):
         self._cluster, self._clock, self._settings = cluster, cluster.clock, settings
         self._api = Client(cluster.request)
-        self._cache = Cache(settings)
+        self._cache = Cache(self._api, settings)
         self._events = events.Events(self._api, "first")
         self._journal = _Log(cluster)
         self._inbox = []
@@ -83,7 +83,7 @@ class Process:
     def start(self):
         server, settings = self._cluster.server, self._settings
         for table in self._cache.tables:
-            table._list(self._api, lambda call: call())
+            table.fill(self._api)
             table.current = True
             plural = server.locate(table.path)[0]
             self._tables[plural], watch = table, partial(self.see, plural)

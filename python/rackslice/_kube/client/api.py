@@ -65,6 +65,15 @@ class Api:
                 return None
             raise
 
+    def items(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[Json]:
+        """None if the cluster lacks the kind."""
+        try:
+            for page in self.pages(path, query or {}):
+                yield from page["items"]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
     def pages(self, path: str, query: Mapping[str, str], *, items: int = 500) -> Iterator[Json]:
         """A list in pieces, so that a large cluster's pods are never all in memory."""
         position: dict[str, str] = {}

@@ -4,6 +4,7 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -42,6 +43,7 @@ class Table(Generic[Item]):
         self.items: dict[str, Item] = {}
         self.versions: dict[str, int] = {}
         self.current = False
+        self.is_forbidden = False
         self.unreadable: deque[str] = deque(maxlen=100)
         """Complaints about objects that were passed over, for whoever logs them."""
         self._reader = read
@@ -54,11 +56,17 @@ class Table(Generic[Item]):
         # An absent key means that the watch has seen the object's deletion since. The answer to a
         # delete that raced another may have no version.
         if "resourceVersion" in raw["metadata"] and _key(raw) in self.items:
-            self._update(_key(raw), _version(raw), self._read(raw))
+            with suppress(ApiError):
+                self._update(_key(raw), _version(raw), self._read(raw))
 
     def check(self, api: Api) -> None:
         """Raise if the server refuses the list, as it does for a bad selector or credentials."""
         next(api.pages(self.path, self._query, items=1))
+
+    def fill(self, api: Api) -> None:
+        """List it once, for a command."""
+        for raw in api.items(self.path, self._query):
+            self._put(_key(raw), _version(raw), self._read(raw))
 
     def follow(
         self, api: Api, post: Post, stop: threading.Event, failed: Callable[[ApiError], None]
@@ -66,9 +74,11 @@ class Table(Generic[Item]):
         """Keep the table current until `stop`. This is the body of the table's thread."""
         backoff = Backoff(longest_s=5)
         version: str | None = None
+        has_listed = False
         while not stop.is_set():
             try:
                 version = version or self._list(api, post)
+                has_listed = True
                 query = {**self._query, "resourceVersion": version}
                 with api.watch(self.path, query, random.randint(45, 75)) as events:
                     post(partial(self._set_current, True))
@@ -80,7 +90,10 @@ class Table(Generic[Item]):
                 # After any break, list again: a resumed watch never says when it has caught up,
                 # and decisions from a stale cache would be wrong.
                 version = None
-                if error.status == 404 and self._optional:
+                # The roles of an earlier install do not cover every kind.
+                is_forbidden = error.status == 403 and not has_listed
+                if self._optional and (error.status == 404 or is_forbidden):
+                    self.is_forbidden = is_forbidden
                     post(partial(self._replace, {}))
                     post(partial(self._set_current, True))
                     stop.wait(_ABSENT_POLL_S)
@@ -94,6 +107,8 @@ class Table(Generic[Item]):
         """An object that cannot be read stays as it was, and does not end the watch."""
         try:
             return self._reader(raw)
+        except ApiError:
+            raise
         except Exception as error:
             self.unreadable.append(f"cannot read {_key(raw)} of {self.path}: {error!r}"[:1000])
             return self.items.get(_key(raw))

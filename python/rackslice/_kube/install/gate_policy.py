@@ -1,4 +1,4 @@
-"""The admission policies that turn the pool's label into its scheduling gate.
+"""In place of the webhook: admission policies that turn the pool's label into its gate.
 
 They run inside the API server, so pods are gated even while no controller is up. They also rename
 Kueue's topology annotations, with which Kueue would refuse a flavor that has no topology, and
@@ -22,6 +22,8 @@ def gate_policies(pool: str, version: str) -> list[dict[str, Any]]:
     """A MutatingAdmissionPolicy and its binding for each kind of workload."""
     objects = []
     for kind in KINDS:
+        if kind.template is None:
+            continue
         expression = _expression(pool, kind.template)
         name = f"{names.object_name(pool)}-{kind.plural}"
         head = {"apiVersion": f"{_API_GROUP}/{version}", "metadata": {"name": name}}

@@ -6,11 +6,15 @@ from typing import Any
 import yaml
 
 from rackslice._kube import names
+from rackslice._kube.install import hooks
 from rackslice._kube.install.gate_policy import gate_policies
 from rackslice._kube.kinds import KINDS
 
 _PORT = 8080
+_WEBHOOK_PORT = 8443
 _READ = ("list", "watch")
+_EDIT = ("get", "update")
+_DRA = "resource.k8s.io"
 _POLICY_FOLDER = "/etc/rackslice"
 _RBAC = "rbac.authorization.k8s.io"
 _KUEUE = "kueue.x-k8s.io"
@@ -25,16 +29,19 @@ def manifests(
     image: str,
     arguments: Sequence[str],
     policy_text: str | None,
-    admission_api: str | None,
+    admission_api: str,
 ) -> list[Object]:
-    """In the order in which to apply them. `arguments` are passed on to `rackslice kube run`."""
+    """In the order in which to apply them. `arguments` are passed on to `rackslice kube run`.
+
+    `admission_api` is "webhook", "none", or a version of MutatingAdmissionPolicy.
+    """
     name = names.object_name(pool)
     here = {"name": name, "namespace": namespace}
     objects = [
         _object("v1", "Namespace", {"name": namespace}),
         _object("v1", "ServiceAccount", here),
-        *_role("ClusterRole", {"name": name}, here, _cluster_rules(name)),
-        *_role("Role", here, here, _namespace_rules(name)),
+        *_role("ClusterRole", {"name": name}, here, cluster_rules(name)),
+        *_role("Role", here, here, namespace_rules(name)),
         _object(
             names.KUEUE_API.removeprefix("/apis/"),
             "AdmissionCheck",
@@ -42,15 +49,27 @@ def manifests(
             spec={"controllerName": "rackslice.io/controller"},
         ),
     ]
-    if admission_api:
-        objects += gate_policies(pool, admission_api)
     deployment = _deployment(pool, namespace, image, arguments)
     if policy_text is not None:
         # In the pod template, so that a change of policy rolls the Deployment.
         _mount_policy(deployment["spec"]["template"], policy_text)
-    ports = [{"name": "relay", "port": names.RELAY_PORT}]
-    service = {"selector": deployment["spec"]["selector"]["matchLabels"], "ports": ports}
-    return [*objects, _object("v1", "Service", here, spec=service), deployment]
+    ports: list[Object] = [{"name": "relay", "port": names.RELAY_PORT}]
+    ports.append({"name": "metrics", "port": _PORT})
+    if admission_api == "webhook":
+        _serve_webhook(deployment["spec"]["template"]["spec"])
+        ports.append({"name": "webhook", "port": hooks.PORT, "targetPort": "webhook"})
+        objects.append(hooks.configuration(pool, namespace))
+    elif admission_api != "none":
+        objects += gate_policies(pool, admission_api)
+    selector = deployment["spec"]["selector"]
+    labelled = {**here, "labels": selector["matchLabels"]}
+    budget = {"maxUnavailable": 1, "selector": selector}
+    return [
+        *objects,
+        _object("v1", "Service", labelled, spec={"selector": labelled["labels"], "ports": ports}),
+        _object("policy/v1", "PodDisruptionBudget", here, spec=budget),
+        deployment,
+    ]
 
 
 def as_yaml(objects: list[Object]) -> str:
@@ -77,13 +96,22 @@ def _rule(group: str, resource: str, verbs: Sequence[str], name: str | None = No
     return {**rule, "resourceNames": [name]} if name else rule
 
 
-def _cluster_rules(name: str) -> list[Object]:
+def cluster_rules(name: str) -> list[Object]:
     return [
         _rule("", "nodes", _READ),
         _rule("", "pods", (*_READ, "patch", "delete")),
         _rule("", "events", ["create"]),
         _rule("authentication.k8s.io", "tokenreviews", ["create"]),
-        *(_rule(kind.group, kind.plural, kind.verbs) for kind in KINDS if kind.verbs),
+        _rule("admissionregistration.k8s.io", "mutatingwebhookconfigurations", _EDIT, name),
+        *(
+            _rule(kind.group, kind.plural, (*kind.verbs, "get") if kind.owner_name else kind.verbs)
+            for kind in KINDS
+            if kind.verbs
+        ),
+        _rule(_DRA, "resourceslices", _READ),
+        _rule(_DRA, "resourceclaims", ["get"]),
+        _rule(_DRA, "resourceclaimtemplates", ["get"]),
+        _rule(_KUEUE, "localqueues", _READ),
         _rule(_KUEUE, "clusterqueues", _READ),
         _rule(_KUEUE, "resourceflavors", _READ),
         _rule(_KUEUE, "workloads", (*_READ, "patch")),
@@ -93,13 +121,13 @@ def _cluster_rules(name: str) -> list[Object]:
     ]
 
 
-def _namespace_rules(name: str) -> list[Object]:
+def namespace_rules(name: str) -> list[Object]:
     rules = []
-    for group, resource in (("", "configmaps"), ("coordination.k8s.io", "leases")):
+    for group, resource in (("", "configmaps"), ("", "secrets"), ("coordination.k8s.io", "leases")):
         # RBAC cannot limit "create" to a name.
         rules += [
             _rule(group, resource, ["create"]),
-            _rule(group, resource, ["get", "update"], name),
+            _rule(group, resource, _EDIT, name),
         ]
     return rules
 
@@ -170,7 +198,19 @@ def _mount_policy(template: Object, text: str) -> None:
         "path": "policy.toml",
         "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"},
     }
-    template["spec"]["volumes"] = [{"name": "policy", "downwardAPI": {"items": [item]}}]
-    container = template["spec"]["containers"][0]
-    container["volumeMounts"] = [{"name": "policy", "mountPath": _POLICY_FOLDER, "readOnly": True}]
-    container["args"].append(f"--policy={_POLICY_FOLDER}/policy.toml")
+    _mount(template["spec"], {"name": "policy", "downwardAPI": {"items": [item]}}, _POLICY_FOLDER)
+    template["spec"]["containers"][0]["args"].append(f"--policy={_POLICY_FOLDER}/policy.toml")
+
+
+def _serve_webhook(pod: Object) -> None:
+    container = pod["containers"][0]
+    container["args"].append(f"--webhook-listen=:{_WEBHOOK_PORT}")
+    container["ports"].append({"name": "webhook", "containerPort": _WEBHOOK_PORT})
+    # Python reads a private key only from a file.
+    _mount(pod, {"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}, "/tmp")
+
+
+def _mount(pod: Object, volume: Object, folder: str) -> None:
+    pod.setdefault("volumes", []).append(volume)
+    mount = {"name": volume["name"], "mountPath": folder}
+    pod["containers"][0].setdefault("volumeMounts", []).append(mount)

@@ -1,50 +1,68 @@
-"""A Job: its ranks are its completion indexes."""
+"""A Job: its ranks are its completion indexes, if all of them run at once."""
 
 from rackslice._kube import names
 from rackslice._kube.client import Json
-from rackslice._kube.kinds.kind import Identity, Kind, Part, owner_of, reference_to
-from rackslice._kube.settings import Settings
+from rackslice._kube.kinds.kind import (
+    Hint,
+    Identity,
+    Kind,
+    Numbering,
+    Part,
+    controller_of,
+    template_annotations,
+)
 from rackslice._kube.specs import workload_key
-from rackslice._reconcile.requests import whole_number
 
 _UID = "batch.kubernetes.io/controller-uid"
+_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-def index_of(metadata: Json) -> int | None:
-    notes = metadata.get("annotations", {})
-    return whole_number(notes.get("batch.kubernetes.io/job-completion-index"))
+def hint_of(spec: Json, replicas: int = 1, replica_label: str | None = None) -> Hint:
+    parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
+    each = parallelism if completions is None else min(parallelism, completions)
+    is_ranked = spec.get("completionMode") == "Indexed" and each == completions
+    numbering = Numbering()
+    # A Job of one pod at a time runs through its indexes on the same node.
+    if is_ranked or each == 1:
+        numbering = Numbering(_INDEX if is_ranked else None, replica_label)
+    return Hint(
+        count=replicas * each,
+        each=each,
+        numbering=numbering,
+        annotations=template_annotations(spec.get("template", {})),
+        sweeps=not is_ranked and each > 1,
+    )
 
 
 def _identify(metadata: Json) -> Identity | None:
     # The reference outlasts the labels for a moment.
     if names.RETIRED in metadata.get("annotations", {}) and _UID not in metadata.get("labels", {}):
         return None
-    for owner in metadata.get("ownerReferences", ()):
-        if owner.get("controller") and (owner["apiVersion"], owner["kind"]) == ("batch/v1", "Job"):
-            return Identity("job", owner["name"], owner["uid"], position=index_of(metadata))
-    return None
+    owner = controller_of(metadata, "batch/v1", "Job")
+    return Identity("job", owner["name"], owner["uid"]) if owner else None
 
 
-def _read(raw: Json, settings: Settings) -> Part | None:
+def _failure(raw: Json) -> Part | None:
     metadata, indexes = raw["metadata"], raw.get("status", {}).get("failedIndexes")
-    failed = f"index {indexes[:100]} of {metadata['name']}" if indexes else ""
-    for parent in metadata.get("ownerReferences", ()):
-        if parent["kind"] == "JobSet":
-            key = workload_key(metadata["namespace"], "jobset", parent["name"])
-            return Part(key, None, failed) if failed else None
-    owner = owner_of(raw, reference_to(raw, "batch/v1", "Job"), [("", 1, raw["spec"])], settings)
-    return Part(owner.key, owner, failed) if owner else None
+    parents = (it["name"] for it in metadata.get("ownerReferences", ()) if it["kind"] == "JobSet")
+    parent = next(parents, None)
+    kind, name = ("jobset", parent) if parent else ("job", metadata["name"])
+    key = workload_key(metadata["namespace"], kind, name)
+    return Part(key, None, f"index {indexes[:100]} of {metadata['name']}") if indexes else None
 
 
 KIND = Kind(
     group="batch",
     version="v1",
-    plural="jobs",
+    name="Job",
+    hints=lambda spec: {"main": hint_of(spec)},
     identify=_identify,
+    failure=_failure,
     template=("spec", "template"),
-    read=_read,
     verbs=("list", "watch", "patch"),
+    optional=False,
     # Without the first two the Job controller lets go of a pod. Services select on the others, and
     # must not publish two addresses for one rank.
     ownership_labels=(_UID, "controller-uid", "batch.kubernetes.io/job-name", "job-name"),
+    integration="batch/job",
 )

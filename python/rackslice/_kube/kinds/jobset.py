@@ -1,46 +1,44 @@
 """A JobSet: its ranks run through its GPU roles, their replicas, and each replica's indexes."""
 
 from rackslice._kube.client import Json
-from rackslice._kube.kinds.job import index_of
-from rackslice._kube.kinds.kind import Identity, Kind, Part, owner_of, reference_to
-from rackslice._kube.settings import Settings
-from rackslice._reconcile.requests import whole_number
+from rackslice._kube.kinds.job import hint_of
+from rackslice._kube.kinds.kind import Hint, Identity, Kind
 
 _PREFIX = "jobset.sigs.k8s.io/"
-_NAME = _PREFIX + "jobset-name"
+NAME = _PREFIX + "jobset-name"
+
+
+def name_in(metadata: Json) -> str | None:
+    name: str | None = metadata.get("labels", {}).get(NAME)
+    return name
 
 
 def _identify(metadata: Json) -> Identity | None:
-    labels = metadata.get("labels", {})
-    if _NAME not in labels:
+    if (name := name_in(metadata)) is None:
         return None
-    return Identity(
-        "jobset",
-        labels[_NAME],
-        labels.get(_PREFIX + "jobset-uid", ""),
-        role=labels.get(_PREFIX + "replicatedjob-name", ""),
-        replica=whole_number(labels.get(_PREFIX + "job-index")) or 0,
-        position=index_of(metadata),
+    uid, role = (
+        metadata["labels"].get(_PREFIX + it) for it in ("jobset-uid", "replicatedjob-name")
     )
+    return Identity("jobset", name, uid or "", role or "")
 
 
-def _read(raw: Json, settings: Settings) -> Part | None:
-    jobs = [
-        (job["name"], job.get("replicas", 1), job["template"].get("spec", {}))
-        for job in raw.get("spec", {}).get("replicatedJobs", ())
-    ]
-    owner = owner_of(raw, reference_to(raw, "jobset.x-k8s.io/v1alpha2", "JobSet"), jobs, settings)
-    return Part(owner.key, owner) if owner else None
+def _hints(spec: Json) -> dict[str, Hint]:
+    return {
+        it["name"]: hint_of(
+            it["template"].get("spec", {}), it.get("replicas", 1), _PREFIX + "job-index"
+        )
+        for it in spec.get("replicatedJobs", ())
+    }
 
 
 KIND = Kind(
     group="jobset.x-k8s.io",
     version="v1alpha2",
-    plural="jobsets",
+    name="JobSet",
+    hints=_hints,
     identify=_identify,
+    owner_name=name_in,
     template=("spec", "replicatedJobs", "*", "template", "spec", "template"),
-    read=_read,
-    verbs=("list", "watch"),
-    optional=True,
-    ownership_labels=(_NAME,),
+    ownership_labels=(NAME,),
+    integration="jobset.x-k8s.io/jobset",
 )

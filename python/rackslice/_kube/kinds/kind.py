@@ -1,36 +1,47 @@
 """What a kind of workload must say of itself, and the shape that its objects are cut down to."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackslice._kube import names
 from rackslice._kube.client import Json
-from rackslice._kube.settings import Settings
-from rackslice._kube.specs import gpus_of, has_gate, own_annotations, workload_key
+from rackslice._kube.specs import own_annotations
+
+
+class Numbering(NamedTuple):
+    """The labels that give a pod's place in its pod set. With neither, any pod may have any."""
+
+    label: str | None = None
+    replica_label: str | None = None
+    first: int = 0
+    """The lowest index."""
+    is_a_wish: bool = False
+    """The numbers may have gaps or repeats, and such a pod takes any free place."""
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
-    """A Job, or one replicated job of a JobSet."""
+class Hint:
+    """What an owner knows of a pod set that the Workload does not. None is the Workload's word."""
 
-    name: str
-    replicas: int
-    parallelism: int
-    completions: int | None
-    indexed: bool
-    gpus: int
-    annotations: dict[str, str]
+    count: int | None = None
+    each: int | None = None
+    """The pods of one replica."""
+    numbering: Numbering | None = None
+    annotations: Mapping[str, str] | None = None
+    sweeps: bool = False
+    """Its pods have no ranks: each does a piece of work, and another takes its place."""
 
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    """Only the roles that use GPUs have ranks, and only they are kept."""
+    """The object that a user made."""
 
-    key: str
     reference: Json
-    roles: tuple[Role, ...]
+    hints: Mapping[str, Hint]
+    """By the name of the pod set."""
     annotations: dict[str, str]
+    is_joined: bool
     resizable: bool
     finished: bool
 
@@ -40,25 +51,26 @@ class Owner:
 
     @property
     def size(self) -> int:
-        return sum(role.replicas * role.parallelism for role in self.roles)
+        """Of an elastic Job."""
+        return sum(hint.count or 0 for hint in self.hints.values())
 
 
 class Part(NamedTuple):
     """What one object says of a workload: a JobSet's Jobs speak of their own failures."""
 
     key: str
+    """The workload's, or else the owner's UID, by which its Workloads find it."""
     owner: Owner | None
     failed: str = ""
 
 
 class Identity(NamedTuple):
-    """A pod's workload, and its place there. A group of pods has no UID."""
+    """A pod's workload, and its place there. One that is named after its Workload has no UID."""
 
     kind: str
     name: str
     uid: str
     role: str = ""
-    replica: int = 0
     position: int | None = None
 
 
@@ -66,23 +78,51 @@ class Identity(NamedTuple):
 class Kind:
     group: str
     version: str
-    plural: str
-    identify: Callable[[Json], Identity | None]
-    """From a pod's metadata."""
-    template: tuple[str, ...]
-    """The path to a pod's metadata and spec, in which "*" is each item of a list."""
-    read: Callable[..., Part | None] | None = None
-    """From an object and `settings`. None for plain pods, which have no owner to watch."""
-    verbs: tuple[str, ...] = ()
+    name: str
+    hints: Callable[[Json], Mapping[str, Hint]] | None = field(default=lambda spec: {})
+    """From an object's spec. None for plain pods, which have no owner to watch."""
+    is_joined: bool = False
+    """Its pod sets are one run of ranks, and not roles with slices of their own."""
+    identify: Callable[[Json], Identity | None] | None = None
+    """From a pod's metadata. Without it, a pod is known by its Workload's name."""
+    owner_name: Callable[[Json], str | None] | None = None
+    """From the metadata of a pod or Job that is made before admission, and may name no queue."""
+    failure: Callable[[Json], Part | None] | None = None
+    """From an object: what of it has failed for good, and for which workload."""
+    template: tuple[str, ...] | None = None
+    """For an admission policy, the path to a pod, in which "*" is each item of a list."""
+    verbs: tuple[str, ...] = ("list", "watch")
     """What the controller does to such objects."""
-    optional: bool = False
+    optional: bool = True
     """A cluster may lack it."""
     ownership_labels: tuple[str, ...] = ()
     """A pod that loses these is replaced, with no failure counted."""
+    integration: str = ""
+    """Its name among Kueue's frameworks."""
 
     @property
-    def path(self) -> str:
-        return f"/apis/{self.group}/{self.version}/{self.plural}"
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+    def path(self, namespace: str | None = None) -> str:
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/apis/{self.api_version}{scope}/{self.plural}"
+
+    def owner(self, raw: Json) -> Owner:
+        assert self.hints is not None
+        elastic = raw["metadata"].get("annotations", {}).get(names.KUEUE_ELASTIC) == "true"
+        return Owner(
+            reference=reference_to(raw, self.api_version, self.name),
+            hints=self.hints(raw.get("spec", {})),
+            annotations=own_annotations(raw["metadata"]),
+            is_joined=self.is_joined,
+            resizable=elastic and self.name == "Job",
+            finished=not true_conditions(raw).isdisjoint(("Complete", "Completed", "Failed")),
+        )
 
 
 def reference_to(raw: Json, api_version: str, kind: str) -> Json:
@@ -96,33 +136,11 @@ def true_conditions(raw: Json) -> set[str]:
     return {each["type"] for each in conditions if each["status"] == "True"}
 
 
-def owner_of(
-    raw: Json, reference: Json, jobs: Iterable[tuple[str, int, Json]], settings: Settings
-) -> Owner | None:
-    """From the name, replicas and Job spec of each role. None if it is not this pool's."""
-    roles, gated = [], False
-    for name, replicas, spec in jobs:
-        template = spec.get("template", {})
-        gated = gated or has_gate(template.get("spec", {}), settings.pool)
-        if gpus := gpus_of(template.get("spec", {}), settings.health.gpu_resource):
-            role = Role(
-                name=name,
-                replicas=replicas,
-                parallelism=spec.get("parallelism", 1),
-                completions=spec.get("completions"),
-                indexed=spec.get("completionMode") == "Indexed",
-                gpus=gpus,
-                annotations=own_annotations(template.get("metadata", {})),
-            )
-            roles.append(role)
-    if not gated:
-        return None
-    elastic = raw["metadata"].get("annotations", {}).get(names.KUEUE_ELASTIC) == "true"
-    return Owner(
-        key=workload_key(reference["namespace"], reference["kind"], reference["name"]),
-        reference=reference,
-        roles=tuple(roles),
-        annotations=own_annotations(raw["metadata"]),
-        resizable=elastic and reference["kind"] == "Job",
-        finished=not true_conditions(raw).isdisjoint(("Complete", "Completed", "Failed")),
-    )
+def controller_of(metadata: Json, api_version: str, kind: str) -> Json | None:
+    """The reference to an object's controller, if that is of this kind."""
+    wanted = {"controller": True, "apiVersion": api_version, "kind": kind}.items()
+    return next((it for it in metadata.get("ownerReferences", ()) if it.items() >= wanted), None)
+
+
+def template_annotations(template: Json) -> dict[str, str]:
+    return own_annotations(template.get("metadata") or {})

@@ -1,4 +1,7 @@
-"""Plain pods, alone or in a Kueue pod group. Nothing in the cluster recreates them."""
+"""Pods that Kueue holds one by one: alone, as a Deployment's are, or in a pod group.
+
+It makes a group of a StatefulSet's pods too, and of each replica of a LeaderWorkerSet.
+"""
 
 from rackslice._kube import names
 from rackslice._kube.client import Json
@@ -12,12 +15,22 @@ _INDEX = "kueue.x-k8s.io/pod-group-pod-index"
 
 def _identify(metadata: Json) -> Identity | None:
     labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
-    if _GROUP in labels:
+    if group := annotations.get(_GROUP) or labels.get(_GROUP):
         index = whole_number(labels.get(annotations.get(_INDEX + "-label", _INDEX)))
-        return Identity("pods", labels[_GROUP], "", position=index)
+        role = annotations.get("kueue.x-k8s.io/role-hash", "")
+        return Identity("pods", group[:253], "", role[:253], index)
     if names.RETIRED in annotations and "kueue.x-k8s.io/managed" not in labels:
-        return None  # It was taken from its Job.
+        return None  # It was taken from its owner.
     return Identity("pod", metadata["name"], metadata["uid"])
 
 
-KIND = Kind(group="", version="v1", plural="pods", identify=_identify, template=())
+KIND = Kind(
+    group="",
+    version="v1",
+    name="Pod",
+    hints=None,
+    identify=_identify,
+    template=(),
+    verbs=(),
+    integration="pod",
+)

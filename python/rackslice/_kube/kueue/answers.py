@@ -6,7 +6,9 @@ from typing import NamedTuple
 from rackslice._kube import names
 from rackslice._kube.client import Json
 from rackslice._kube.client.events import timestamp
+from rackslice._kube.kueue.outside import Outsider, reason_note
 from rackslice._kube.kueue.workloads import KueueWorkload, admission_note
+from rackslice._kube.settings import Settings
 
 _FIRST_RETRY_S = 4
 _LONGEST_RETRY_S = 60
@@ -32,21 +34,32 @@ def activate_patch() -> Json:
     return {"status": {"conditions": [condition]}}
 
 
-def answer_patch(workload: KueueWorkload, version: int, verdict: Verdict) -> Json:
+def answer_patch(
+    workload: KueueWorkload, version: int | str, verdict: Verdict, settings: Settings
+) -> Json:
     """Set this pool's check. The list is replaced whole, so the version guards the others."""
     assert workload.check is not None
-    answer = {"state": verdict.state, "message": verdict.message[:1000]}
+    answer: Json = {"state": verdict.state, "message": verdict.message[:1000]}
+    if verdict.state == "Ready" and workload.pod_sets:
+        answer["podSetUpdates"] = [_marks(workload, name, settings) for name in workload.all_names]
     check = {**workload.check, **answer, "lastTransitionTime": timestamp()}
     checks = [check if each is workload.check else each for each in workload.checks]
     return {"metadata": {"resourceVersion": str(version)}, "status": {"admissionChecks": checks}}
 
 
-def deactivate_patch(workload: KueueWorkload, delay_s: int | None) -> Json:
+def reason_patch(version: int, pool: str, verdict: Verdict) -> Json:
+    """Note why it is rejected, or drop such a note from one that goes on."""
+    note = reason_note(pool, verdict.message) if verdict.state == "Rejected" else None
+    return {"metadata": {"resourceVersion": str(version), "annotations": {names.REASON: note}}}
+
+
+def deactivate_patch(workload: KueueWorkload, pool: str, verdict: Verdict) -> Json:
     """Have Kueue evict the workload. With a delay it is parked, and otherwise it stays out."""
-    notes: Json = {names.REQUEUE_AT: None}
-    if delay_s is not None:
-        notes = {
-            names.REQUEUE_AT: timestamp(after_s=delay_s),
+    notes: Json = {names.REQUEUE_AT: None, names.REASON: reason_note(pool, verdict.message)}
+    if verdict.delay_s is not None:
+        notes |= {
+            names.POOL_LABEL: pool,
+            names.REQUEUE_AT: timestamp(after_s=verdict.delay_s),
             names.REQUEUES: str(workload.requeues + 1),
             names.ADMISSION: admission_note(workload),
         }
@@ -56,7 +69,24 @@ def deactivate_patch(workload: KueueWorkload, delay_s: int | None) -> Json:
     }
 
 
-def reactivate_patch(workload: KueueWorkload) -> Json:
-    notes = {names.REQUEUE_AT: None, names.ADMISSION: None}
-    metadata = {"uid": workload.reference["uid"], "annotations": notes}
-    return {"metadata": metadata, "spec": {"active": True}}
+def reactivate_patch(uid: str) -> Json:
+    notes = dict.fromkeys((names.POOL_LABEL, names.REQUEUE_AT, names.ADMISSION, names.REASON))
+    return {"metadata": {"uid": uid, "annotations": notes}, "spec": {"active": True}}
+
+
+def topology_patch(workload: Outsider, version: int) -> list[Json]:
+    """Take back what it asks of Kueue's own placement. Kueue does not compare these fields."""
+    guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": str(version)}
+    return [guard, *({"op": "remove", "path": path} for path in workload.topology_paths)]
+
+
+def _marks(workload: KueueWorkload, pod_set: str, settings: Settings) -> Json:
+    """What Kueue adds to the pods: a label for the webhook, and where they belong."""
+    marks: Json = {"name": pod_set}
+    if any(each.name == pod_set for each in workload.pod_sets):
+        if settings.has_webhook:
+            marks["labels"] = {names.POOL_LABEL: settings.pool}
+        if workload.workload.split("/")[1] == "workload":
+            own = workload.reference["name"]
+            marks["annotations"] = {names.ROLE: pod_set, names.KUEUE_WORKLOAD: own}
+    return marks

@@ -12,6 +12,7 @@ class Queue(NamedTuple):
     name: str
     protected: bool
     max_priority: str | None
+    checks: frozenset[str]
 
 
 class Flavor(NamedTuple):
@@ -30,9 +31,15 @@ class Check(NamedTuple):
 def read_queue(raw: Json) -> Queue:
     metadata = raw["metadata"]
     marks = {**metadata.get("annotations", {}), **metadata.get("labels", {})}
-    return Queue(
-        metadata["name"], marks.get(names.PROTECTED) == "true", marks.get(names.MAX_PRIORITY)
-    )
+    strategy = raw["spec"].get("admissionChecksStrategy") or {}
+    checks = frozenset(check["name"] for check in strategy.get("admissionChecks") or ())
+    protected = marks.get(names.PROTECTED) == "true"
+    return Queue(metadata["name"], protected, marks.get(names.MAX_PRIORITY), checks)
+
+
+def read_local_queue(raw: Json) -> str:
+    """The name of its ClusterQueue."""
+    return str(raw.get("spec", {}).get("clusterQueue", ""))
 
 
 def read_flavor(raw: Json) -> Flavor:

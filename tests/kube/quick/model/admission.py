@@ -1,6 +1,9 @@
 """What is done to an object as it is created: defaults, the pool's gate, and Kueue's webhook."""
 
+from rackslice import Policy
 from rackslice._kube import names
+from rackslice._kube.settings import Settings
+from rackslice._kube.webhook.review import Reviewer
 from tests.kube.quick.model import raw
 
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -45,7 +48,7 @@ def add_defaults(body):
 
 def add_pool_gate(body):
     pool = raw.labels_of(body).get(names.POOL_LABEL)
-    if pool is None or body["kind"] not in ("Job", "JobSet", "Pod"):
+    if pool is None or raw.owner_of(body) or body["kind"] not in ("Job", "JobSet", "Pod"):
         return body
 
     def change(template):
@@ -65,6 +68,16 @@ def hold_for_kueue(body):
     if is_elastic(body):
         body = with_templates(body, lambda template: _gated(template, names.KUEUE_ELASTIC))
     return raw.merged(body, {"spec": {"suspend": True}})
+
+
+def call_webhook(body):
+    """The real one, for pods. A second replica keeps it up, and every queue is the pool's."""
+    is_held = {"name": KUEUE_GATE} in body.get("spec", {}).get("schedulingGates", ())
+    if body["kind"] != "Pod" or not (is_held or names.POOL_LABEL in raw.labels_of(body)):
+        return body
+    settings = Settings(pool="default", namespace="", policy=Policy())
+    patches = Reviewer(None, lambda queue: True, settings).patches("", body)
+    return raw.merged(body, {"spec": {"schedulingGates": patches[0]["value"]}}) if patches else body
 
 
 def is_elastic(body):

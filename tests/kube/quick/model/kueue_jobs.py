@@ -150,7 +150,12 @@ class Integrations:
         own = template["spec"].get("tolerations", [])
         tolerations = own + [each for each in flavor.get("tolerations", ()) if each not in own]
         spec = {"nodeSelector": flavor.get("nodeLabels", {}), "tolerations": tolerations}
-        return raw.merged(template, {"spec": {key: each for key, each in spec.items() if each}})
+        added = {"spec": {key: each for key, each in spec.items() if each}}
+        for check in workload["status"]["admissionChecks"]:
+            for update in check.get("podSetUpdates", ()):
+                if "labels" in update and GPU in raw.requests(template["spec"]):
+                    added["metadata"] = {"labels": update["labels"]}
+        return raw.merged(template, added)
 
     def _ungate(self, pod, gate, spec=None):
         if _has_gate(pod, gate):

@@ -1,0 +1,19 @@
+"""What a check says."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+Said = Iterator[tuple[str, str]]
+"""Levels and messages."""
+
+
+class Finding(NamedTuple):
+    level: str
+    """One of "ok", "warning" and "error"."""
+    topic: str
+    message: str
+
+
+def some(things: Collection[str]) -> str:
+    more = f" and {len(things) - 5} more" if len(things) > 5 else ""
+    return ", ".join(sorted(things)[:5]) + more
