@@ -1,4 +1,5 @@
-# Builds the release files. One abi3 wheel serves every Python from 3.11 on each processor.
+# Builds the release files and the controller's image.
+# One abi3 wheel serves every Python from 3.11 on each processor.
 name: wheels
 
 on:
@@ -54,3 +55,49 @@ jobs:
         with:
           name: sdist
           path: dist
+
+  image:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { runner: ubuntu-24.04, arch: amd64 }
+          - { runner: ubuntu-24.04-arm, arch: arm64 }
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build and run the image on its own processor
+        run: |
+          docker build --tag rackslice:${{ matrix.arch }} .
+          docker run --rm --read-only rackslice:${{ matrix.arch }} kube manifests
+          docker save --output image.tar rackslice:${{ matrix.arch }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: image-${{ matrix.arch }}
+          path: image.tar
+
+  publish-image:
+    if: startsWith(github.ref, 'refs/tags/v')
+    needs: [image, wheel]
+    runs-on: ubuntu-24.04
+    permissions:
+      packages: write
+    # The repository's variable IMAGE_REGISTRY names the registry that takes its own token.
+    env:
+      REGISTRY: ${{ vars.IMAGE_REGISTRY }}
+      TOKEN: ${{ github.token }}
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: image-*
+      - name: Push one name for both processors
+        if: env.REGISTRY != ''
+        run: |
+          name="$REGISTRY/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}"
+          docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          for arch in amd64 arm64; do
+            docker load --input "image-$arch/image.tar"
+            docker tag "rackslice:$arch" "$name-$arch"
+            docker push "$name-$arch"
+          done
+          docker buildx imagetools create --tag "$name" "$name-amd64" "$name-arm64"

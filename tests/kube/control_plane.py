@@ -117,7 +117,13 @@ def write_certificate(folder):
 class ControlPlane:
     """A context manager. Each program's log is in `folder`."""
 
-    controllers = ("job", "garbagecollector", "podgc", "persistentvolume-binder")
+    controllers = (
+        "job",
+        "garbagecollector",
+        "podgc",
+        "persistentvolume-binder",
+        "resourceclaim-controller",
+    )
     frameworks = ("batch/job", "jobset.x-k8s.io/jobset", "pod")
     kinds = ()
     """The further kinds that a test may leave behind."""

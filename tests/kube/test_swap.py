@@ -1,5 +1,6 @@
 """A node fails, and only its rank is replaced."""
 
+import signal
 from datetime import datetime
 
 import pytest
@@ -74,6 +75,20 @@ def test_a_borrower_leaves_the_spare_within_the_grace_and_returns(cluster, tmp_p
     assert nodes_of(cluster.wait_running(evicted, 1)) == [lost]
     assert not cluster.events(evicted, "Requeued")
     assert not cluster.get("Job", evicted)["status"].get("failed")
+
+
+def test_a_job_that_is_deleted_in_the_middle_of_a_swap_leaves_no_pod(cluster):
+    pods = start_training(cluster, racks=1, size=16)
+    jobs = cluster.plane.processes["kube-controller-manager"]
+    jobs.send_signal(signal.SIGSTOP)
+    try:
+        cluster.fail(pods[0][1])
+        # Without any help from the Job controller, which may never look at it again.
+        until(lambda: not cluster.pods("train-0"), "the pod to go")
+    finally:
+        jobs.send_signal(signal.SIGCONT)
+    cluster.delete("Job", "train")
+    until(lambda: not cluster.pods(), "the others to go")
 
 
 def test_single_gpu_borrowers_share_a_spare(cluster):

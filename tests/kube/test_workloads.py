@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from tests.kube import objects
-from tests.kube.cluster import ROOT, changed, nodes_of, rack_of
-from tests.kube.control_plane import until
+from tests.kube.cluster import changed, nodes_of, rack_of
+from tests.kube.control_plane import ROOT, until
 
 pytestmark = pytest.mark.kubernetes
 
@@ -100,6 +100,37 @@ def test_kueue_s_annotations_are_understood(cluster):
     assert (job.slice_size, job.within) == (10, "block")
 
 
+def test_nested_slices_lie_in_their_blocks_and_racks(cluster):
+    cluster.add_racks(4, size=6, labels=lambda rack: {BLOCK: f"block{rack // 2}"})
+    cluster.start()
+    layers = [{"topology": BLOCK, "size": 8}, {"topology": objects.RACK, "size": 4}]
+    notes = {"kueue.x-k8s.io/podset-slice-required-topology-constraints": json.dumps(layers)}
+    cluster.create(objects.job("train", 16, pod=objects.template(4, notes)))
+    racks = [int(rack[-1]) for rack in racks_of(cluster.wait_running("train", 16))]
+    assert [len(set(racks[at : at + 4])) for at in range(0, 16, 4)] == [1] * 4
+    assert [len({rack // 2 for rack in half}) for half in (racks[:8], racks[8:])] == [1, 1]
+
+
+def test_a_sweep_keeps_its_places_full_and_gives_them_up_as_it_runs_out(cluster):
+    cluster.add_racks(1, size=4)
+    cluster.start()
+    terms = {"completionMode": "NonIndexed", "completions": 11, "pod": objects.template(1)}
+    cluster.create(objects.job("sweep", 8, **terms))
+    before = cluster.wait_running("sweep", 8)
+    assert len(set(nodes_of(before))) == 2
+    lost = nodes_of(before)[0]
+    cluster.fail(lost)
+    assert len(before.items() & cluster.wait_running("sweep", 8, off=[lost]).items()) == 4
+
+    for ending, left in ((3, 8), (5, 3)):
+        for name in sorted(cluster.running("sweep"))[:ending]:
+            cluster.kubelet.end(cluster.get("Pod", name), "Succeeded")
+        until(lambda n=11 - left: cluster.get("Job", "sweep")["status"].get("succeeded") == n)
+        cluster.wait_running("sweep", left, off=[lost])
+        until(lambda n=left: len(cluster.scheduler().jobs) == n, "its spare places to be let go")
+    assert not cluster.get("Job", "sweep")["status"].get("failed")
+
+
 def test_a_hand_written_gate_and_the_pod_s_own_constraints_are_honoured(cluster):
     cluster.add_racks(3, labels=lambda rack: {"row": f"row{rack}"})
     cluster.start()
@@ -124,15 +155,15 @@ def test_bad_workloads_get_an_event_and_disturb_no_other(cluster):
     cluster.create(objects.job("good", 16))
     good = cluster.wait_running("good", 16)
 
+    gated = objects.template(schedulingGates=[{"name": "pool.rackslice.io/default"}])
     bad = {
         "whole number": objects.job("a", 4, annotations={"rackslice.io/slice-size": "many"}),
         "rackslice.io/movable": objects.job("b", 4, annotations={"rackslice.io/moveable": "true"}),
         "must be one of": objects.job("c", 4, annotations={"rackslice.io/within": "planet"}),
         "elastic-job": objects.job("d", 4, annotations={"rackslice.io/min-nodes": "2"}),
-        "Indexed": objects.job("e", 4, completionMode="NonIndexed"),
-        "whole node": objects.job("f", 4, pod=objects.template(2)),
-        "does not list": objects.job("g", 4, queue="unchecked"),
-        "lack the scheduling gate": objects.job("h", 4),
+        "Indexed": objects.job("e", 4, completionMode="NonIndexed", annotations=objects.ELASTIC),
+        "whole node": objects.job("f", 4, pod=objects.template(2), annotations=objects.ELASTIC),
+        "does not list": objects.job("g", 4, queue="unchecked", pod=gated),
         "quota for 2 of its 4": objects.job("i", 4, queue="scarce", annotations=PARTIAL),
     }
     cluster.create(*bad.values())

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import yaml
 
 from tests.kube import objects
-from tests.kube.cluster import ROOT, install, nodes_of
+from tests.kube.cluster import install, nodes_of
 from tests.kube.containers import RunningKubelet
-from tests.kube.control_plane import NODE_GRACE_S, ControlPlane, only_loopback, until
+from tests.kube.control_plane import NODE_GRACE_S, ROOT, ControlPlane, only_loopback, until
 from tests.training import site
 
 RELAYS = "--relay-listen=127.0.0.1:8081"
