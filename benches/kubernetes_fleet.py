@@ -60,10 +60,8 @@ def training_job(name, size, system):
     }
     limits = {"backoffLimit": None, "backoffLimitPerIndex": 100}
     pod = objects.template(4, annotations)
-    if system == "rackslice":
-        return objects.job(name, size, queue="large", pod=pod, **limits)
-    labels = {"rackslice.io/pool": None}
-    return objects.job(name, size, queue="racks", pod=pod, labels=labels, **limits)
+    queue = "large" if system == "rackslice" else "racks"
+    return objects.job(name, size, queue=queue, pod=pod, **limits)
 
 
 def kill_nodes(cluster, nodes):
@@ -133,22 +131,24 @@ def lend_spares(cluster, node):
     return names
 
 
-def measure(system, racks, job_nodes):
+def measure(system, racks, job_nodes, failures):
     with (
         tempfile.TemporaryDirectory() as folder,
         # Thousands of heartbeats would be most of the load, so `kill_nodes` stands in for them.
         ControlPlane(folder, watch_nodes=False) as plane,
         Kubelet(plane.api, heartbeats=False) as kubelet,
     ):
-        cluster = Cluster(plane, kubelet, install(plane))
+        # Kueue alone pays for no webhook of ours.
+        options = ["--admission-api=none"] * (system == "kueue")
+        cluster = Cluster(plane, kubelet, install(plane, *options))
         try:
-            return run(cluster, system, racks, job_nodes)
+            return run(cluster, system, racks, job_nodes, failures)
         finally:
             for controller in cluster.controllers:
                 controller.kill()
 
 
-def run(cluster, system, racks, job_nodes):
+def run(cluster, system, racks, job_nodes, failures):
     cluster.add_racks(racks, labels=lambda rack: {BLOCK: f"block{rack // 16}", "pool": "gpu"})
     if system == "rackslice":
         cluster.add_queue("large", gpus=10**6)
@@ -172,6 +172,8 @@ def run(cluster, system, racks, job_nodes):
         "pods_per_second": round(pods / (max(cluster.kubelet.bound_at.values()) - began), 1),
         "failures": {},
     }
+    if not failures:
+        return report
     time.sleep(10)
 
     scenarios = {
@@ -217,11 +219,13 @@ def main():
     parser.add_argument("--racks", type=int, default=128)
     parser.add_argument("--job-nodes", type=int, default=256, help="a multiple of 16")
     parser.add_argument("--only", choices=("rackslice", "kueue"))
+    parser.add_argument("--no-failures", action="store_true", help="only fill the fleet")
     options = parser.parse_args()
     if DEBUG_BUILD:
         parser.error("this is a debug build of rackslice")
     for system in [options.only] if options.only else ["rackslice", "kueue"]:
-        print(json.dumps(measure(system, options.racks, options.job_nodes)), flush=True)
+        report = measure(system, options.racks, options.job_nodes, not options.no_failures)
+        print(json.dumps(report), flush=True)
 
 
 if __name__ == "__main__":

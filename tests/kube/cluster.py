@@ -48,7 +48,7 @@ def install(plane, *options):
     until(lambda: "localqueue" in plane.kubectl("apply", "-f", queues, check=False), "Kueue")
     plane.kubectl("apply", "-f", queues)
     plane.kubectl("apply", "-f", "-", text=json.dumps(printed))
-    if options:
+    if "--admission-api=v1beta1" in options:
         samples = (
             objects.job("probe", 1),
             objects.jobset("probe", ("part", 1, objects.job_spec(1))),

@@ -39,7 +39,7 @@ def _metadata(name, queue, annotations, labels):
 
 def labelled(body):
     """For an install whose admission policies gate only what has the pool's label."""
-    body["metadata"]["labels"]["rackslice.io/pool"] = "default"
+    body["metadata"].setdefault("labels", {})["rackslice.io/pool"] = "default"
     return body
 
 

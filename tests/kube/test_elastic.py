@@ -5,6 +5,7 @@ import pytest
 from tests.kube import objects
 from tests.kube.cluster import changed, nodes_of, rack_of
 from tests.kube.control_plane import until
+from tests.kube.kubelet import IGNORES_SIGTERM
 
 pytestmark = pytest.mark.kubernetes
 
@@ -104,3 +105,16 @@ def test_an_elastic_borrower_shrinks_for_protected_work(cluster, prompt):
     taken = nodes_of(cluster.wait_running("urgent", 16))
     cluster.wait_running("train", 16, off=taken)
     assert cluster.get("Job", "train")["spec"]["parallelism"] == 16
+
+
+def test_a_swap_does_not_wait_for_the_old_pod_to_end(cluster, tmp_path):
+    """Kueue's ungater counts a pod that is being deleted."""
+    (policy := tmp_path / "policy.toml").write_text("version = 1\neviction_grace_s = 3600\n")
+    cluster.add_racks(1)
+    cluster.start(f"--policy={policy}")
+    stubborn = objects.template(4, {IGNORES_SIGTERM: ""}, terminationGracePeriodSeconds=3600)
+    cluster.create(objects.job("train", 16, pod=stubborn, annotations=ANNOTATIONS))
+    before = wait_size(cluster, 16)
+    cluster.fail(before[4][1])
+    assert changed(before, cluster.wait_running("train", 16, off=[before[4][1]])) == [4]
+    assert len(cluster.pods("train")) == 17

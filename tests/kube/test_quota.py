@@ -166,3 +166,36 @@ def test_small_jobs_do_not_starve_a_large_one(cluster):
     cluster.wait_running("large", 32)
     assert not cluster.pods("later")
     assert not cluster.events("large", "Requeued")
+
+
+def test_with_the_shipped_settings_kueue_leaves_a_stalled_job_its_pods(cluster):
+    plane, path = cluster.plane, cluster.plane.folder / "kueue.json"
+    shipped = path.read_text()
+
+    def restart_kueue(text):
+        plane.kill("kueue")
+        path.write_text(text)
+        plane.start("kueue")
+        probe = "/apis/batch/v1/namespaces/research/jobs?dryRun=All"
+        until(lambda: cluster.api.call("POST", probe, objects.job("probe", 1)), "Kueue")
+
+    def pods_ready():
+        conditions = cluster.workload("train")["status"]["conditions"]
+        return {it["type"]: it["status"] for it in conditions}.get("PodsReady")
+
+    cluster.add_racks(1)
+    cluster.start()
+    cluster.create(objects.job("train", 16))
+    pods = cluster.wait_running("train", 16)
+    until(lambda: pods_ready() == "True", "Kueue to see it start")
+    cluster.fail(*(set(cluster.nodes) - {node for _, node in pods.values()}), pods[0][1])
+    left = cluster.wait_running("train", 15)
+    until(lambda: pods_ready() == "False", "Kueue to see it stall")
+    try:
+        restart_kueue(shipped.replace('"30m"', '"1s"'))
+        time.sleep(5)
+        assert cluster.running("train") == left
+        restart_kueue(shipped.replace('"30m"', '"1s"').replace('"0s"', "null"))
+        until(lambda: not cluster.running("train").items() & left.items(), "Kueue's own default")
+    finally:
+        restart_kueue(shipped)

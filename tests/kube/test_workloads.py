@@ -24,18 +24,18 @@ def racks_of(pods):
 
 
 def test_the_manual_s_manifests_run(cluster):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "kubernetes.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs" / "kubernetes-workloads.md").read_text(), re.S
+    )
     workloads = [yaml.safe_load(block) for block in blocks]
-    assert {workload["kind"] for workload in workloads} == {"Job", "JobSet", "Pod"}
+    assert len(workloads) == 2
     cluster.add_racks(4)
     cluster.start()
     for workload in workloads:
         name = workload["metadata"]["name"]
         assert workload["metadata"].pop("namespace") == "research"
         cluster.create(workload)
-        assert "start" in cluster.wait_event(
-            workload["metadata"]["labels"].get("kueue.x-k8s.io/pod-group-name", name), "Placed"
-        )
+        assert "start" in cluster.wait_event(name, "Placed")
         held = sum(len(status.nodes) for status in cluster.scheduler().jobs.values())
         until(lambda n=held: [pod["status"]["phase"] for pod in cluster.pods()] == ["Running"] * n)
         cluster.delete(workload["kind"], name)

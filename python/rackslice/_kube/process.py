@@ -28,6 +28,10 @@ from rackslice._service.switchboard import Caller, Switchboard
 from rackslice.host._backoff import Backoff
 
 _IDLE_S = 0.25
+# A turn costs as much for one pod of a workload as for all. While pods pour in, the loop rests for
+# so many times its last turn, and leaves the processor to the webhook and the writes.
+_REST = 30
+_LONGEST_REST_S = 0.25
 _HUNG_S = 120
 _WARN_AGAIN_S = 30
 _PATIENCE_S = 10
@@ -186,7 +190,9 @@ class Process:
             try:
                 self._controller = self._controller or self._take_over()
                 if self._controller:
+                    began = time.thread_time()
                     self._controller.turn()
+                    stop.wait(min(_REST * (time.thread_time() - began), _LONGEST_REST_S))
                 backoff.reset()
             except ApiError as error:
                 self._failed("state", error)

@@ -1,6 +1,7 @@
 """Kueue's Workload, cut down: a claim on quota."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -103,13 +104,13 @@ def _read_claim(raw: Json, settings: Settings, count: CountGpus) -> KueueWorkloa
         if names.REQUEUE_AT not in notes or not (gated or notes.get(names.POOL_LABEL) == pool):
             return None
         due = 0.0
-        try:
-            # Someone who reactivates it early leaves only the annotations to be removed.
-            due = 0.0 if active else seconds_of(notes[names.REQUEUE_AT])
-            return read(json.loads("" if active else notes[names.ADMISSION]), due)
-        except (KeyError, ValueError, TypeError, AttributeError, OverflowError):
-            # With no queue it makes no request, and returns when it is due.
-            return read({"clusterQueue": "", "podSetAssignments": ()}, due)
+        # Someone who reactivates it early leaves only the annotations to be removed.
+        if not active:
+            with suppress(KeyError, ValueError, TypeError, AttributeError, OverflowError):
+                due = seconds_of(notes[names.REQUEUE_AT])
+                return read(json.loads(notes[names.ADMISSION]), due)
+        # With no queue it makes no request, and returns when it is due.
+        return read({"clusterQueue": "", "podSetAssignments": ()}, due)
     if not active or "Evicted" in conditions or "admission" not in raw["status"]:
         return None
     checks = raw["status"].get("admissionChecks", ())
