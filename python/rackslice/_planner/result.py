@@ -37,6 +37,12 @@ class Sizing:
     one_job_standby: int
     """The standby that gives the most running time to one job that fills the other slices."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1.0 kept the whole standby free, and planned for one job.
+        working_nodes = state["protected_nodes"] * (1 - state["stall_chance"])
+        added = {"free_standby": state["standby"], "working_nodes": working_nodes}
+        vars(self).update(added | state)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TraceSummary:
@@ -81,6 +87,11 @@ class Plan:
     """For charts: the model behind `recommended`, and then the others that were weighed."""
     _models: tuple[str, ...] = field(repr=False, compare=False)
     """What to call each of those."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1.0 always planned for a risk, and its pickles lack these fields.
+        added = {"goal": "risk", "training_jobs": 1, "stall_chance_if_fleetwide": None}
+        vars(self).update(added | {"_models": ()} | state)
 
     @property
     def recommended(self) -> Sizing:
