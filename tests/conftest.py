@@ -15,7 +15,8 @@ def data():
     """The folder of outside traces and files, which are not part of the repository."""
     folder = Path(os.environ.get("RACKSLICE_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip(f"no outside data at {folder}; set RACKSLICE_DATA to its folder")
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"no outside data at {folder}; set RACKSLICE_DATA to its folder")
     return folder
 
 

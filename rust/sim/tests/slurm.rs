@@ -41,12 +41,11 @@ impl Recorded {
 }
 
 #[test]
+#[ignore = "needs the outside data: run it with --include-ignored"]
 fn the_rule_gives_slurms_recorded_answers() {
     let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
     let data = std::env::var_os("RACKSLICE_DATA").map_or_else(beside, PathBuf::from);
-    if !data.is_dir() {
-        return eprintln!("skipped: no outside data at {}; set RACKSLICE_DATA", data.display());
-    }
+    assert!(data.is_dir(), "no outside data at {}; set RACKSLICE_DATA", data.display());
     let mut checked = 0;
     for version in ["24.11", "26.05"] {
         let text = std::fs::read_to_string(data.join(format!("slurm/placements-{version}.jsonl")))
