@@ -1,4 +1,14 @@
 //! How often this fleet's nodes really fail, and how many spares that makes worth a job's while.
+//!
+//! Automatic spares give a job a spare in each rack for as long as that saves more node-time than
+//! it costs. A stall is taken to last two hours, or the job's `duration_s` if that is less. Only a
+//! job that could do with two spares, or asks for as many, counts toward an automatic standby. Any
+//! other that is no larger than a standby slice leaves that standby alone when it loses a node: on
+//! a busy fleet the rack that it broke would be filled for good.
+//!
+//! The rates start from `unavailability`. Failures at one moment count as one, and what has been
+//! seen loses half its weight every 30 days. A job's reserve is set from what was known when it
+//! came, and is never so large that a quarter fewer of its slices would fit.
 
 use crate::job::Job;
 use crate::load::MAX_OWN_SPARES;

@@ -3,7 +3,7 @@
 //! Dependencies point one way: `bits` and `names`, `topology`, `index`, `fleet` (who holds what),
 //! `call` (one call's changes), `placement`, `clearing` (preemption and defragmentation),
 //! `recovery`, `claims` (all that waits), and last the [`Scheduler`] facade with its `snapshot`.
-//! docs/architecture.md walks through them.
+//! Each module's first lines say how it works.
 //!
 //! ```
 //! use rackslice_core::{ActionKind, Job, Policy, Scheduler, Size, Topology};

@@ -1,6 +1,14 @@
 //! The failure model: how many nodes a rack keeps back, and how many slices the fleet does.
 //!
 //! Only +, −, × and ÷ are used. They round alike on every processor, which `exp` and `ln` do not.
+//!
+//! A pooled reserve for `n` nodes of multi-node slices is the least `s` for which more than `s` of
+//! the `n + s` nodes are down with a chance of at most `risk`.
+//!
+//! An automatic standby is the `1 - risk` quantile of a Poisson number of displaced slices. Each
+//! slice of a job that cannot shrink counts with the chance that its rack is short of nodes, and
+//! one whose rack has no spare left counts with the chance that the next failure comes before a
+//! repair.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! What is simulated. The caller checks the values: docs/simulator.md gives their ranges.
+//! What is simulated. The caller checks the values.
 
 use serde::Deserialize;
 

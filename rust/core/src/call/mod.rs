@@ -2,6 +2,10 @@
 //!
 //! Decisions change holdings through a [`Call`], which journals each change. That is what makes dry
 //! runs and all-or-nothing plans cheap, and the journal also tells `claims` what has changed.
+//!
+//! `explain`, plans and all-or-nothing changes run the real decision and then take it back. While
+//! no claim sleeps, starting or stopping one slice and a swap beside an idle spare skip the
+//! journal: see `scheduler::short_cuts`.
 
 mod report;
 

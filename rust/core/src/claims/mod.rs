@@ -5,6 +5,22 @@
 //! 2. `pass` wakes the claims that those racks could serve, which `watch` finds, in their turns.
 //! 3. `serve` tries to meet a claim.
 //! 4. If it cannot, `reserve` keeps room for it, and the claim sleeps again.
+//!
+//! A sleeping claim keeps a hold for each slice: a count of nodes in a rack, and what must leave
+//! first. A waiting group is one claim, that of its leader, whose holds each name the member that
+//! they are for. If nothing has changed and no timer is due, `cycle` reads nothing.
+//!
+//! - A job that gave no duration, or has outrun it, may never end. So a claim prefers racks whose
+//!   jobs have come and gone while it waited, and looks again each time that its wait has doubled.
+//!   A known end within a day comes before that hope.
+//! - A drain and a regrowth reserve before they are due, so that the room is there at the
+//!   checkpoint.
+//! - A stalled or draining job whose end an earlier claim waits for recovers in that claim's turn,
+//!   on the reserved room too. Otherwise neither would ever run: see `inversion`.
+//! - A queued job that is unmanaged never backfills, since no claim counts on its end.
+//! - A failed search for moves is repeated at once when more room is free or movable, and after any
+//!   other change once a wait is over that doubles from 1 to 16 minutes. When two have failed in
+//!   one cycle, the rest are left to the next.
 
 mod book;
 mod candidates;

@@ -6,6 +6,9 @@
 //! request. `moves` and `evictions` carry plans out, and `reprieve` spares the needless victims.
 //! `compact` frees whole racks when no job is waiting for them, and `ahead` empties a stalled job's
 //! reserved racks while no whole plan exists.
+//!
+//! Room is made by whole nodes. So a search may miss room that only a lower reserve would give, as
+//! when the task that asks for the most spares shares its node with one that must stay.
 
 mod ahead;
 mod builder;

@@ -2,6 +2,32 @@
 //!
 //! Every change of a holding goes through `ledger`, whose [`Fleet::put`], [`Fleet::push`] and
 //! [`Fleet::pop`] keep the indexes true.
+//!
+//! A rack is a handful of 128-bit masks. Its **room** is how many more nodes some kind of work may
+//! take there, and a few bits of **grade** say how good a choice it is: its healthy spares, whether
+//! borrowers or offenders are in the way. For each kind of work, or **lane**, a `ClassIndex` keeps
+//! one hierarchical bitmap for each room and grade. The best rack for a slice is the first bit of
+//! the best class, whatever the size of the fleet. The same structure indexes partly used nodes by
+//! free GPUs.
+//!
+//! A job of several slices needs counts for each block and zone, and those depend on its slice
+//! size. A `FitTree` is built the first time that a size is asked for, in one pass over the racks,
+//! and then catches up only with the racks that have changed. The 32 most recently used are kept.
+//!
+//! Each lane has three **views**: the free room, the part of it that is not reserved, and the room
+//! that will be unreserved once the work there has left. Only protected work's free room is kept up
+//! to date at every change. The other indexes, and that of preemption's victims, catch up when they
+//! are asked for. A rack keeps its first owner beside its masks, so a fleet of whole slices never
+//! touches the table by node.
+//!
+//! A job with its own reserve, or an exclusive one, has a lane that is made when first needed. A
+//! rack's load counts its nodes for each size of reserve, so that the largest can be read from a
+//! sum.
+//!
+//! While room is sought for a job, the fleet is seen through its `lens`: the nodes that it avoids
+//! are unusable, those that it would leave before their maintenance are usable, and its exclusive
+//! racks have room. So no search knows of these, and other jobs pay nothing for them. A rack's
+//! holds are for several jobs, so they count such nodes themselves.
 
 mod askers;
 mod audit;

@@ -3,6 +3,14 @@
 //! A job becomes a [`Request`]; `capacity` says how many of its slices fit, `domains` chooses the
 //! fewest zones and blocks, and `racks` the best racks in them; `seating` then takes the nodes, and
 //! `borrowers` clears them first. No step before `seating` changes anything.
+//!
+//! If the best racks would break too many standby racks, `capacity` cuts each rack's offer down to
+//! what the budget allows, and the search runs again on that list. If they include a rack that some
+//! job needs as its standby, it runs again without those.
+//!
+//! The number of domains at the coarsest level is the least possible. Among equally many zones the
+//! choice is a search of up to 32 candidates, and a short last slice or a tight standby may cost
+//! one block more than the best arrangement would.
 
 mod borrowers;
 mod capacity;

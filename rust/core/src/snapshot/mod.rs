@@ -1,4 +1,11 @@
-//! The whole state as versioned, checksummed bytes. docs/snapshots.md gives the format.
+//! The whole state as versioned, checksummed bytes. docs/api.md gives the promise.
+//!
+//! The header is little-endian: `RKSLSNAP`, the format version in 4 bytes, the body's length in 8,
+//! and its CRC-32 in 4. The body is the `State` of `v2` in the postcard encoding. It holds no
+//! index: those are rebuilt on load.
+//!
+//! A released version's types are frozen. A change to the state adds new ones beside them, a
+//! migration, and a fixture.
 
 mod load;
 mod save;

@@ -1,4 +1,10 @@
 //! Damaged snapshots whose checksum is right, so that the decoder reads them to the end.
+//!
+//! The fuzzer takes a snapshot from the middle of a run, changes, adds or removes bytes, and makes
+//! the length and checksum right again, so that the decoder reads the whole body. The result must
+//! be a snapshot error, or a scheduler that survives 30 further calls, passes `audit()`, and can
+//! itself be saved and restored. One round in 16 damages a topology's bytes instead, and one leaves
+//! the checksum wrong, which must always be an error.
 
 use fastrand::Rng;
 use rackslice_core::{Error, Scheduler, Topology};

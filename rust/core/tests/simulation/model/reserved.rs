@@ -1,4 +1,9 @@
 //! The most that earlier claims may have reserved. A host cannot see which racks they chose.
+//!
+//! A claim must be served if it fits in racks that none of them may use, or if enough room is left
+//! wherever they put their slices. A claim that would not fit with all other managed work gone
+//! counts for nothing, and neither does a queued job behind another of its shape. So a core that
+//! holds whole racks, or holds room for a claim that waits for repairs, fails these checks.
 
 use rackslice_core::{ClaimKind, Spares, Standby};
 

@@ -1,4 +1,48 @@
 //! The design's rules, as checks of each action and each decision against the mirror.
+//!
+//! These are not judged:
+//!
+//! - Whether plans with several victims or moves are the cheapest, whether `cycle` finds every
+//!   defragmentation, and the wording of messages. The Python tests in `tests/core` have cases for
+//!   these.
+//! - What a call costs. Benchmarks show that.
+//! - Whether a claim is served when the claims ahead could have reserved its room, or when they
+//!   hold any and it must keep a standby. The flood also leaves out a job that an emptied fleet
+//!   could not take beside its standby.
+//! - `explain` for a queued job behind one of its shape, or that would preempt behind another
+//!   claim. Both are forecasts.
+//! - In a fleet of more than nine racks, whether a move passed over a nearer rack that was
+//!   reserved.
+//! - The size of an `"auto"` standby. A rigid job must be placed if it fits beside every whole
+//!   rack, and `capacity` must agree with `place`.
+//! - Which racks are left on standby, and the racks that a job gets while any job could use only
+//!   some of them.
+//! - Whether a group that could move as a whole does, and whether a stalled job's rack is emptied
+//!   ahead.
+//! - The span of a job when the standby is nearly spent, or below the coarsest level when it needs
+//!   several domains.
+//! - Borrowers' lack of a say in `apply`, since releasing them makes the plan stale.
+//! - The ladder's order inside `set_topology`, though its end state is checked.
+//! - Moves for or of a job that avoids nodes, beyond that they are allowed; and borrowers' lack of
+//!   a say beside such a job or while a maintenance window is ahead, except in `place`.
+//! - For a job that may have nodes which await maintenance, whether it got the best racks.
+//! - Whether a group that fits is placed or served, beyond the cases in `groups`. Those are judged
+//!   only with no standby, and in the queue only for the first claim.
+//! - A group's racks, the sizes of its elastic members, and the reason for its refusal. Whether an
+//!   `update` or `resize` of a queued member is rightly refused.
+//! - Whether victims could be spared, or fewer moved, when they are members of a group or make room
+//!   for one. A victim must be below the group's highest priority, not that of the member that
+//!   gains. The cheapest single victim or move is checked only in a fleet with no group.
+//! - Borrowers' lack of a say while one is a member of a group. A task that borrows, and starts
+//!   after another borrower of its group, may clear a whole node.
+//! - Room that only a lower reserve would give: a move that takes the rack's largest reserve with
+//!   it, the eviction of one of a node's tasks for a job of whole nodes, and preemption for a task
+//!   while any job has its own `spares` or is exclusive.
+//! - With `spares="auto"`, the reserve of a rigid gang that names none, since no view shows it.
+//!   While there is such a job, or any rigid gang beside an `"auto"` standby, the mirror's room is
+//!   an upper bound. Actions must stay within it, and the audits, the twin and the rules for
+//!   causes, ranks and scope all hold. Whether what fits is placed or mended, the order of service,
+//!   needless harm, the standby and the flood are then not judged.
 
 mod borrowers;
 mod causes;
