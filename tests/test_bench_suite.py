@@ -1,4 +1,4 @@
-"""The suite in benches/speed runs, rejects wrong answers, and can miss a target."""
+"""The suite in benches/speed runs, and rejects wrong answers."""
 
 import json
 import subprocess
@@ -12,11 +12,8 @@ from benches.speed.answers import SHARED_OPERATIONS, Referee, Request, requests_
 from benches.speed.bad_fleets import BAD_FLEETS
 from benches.speed.native import ROOT
 from benches.speed.operations import OPERATIONS
-from benches.speed.pair import PairCost
 from benches.speed.results import Cell, Results
-from benches.speed.suite import Plan
-from benches.speed.tables import tables, with_tables
-from benches.speed.targets import verdicts
+from benches.speed.tables import page_tables, with_tables
 from rackslice._bench.fleets import Fleet
 from rackslice._bench.timing import BenchmarkError, Latency
 
@@ -30,8 +27,7 @@ def test_every_python_part_runs():
     options = "--skip kueue --skip rust -r 56 -r 2100 -s half -s fragmented --samples 3"
     options += " --tasks 8000 --churn-pairs 1000 --json"
     process = python("benches.speed", *options.split())
-    # Whether a target is met depends on the load, so either status will do.
-    assert process.returncode in (0, 3), process.stderr
+    assert process.returncode == 0, process.stderr
     output = json.loads(process.stdout)
     for peer, operations in (("rackslice", OPERATIONS), ("numpy", SHARED_OPERATIONS)):
         timed = {row["operation"] for row in output["latencies"] if row["peer"] == peer}
@@ -76,26 +72,18 @@ def test_the_referee_rejects_wrong_answers():
             referee.check("a peer", request, nodes)
 
 
-@pytest.mark.parametrize(("scale", "met"), [(1, True), (2, False)])
-def test_a_target_is_judged_by_its_worst_case(scale, met):
+def test_the_page_shows_a_figure_in_its_own_row_and_column():
     results = Results()
-    for state, factor in (("half", 1), ("full", scale)):
-        results.pairs[Cell("rackslice", "pair", state, 56)] = PairCost(600 * factor, 60)
-        results.latencies[Cell("kueue", "swap", state, 56)] = Latency.of([9_000_000])
-        results.latencies[Cell("rackslice", "swap", state, 56)] = Latency.of([30_000 * factor])
-    judged = [verdict for verdict in verdicts(results, Plan()) if verdict.met is not None]
-    assert [verdict.met for verdict in judged] == [met] * 3
-    assert ("MISSED" in tables(results, Plan())["targets"]) is not met
-
-
-def test_a_smaller_run_does_not_count_for_a_target():
-    results = Results(figures={"running_task_bytes": 100, "empty_node_bytes": 50})
-    assert {verdict.met for verdict in verdicts(results, Plan(racks=(56,), tasks=8000))} == {None}
+    results.latencies[Cell("kueue", "swap", "half", 5_600)] = Latency.of([9_000_000])
+    results.latencies[Cell("rackslice", "fail-rack", "fragmented", 56)] = Latency.of([2_000] * 100)
+    shown = " ".join("".join(page_tables(results).values()).split())
+    assert "| swap | Kueue | | 9,000 | |" in shown
+    assert "| recover from a rack's failure | 2 / 2 | | |" in shown
 
 
 def test_the_page_has_a_place_for_every_table():
     page = (ROOT / "docs" / "performance.md").read_text("utf-8")
-    new = {name: f"| new {name} |\n" for name in tables(Results(), Plan())}
+    new = {name: f"| new {name} |\n" for name in page_tables(Results())}
     rewritten = with_tables(page, new)
     assert all(table in rewritten for table in new.values())
     assert with_tables(rewritten, new) == rewritten

@@ -2,19 +2,17 @@
 
     python benches/simulation/comparisons.py [NAME ...]
 
-Each table stands between `<!-- NAME -->` and `<!-- end -->`. The outside data is looked for in
-RACKSLICE_DATA, or else in ../shared/data.
+Each table stands between `<!-- NAME -->` and `<!-- end -->`. RACKSLICE_DATA names the folder of
+the traces, which docs/testing.md lists.
 """
 
 import os
 import re
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
 
 from rackslice import simulate
 
@@ -73,34 +71,17 @@ def mean(policy, *buckets):
     return sum(policy["percent"][bucket]["mean"] for bucket in buckets)
 
 
-def wait(policy, percentile):
-    """Of the largest jobs, in hours."""
-    return f"{policy['waits'][-1]['percentiles_s'][percentile] / 3600:,.1f}"
-
-
 COLUMNS: dict[str, Callable[[dict], str]] = {
     "protected": lambda p: "{mean:.2f} ±{stdev:.2f}".format(**p["percent"]["protected"]),
     "borrowed": lambda p: f"{mean(p, 'borrowed'):.2f}",
     "lost or restarting": lambda p: f"{mean(p, 'lost', 'restarting'):.2f}",
     "time stalled": lambda p: f"{p['stall_percent']['mean']:.3f}",
-    "idle": lambda p: f"{mean(p, 'reserve', 'stranded', 'no_demand'):.2f}",
-    "evictions": lambda p: f"{p['counts']['evictions']:,.0f}",
-    "borrowers' lost GPU-h": lambda p: f"{p['borrower_lost_gpu_hours']:,.0f}",
-    "largest jobs' median wait, h": lambda p: wait(p, 50),
-    "p95, h": lambda p: wait(p, 95),
 }
-WORK = ("protected", "borrowed", "lost or restarting", "time stalled")
-LENDING = ("protected", "borrowed", "idle", "evictions", "borrowers' lost GPU-h")
-WAITING = ("protected", "lost or restarting", "largest jobs' median wait, h", "p95, h")
 
 
 def markdown(header, rows):
     lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def cells(policy, columns):
-    return [COLUMNS[column](policy) for column in columns]
 
 
 def work(policy):
@@ -111,12 +92,13 @@ def work_and_stall(policy):
     return f"{work(policy)} / {COLUMNS['time stalled'](policy)}"
 
 
-def ladder(fleet, columns, titles=LADDER, **changes):
+def on_the_trace():
     rows = []
-    for title in titles:
-        scenario, size = at_its_best(fleet, title)
-        rows.append([title, size, *cells(*run(scenario | changes, LADDER[title]), columns)])
-    return markdown(["policy", "slices a job", *columns], rows)
+    for title, policy in LADDER.items():
+        scenario, size = at_its_best("trace", title)
+        (result,) = run(scenario, policy)
+        rows.append([title, size, *(show(result) for show in COLUMNS.values())])
+    return markdown(["policy", "slices a job", *COLUMNS], rows)
 
 
 def deciding_costs():
@@ -165,81 +147,6 @@ def shared_fleet():
     return markdown(["policy", "strict queue", "the same, `restart_s = 1800`", "backfill"], rows)
 
 
-def theta():
-    names = ["slurm", "best-fit", "auto", "full", "blind"]
-    results = simulate({"runs": 4, "fleet": {"racks": 34}, "jobs": THETA, "policies": names})
-    rows = [[policy["title"], *cells(policy, WAITING)] for policy in results["policies"]]
-    return markdown(["policy", *WAITING], rows)
-
-
-def demand():
-    rows = []
-    for share in (0, 0.02, 0.05, 0.1, 0.2, 1):
-        scenario = {**ON_TRACE, "borrowers": {"demand": share}, "policies": ["spares", "lending"]}
-        kept, lent = simulate(scenario)["policies"]
-        cost = mean(lent, "protected") - mean(kept, "protected")
-        borrowed = (f"{mean(policy, 'borrowed'):.2f}" for policy in (kept, lent))
-        rows.append([f"{share:.0%}", *borrowed, f"{cost:+.2f}"])
-    return markdown(["demand", "borrowed, reserve kept", "reserve lent", "protected work"], rows)
-
-
-def pooling():
-    mixes = {
-        "half 1; half 4, 8, 16": {1: 48, 4: 4, 8: 2, 16: 1},
-        "a quarter each: 1, 4, 8, 16": {1: 16, 4: 4, 8: 2, 16: 1},
-        "only 8": {8: 1},
-        "only 16": {16: 1},
-    }
-    rows = []
-    for label, weights in mixes.items():
-        mix = [{"nodes": nodes, "weight": weight} for nodes, weight in weights.items()]
-        scenario = {"preset": "pooling", "days": 90, "runs": 2, "jobs": {"mix": mix}}
-        names = ["two-spares", "pooled", "slurm", "auto"]
-        rows.append(
-            [label, *map(work_and_stall, simulate(scenario | {"policies": names})["policies"])]
-        )
-    return markdown(["node-hours by job size", "two spares", "pooled", "slurm", "auto"], rows)
-
-
-def ablation():
-    """Paired by seed. The other tables use seeds below 100, so these were not looked at before."""
-    heuristics = {
-        "neither": {"probation_s": 0, "repeat_failures": "none"},
-        "probation": {"repeat_failures": "none"},
-        "repeat offenders": {"probation_s": 0},
-        "both": {},
-    }
-    mixed = {"preset": "mixed", "days": 349, "fleet": {"racks": 22}, "jobs": {"median_s": 40_000}}
-    workloads = {
-        "20 slices, trace": (ON_TRACE, "lending", 200),
-        "elastic, trace": (ON_TRACE, "full", 200),
-        "elastic, generator": ({"fleet": {"racks": 22}}, "full", 200),
-        "mixed jobs, trace": ({**mixed, "faults": TRACE}, "lending", 40),
-    }
-    rows = []
-    for label, (scenario, preset, seeds) in workloads.items():
-        policy = {name: {"preset": preset, **fields} for name, fields in heuristics.items()}
-        scenario = {**scenario, "runs": 1, "policies": list(policy), "policy": policy}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            each = [{**scenario, "seed": seed} for seed in range(10_000, 10_000 + seeds)]
-            runs = [result["policies"] for result in pool.map(simulate, each)]
-        for index, name in list(enumerate(heuristics))[1:]:
-            pairs = [(run[0], run[index]) for run in runs]
-            stops = [[policy["counts"]["interruptions"] for policy in pair] for pair in pairs]
-            usual = fmean(without for without, _ in stops)
-            fewer = _change([100 * (with_it - without) / usual for without, with_it in stops], 1)
-            gain = _change([mean(b, "protected") - mean(a, "protected") for a, b in pairs], 3)
-            rows.append([label, name, fewer, gain])
-    return markdown(["workload", "heuristic", "interruptions, %", "protected work, points"], rows)
-
-
-def _change(differences, digits):
-    error = stdev(differences) / len(differences) ** 0.5
-    return f"{fmean(differences):+.{digits}f} ±{error:.{digits}f}"
-
-
-PHILLY = {"trace": DATA / "jobs" / "philly.csv"}
-THETA = {"trace": DATA / "jobs" / "theta-2022.swf", "scale": 0.125}
 KALOS = {"sizes": DATA / "jobs" / "kalos-sizes.csv", "backlog": 64}
 
 RIVALS = {
@@ -276,19 +183,12 @@ def automatic():
     return markdown(["workload", *RIVALS], rows)
 
 
-LENDERS = "best fit, elastic", "rackslice, spares idle", "rackslice", "rackslice, elastic"
 TABLES: dict[str, Callable[[], str]] = {
-    "endless": lambda: ladder("trace", WORK),
-    "large-fleet": lambda: ladder("large", WORK),
+    "endless": on_the_trace,
     "costs": deciding_costs,
     "reliability": reliability,
-    "philly": lambda: ladder("trace", LENDING, LENDERS, runs=2, borrowers=PHILLY),
-    "demand": demand,
-    "pooling": pooling,
     "shared-fleet": shared_fleet,
-    "theta": theta,
     "automatic": automatic,
-    "ablation": ablation,
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 The advice is simulated as a user would: its policy goes to `simulate`, which sizes the jobs. The
 search tries sizes of job from the whole fleet down, and at the best of them every count of spares,
 under a policy with no standby of its own, so that no job of the search waits for admission. Both
-run on the same seeds. The trace is looked for in RACKSLICE_DATA, or else in ../shared/data.
+run on the same seeds. RACKSLICE_DATA names the folder of the trace: see docs/testing.md.
 """
 
 import argparse

@@ -9,8 +9,7 @@ from benches.speed.native import ROOT
 from benches.speed.operations import OPERATIONS
 from benches.speed.results import Results
 from benches.speed.suite import PARTS, Plan, setting
-from benches.speed.tables import tables, with_tables
-from benches.speed.targets import verdicts
+from benches.speed.tables import page_tables, tables, with_tables
 from rackslice._bench.fleets import RACKS, STATES
 from rackslice._bench.timing import BenchmarkError, require_release_build
 from rackslice._cli.output import echo_json, json_option
@@ -35,10 +34,9 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--write-docs", is_flag=True, help="Rewrite the tables of docs/performance.md.")
 @json_option
 def command(parts, skip, write_docs, as_json, **options) -> None:
-    """Measure rackslice beside its peers and floors, and judge each target.
+    """Measure rackslice beside its peers and floors.
 
     It runs every part unless some are named. Latencies are p50 / p99 / max, in microseconds.
-    The exit status is 3 if a target was missed.
     """
     require_release_build()
     plan = Plan(**options)
@@ -55,15 +53,12 @@ def command(parts, skip, write_docs, as_json, **options) -> None:
         PARTS[part](plan, results)
         click.echo(f"{part}: {monotonic() - start:.0f} s", err=True)
 
-    judged, rendered = verdicts(results, plan), tables(results, plan)
     if as_json:
-        echo_json(results.to_json() | {"targets": [verdict._asdict() for verdict in judged]})
+        echo_json(results.to_json())
     else:
-        click.echo("\n".join(filter(None, rendered.values())), nl=False)
+        click.echo("\n".join(filter(None, tables(results, plan).values())), nl=False)
     if write_docs:
-        PAGE.write_text(with_tables(PAGE.read_text("utf-8"), rendered), "utf-8")
-    if any(verdict.met is False for verdict in judged):
-        sys.exit(3)
+        PAGE.write_text(with_tables(PAGE.read_text("utf-8"), page_tables(results)), "utf-8")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ LARGEST = RACKS[-1]
 
 @dataclass(frozen=True)
 class Plan:
-    """What to run. The targets are judged only at the default sizes."""
+    """What to run."""
 
     racks: tuple[int, ...] = RACKS
     states: tuple[str, ...] = tuple(STATES)

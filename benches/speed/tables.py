@@ -7,7 +7,6 @@ from benches.speed.answers import SHARED_OPERATIONS
 from benches.speed.operations import OPERATIONS
 from benches.speed.results import Cell, Results
 from benches.speed.suite import Plan
-from benches.speed.targets import verdicts
 from benches.speed.units import duration, rounded, size, times
 from rackslice._bench.timing import BenchmarkError, Latency
 
@@ -20,6 +19,20 @@ _FIGURES = {
     "snapshot_bytes": ("a snapshot of the largest fleet, fragmented", size),
     "snapshot_ns": ("taking it", duration),
     "restore_ns": ("restoring it, with the audit", duration),
+}
+_MORE_FIGURES = {
+    "churn_growth_bytes": ("growth in memory while jobs come and go", size),
+    "import_ns": ("import rackslice", duration),
+}
+_PAGE_RACKS = (56, 5_600, 56_000)
+_PAGE_OPERATIONS = {
+    "place-256": "place 256 nodes",
+    "place-group": "place a group of 8 jobs",
+    "place-avoiding": "place 16 nodes, avoiding 100",
+    "swap-lent": "swap, evicting a borrower",
+    "fail-rack": "recover from a rack's failure",
+    "defrag-64": "plan moves for 64 nodes",
+    "cycle-backlog": "cycle, with a job queued for each rack",
 }
 
 
@@ -75,29 +88,59 @@ def _pairs(results: Results, plan: Plan) -> str:
     return _by_fleet_size(["ns", "fleet"], plan, results.pairs, list(results.pairs), label, show)
 
 
+def _footprint(results: Results, figures: dict[str, tuple[str, Callable]]) -> str:
+    rows = [
+        [label, show(results.figures[name])]
+        for name, (label, show) in figures.items()
+        if name in results.figures
+    ]
+    return _markdown(["what", "cost"], rows)
+
+
 def tables(results: Results, plan: Plan) -> dict[str, str]:
     """By name. A table is empty if the run has nothing for it."""
     scenarios = [
         [name, f"{latency.samples:,}", *map(duration, latency[1:])]
         for name, latency in results.scenarios.items()
     ]
-    figures = [
-        [label, show(results.figures[name])]
-        for name, (label, show) in _FIGURES.items()
-        if name in results.figures
-    ]
-    judged = [
-        [verdict.target, verdict.limit, verdict.measured, "met" if verdict.met else "MISSED"]
-        for verdict in verdicts(results, plan)
-        if verdict.met is not None
-    ]
     return {
         "setting": _markdown(["measured with", ""], list(results.setting.items())),
         "pair": _pairs(results, plan),
         **_latencies(results, plan),
         "scenarios": _markdown(["scenario", "samples", "p50", "p99", "max"], scenarios),
-        "footprint": _markdown(["what", "cost"], figures),
-        "targets": _markdown(["target", "limit", "worst case", "result"], judged),
+        "footprint": _footprint(results, _FIGURES | _MORE_FIGURES),
+    }
+
+
+def page_tables(results: Results) -> dict[str, str]:
+    """The few figures that the manual shows, by name."""
+
+    def row(labels: list[str], cell: Cell, show: Callable[[Latency], str]) -> list[str]:
+        found = (results.latencies.get(cell._replace(racks=racks)) for racks in _PAGE_RACKS)
+        return [*labels, *(show(latency) if latency else "" for latency in found)]
+
+    def median(latency: Latency) -> str:
+        return rounded(latency.p50_ns / 1e3)
+
+    def median_and_p99(latency: Latency) -> str:
+        return _microseconds(latency).rpartition(" / ")[0]
+
+    sizes = [f"{racks:,} racks" for racks in _PAGE_RACKS]
+    peers = [
+        row([operation, title], Cell(peer, operation, "half", 0), median)
+        for operation in ("place-16", "swap")
+        for peer, title in {"rackslice": "rackslice", **_PEERS}.items()
+        if (operation, peer) != ("swap", "kueue-racks")
+    ]
+    operations = [
+        row([title], Cell("rackslice", operation, "fragmented", 0), median_and_p99)
+        for operation, title in _PAGE_OPERATIONS.items()
+    ]
+    return {
+        "setting": "".join(f"- {name}: {value}\n" for name, value in results.setting.items()),
+        "peers": _markdown(["µs", "by", *sizes], peers),
+        "operations": _markdown(["µs", *sizes], operations),
+        "footprint": _footprint(results, _FIGURES),
     }
 
 
