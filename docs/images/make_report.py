@@ -1,4 +1,8 @@
-"""Make report.png from a report: `python -m docs.images.make_report out.html`."""
+"""Make report.png from a report on the public trace that docs/results.md names.
+
+rackslice simulate --racks 22 --faults fault_trace.json --fault-nodes 400 --report out.html
+python -m docs.images.make_report out.html
+"""
 
 import sys
 from pathlib import Path

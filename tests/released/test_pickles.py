@@ -1,4 +1,8 @@
-"""Every kind of value, pickled in the form that version 0.1.0 gave it, still opens."""
+"""Every kind of value, pickled in the form that version 0.1.0 gave it, still opens.
+
+The fixture was made by that version's Python. Its compiled classes were written as its `__reduce__`
+methods say, and its scheduler is `snapshot-v1.bin`.
+"""
 
 import json
 import pickle

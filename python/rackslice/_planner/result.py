@@ -59,7 +59,7 @@ class TraceSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Capacity, spares and standby for one fleet. docs/planner.md describes each field."""
+    """Capacity, spares and standby for one fleet. A share is a number from 0 to 1."""
 
     racks: int
     nodes: int
@@ -69,11 +69,15 @@ class Plan:
     goal: Literal["work", "risk"]
     """The standby gives the most `working_nodes`, or is the least that stays within `risk`."""
     risk: float
+    """The one that was given; otherwise 0.01, or the advice's stall chance if that is more."""
     training_jobs: int
     slice_size: int
     sizings: dict[int, Sizing]
+    """By slice size."""
     policy: Policy
+    """The recommendation, with `free_standby` as its standby."""
     notes: tuple[str, ...]
+    """What was assumed or left out."""
     trace: TraceSummary | None
     if_independent: dict[int, Sizing] | None
     """With a trace: what independent failures of the same unavailability would give."""

@@ -11,7 +11,7 @@ _LONGEST_S = 1e7
 
 @dataclass(frozen=True)
 class Costs:
-    """docs/simulator.md says when each is paid."""
+    """examples/simulation/reference.toml says when each is paid."""
 
     detection_s: float = 60.0
     restart_s: float = 300.0
