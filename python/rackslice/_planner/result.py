@@ -37,6 +37,12 @@ class Sizing:
     one_job_standby: int
     """The standby that gives the most running time to one job that fills the other slices."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1.0 kept the whole standby free, and planned for one job.
+        working_nodes = state["protected_nodes"] * (1 - state["stall_chance"])
+        added = {"free_standby": state["standby"], "working_nodes": working_nodes}
+        vars(self).update(added | state)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TraceSummary:
@@ -53,7 +59,7 @@ class TraceSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Capacity, spares and standby for one fleet. docs/planner.md describes each field."""
+    """Capacity, spares and standby for one fleet. A share is a number from 0 to 1."""
 
     racks: int
     nodes: int
@@ -63,11 +69,15 @@ class Plan:
     goal: Literal["work", "risk"]
     """The standby gives the most `working_nodes`, or is the least that stays within `risk`."""
     risk: float
+    """The one that was given; otherwise 0.01, or the advice's stall chance if that is more."""
     training_jobs: int
     slice_size: int
     sizings: dict[int, Sizing]
+    """By slice size."""
     policy: Policy
+    """The recommendation, with `free_standby` as its standby."""
     notes: tuple[str, ...]
+    """What was assumed or left out."""
     trace: TraceSummary | None
     if_independent: dict[int, Sizing] | None
     """With a trace: what independent failures of the same unavailability would give."""
@@ -81,6 +91,11 @@ class Plan:
     """For charts: the model behind `recommended`, and then the others that were weighed."""
     _models: tuple[str, ...] = field(repr=False, compare=False)
     """What to call each of those."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1.0 always planned for a risk, and its pickles lack these fields.
+        added = {"goal": "risk", "training_jobs": 1, "stall_chance_if_fleetwide": None}
+        vars(self).update(added | {"_models": ()} | state)
 
     @property
     def recommended(self) -> Sizing:
