@@ -53,7 +53,12 @@ class Storm:
         acts = {self.submit: 4, self.end: 2, self.flap: 6, self.crash: 2, self.forge: 2}
         acts |= {self.squat: 1, self.restart: 1}
         if self._is_varied:
-            acts |= {self.submit_flexible: 3, self.checkpoint: 1, self.taint: 1}
+            acts |= {
+                self.submit_flexible: 3,
+                self.submit_sweep: 2,
+                self.checkpoint: 1,
+                self.taint: 1,
+            }
         self.random.choices(list(acts), list(acts.values()))[0]()
         self.cluster.run(self.random.choice([0, 0.125, 1, 5, 15, 60]))
 
@@ -98,6 +103,16 @@ class Storm:
         queue, size = choice(["protected", "borrowers"]), choice([2, 4, 8])
         self._tell(f"{name} is created: {size} pods, {queue}, {notes}")
         self.cluster.create(objects.job(name, size, queue=queue, annotations=notes, **TOLERANT))
+        self.names.append(name)
+
+    def submit_sweep(self):
+        choice, name = self.random.choice, self._name("work")
+        queue, size, gpus = choice(["protected", "borrowers"]), choice([3, 8]), choice([1, 2, 4])
+        terms = {"pod": objects.template(gpus), "completions": size + choice([0, 2, 20])}
+        self._tell(
+            f"{name} is created: {size} of {terms['completions']} pods, {gpus} GPUs, {queue}"
+        )
+        self.cluster.create(objects.job(name, size, queue=queue, **terms, **TOLERANT))
         self.names.append(name)
 
     def checkpoint(self):
@@ -212,7 +227,8 @@ def unexplained(cluster, name):
         prefix = raw.owner_of(workload).get("kind", "pods").lower()
         jobs = cluster.scheduler().jobs.items()
         states = {each.state for key, each in jobs if key.startswith(f"team/{prefix}/{name}")}
-        return None if "stalled" in states else f"{name} lacks pods, and is not stalled"
+        # The pods of a sweep are evicted one by one.
+        return None if states & {"stalled", "queued"} else f"{name} lacks pods, and is not stalled"
     if not any(cluster.events(name, reason) for reason in _REASONS):
         return f"{name} does not run, and no Event says why"
     return None
