@@ -18,7 +18,7 @@ groups:
       - alert: RacksliceWorkloadStarved
         expr: >-
           time() - min by (job, state)
-          (rackslice_since_timestamp_seconds{state=~"waiting|parked|unadmitted"}) > 6 * 3600
+          (rackslice_since_timestamp_seconds{state=~"waiting|parked|unadmitted|binding"}) > 6 * 3600
         labels: {severity: warning}
         annotations:
           summary: A workload has been {{ $labels.state }} for six hours.

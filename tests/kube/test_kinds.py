@@ -132,6 +132,35 @@ def test_a_leader_worker_set_s_group_restarts_on_its_survivors_and_the_spare(clu
     assert not cluster.events("vllm", "Requeued")
 
 
+def test_a_group_restarts_though_its_cpu_leader_was_on_the_dead_node(cluster):
+    cluster.add_racks(1, size=4)
+    cluster.start()
+    workload = kinds.leader_worker_set("vllm", 3)
+    leader = workload["spec"]["leaderWorkerTemplate"]["leaderTemplate"]["spec"]
+    leader["containers"][0]["resources"] = {"limits": {"cpu": "1"}}
+    near = {"key": "kubernetes.io/hostname", "operator": "In", "values": cluster.nodes[:1]}
+    preferred = [{"weight": 100, "preference": {"matchExpressions": [near]}}]
+    leader["affinity"] = {
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+    }
+    cluster.create(workload)
+    pods = running(cluster, LWS, 2)
+    assert pods[0, 1][1] == until(lambda: cluster.get("Pod", "vllm-0")["spec"].get("nodeName"))
+    lose(cluster, LWS, pods, (0, 1), cluster.silence)
+
+
+def test_a_finished_pytorch_job_keeps_only_the_node_of_a_worker_that_lingers(cluster):
+    cluster.add_racks(1, size=6)
+    cluster.start()
+    cluster.create(kinds.pytorch_job("pt", 3))
+    lingering = running(cluster, KUBEFLOW, 4)["worker", 2][1]
+    for name in ("pt-worker-0", "pt-worker-1", "pt-master-0"):
+        cluster.kubelet.end(cluster.get("Pod", name), "Succeeded")
+    cluster.create(objects.job("next", 3))
+    cluster.wait_running("next", 3, off=[lingering])
+    assert cluster.running("pt-worker")["pt-worker-2"][1] == lingering
+
+
 def test_a_ray_cluster_starts_whole_or_not_at_all_and_a_replica_restarts_in_place(cluster):
     cluster.add_racks(2)
     cluster.start()

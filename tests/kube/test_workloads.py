@@ -171,6 +171,19 @@ def test_bad_workloads_get_an_event_and_disturb_no_other(cluster):
         assert cause in cluster.wait_event(job["metadata"]["name"], "InvalidWorkload")
     until(lambda: cluster.quota_held() == [16], "their quota to go back")
 
+    cluster.patch("Job", "a", {"metadata": {"annotations": {"rackslice.io/slice-size": "2"}}})
+    until(lambda: cluster.workload("a")["status"].get("admission") is None, "it to be evicted")
+
+    def reactivated():
+        cluster.patch(
+            "Workload", cluster.workload("a")["metadata"]["name"], {"spec": {"active": True}}
+        )
+        return len(cluster.running("a")) == 4
+
+    until(reactivated, "the mended Job")
+    assert "rackslice.io/reason" not in cluster.workload("a")["metadata"].get("annotations", {})
+    cluster.delete("Job", "a")
+
     cluster.patch("Job", "good", {"metadata": {"annotations": {"rackslice.io/movable": "perhaps"}}})
     assert "runs on" in cluster.wait_event("good", "InvalidWorkload")
     cluster.create(objects.job("later", 16))

@@ -1,5 +1,7 @@
 """`rackslice kube status`: the stored state, for people or as JSON."""
 
+import time
+
 import click
 
 from rackslice import InvalidValueError
@@ -23,7 +25,8 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
             f"{store.title} does not exist: no controller has run with this --pool and --namespace"
         )
     workloads = status.workloads(state.scheduler, state.records)
-    idle = held_up(api, pool) | status.explained(state.scheduler, state.records)
+    idle = held_up(api, pool) | status.unbound(state.records, time.time())
+    idle |= status.explained(state.scheduler, state.records)
     leader = leader_of(api, namespace, pool)
     if as_json:
         more = {
@@ -50,12 +53,15 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
 
 def _row(workload: Json) -> list[str]:
     held = sum(node is not None for node in workload["nodes"])
+    size = f"{held}/{workload['size']}"
+    if gpus := workload["gpus"]:
+        size = f"{gpus} GPU" if workload["size"] == 1 else f"{size} of {gpus} GPU"
     return [
         workload["name"],
         "protected" if workload["protected"] else "borrower",
         str(workload["priority"]),
         workload["state"],
-        f"{workload['gpus']} GPU" if workload["gpus"] else f"{held}/{workload['size']}",
+        size,
         str(len(workload["racks"])),
         str(len(workload["spares"])),
     ]

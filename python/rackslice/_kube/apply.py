@@ -84,28 +84,23 @@ class Applier:
                     self._patch(pod, f"ungate {pod.name}", pods.ungate_patch(pod))
 
     def _answer(self, quota: KueueWorkload, verdict: Verdict) -> None:
-        if verdict.state == "Ready" and not quota.pending:
-            return
-        pool, path, table = self._settings.pool, _path(quota), self._cache.kueue_workloads
-        if verdict.state == "Requeue" or quota.check is None:
+        if verdict.state != "Ready":
             summary = f"deactivate the Workload {quota.key}: {verdict.message}"
-            self._tell_kueue(quota, answers.deactivate_patch(quota, pool, verdict), summary)
-            return
-        seen = table.versions[quota.key]
+            patch = answers.deactivate_patch(quota, self._settings.pool, verdict)
+            self._tell_kueue(quota, patch, summary)
+        elif quota.pending and quota.has_reason:
+            patch = {"metadata": {"annotations": {names.REASON: None}}}
+            self._tell_kueue(quota, patch, f"forget why the Workload {quota.key} was rejected")
+        elif quota.pending:
+            version = self._cache.kueue_workloads.versions[quota.key]
+            patch = answers.ready_patch(quota, version, verdict.message, self._settings)
+            summary = f"answer Ready for the Workload {quota.key}: {verdict.message}"
+            self._tell_kueue(quota, patch, summary, "/status")
 
-        def send() -> Json:
-            version: int | str = seen
-            if verdict.state == "Rejected" or quota.has_reason:
-                noted = self._api.call("PATCH", path, answers.reason_patch(seen, pool, verdict))
-                version = noted["metadata"]["resourceVersion"]
-            patch = answers.answer_patch(quota, version, verdict, self._settings)
-            return self._api.call("PATCH", f"{path}/status", patch)
-
-        summary = f"answer {verdict.state} for the Workload {quota.key}: {verdict.message}"
-        self._writer.submit(Write(path, quota.workload, summary, send, table))
-
-    def _tell_kueue(self, of: KueueWorkload | Outsider, patch: object, summary: str) -> None:
-        send = partial(self._api.call, "PATCH", _path(of), patch)
+    def _tell_kueue(
+        self, of: KueueWorkload | Outsider, patch: object, summary: str, part: str = ""
+    ) -> None:
+        send = partial(self._api.call, "PATCH", _path(of) + part, patch)
         self._writer.submit(
             Write(_path(of), of.workload, summary, send, self._cache.kueue_workloads)
         )

@@ -19,6 +19,7 @@ from rackslice._kube.settings import Settings
 from rackslice._kube.state import State
 from rackslice._kube.store import Store
 from rackslice._reconcile.reconciler import Reconciler
+from rackslice._reconcile.status import unbound
 from rackslice._reconcile.wording import brake_news
 from rackslice._reconcile.work import Notice, Work
 from rackslice._service.courier import Courier
@@ -224,7 +225,7 @@ class Controller:
         metrics.state_bytes.set(self._store.size_bytes)
         metrics.last_turn.set(ledger.now)
         if self._is_due(_MEASURE_S):
-            held_up = self._cache.held_up()
+            held_up = [*self._cache.held_up(), *unbound(ledger.records, ledger.now).values()]
             if self._measured != (grounds := (ledger.revision, len(reconciler.waits), held_up)):
                 self._measured = grounds
                 metrics.measure(ledger, reconciler.waits, held_up)

@@ -44,6 +44,7 @@ KUEUE_SPELLINGS = {
 KUEUE_API = "/apis/kueue.x-k8s.io/v1beta2"
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"
 KUEUE_GATE = "kueue.x-k8s.io/admission"
+KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 

@@ -18,6 +18,7 @@ from rackslice._kube.state import State, digest
 from rackslice._kube.workload import Workload
 from rackslice._reconcile.reconciler import Reconciler
 from rackslice._reconcile.work import SWAP_WINDOW_S, Ranks, Record, Seat, Standing, Stuck, Work
+from rackslice.host import Health
 
 # A taint or another pod that turns up between a placement and its pin may be gone as soon.
 _UNFIT_S = 10
@@ -71,6 +72,8 @@ class Observer:
             occupying = (pod for pod in workload.pods_of(record.uid) if pod.occupies)
             plan.retire += [pod for pod in occupying if pod.terminating or not is_unknown]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
+        if holding and self._has_ended(workload, own):
+            holding = set()
         if record and holding and (record.jobs or record.evicted):
             # Nodes stay held for as long as pods use them, even pods that have been orphaned.
             work: Work | None = Work(request=None, uid=record.uid, may_start=False, running=holding)
@@ -87,6 +90,23 @@ class Observer:
             self._pool.review(pod for pod in workload.all_pods if pod.bound and pod.live)
         self._reconciler.see_work(key, work)
         return plan
+
+    def _has_ended(self, workload: Workload, pods: list[Pod]) -> bool:
+        """A PyTorchJob leaves workers running when it ends. A borrower's must stay evictable."""
+        if workload.claim or workload.outsiders or (workload.owner and not workload.owner.finished):
+            return False
+        known = map(self._ledger.scheduler.jobs.get, self._ledger.records[workload.key].jobs)
+        borrows = any(status and status.job.preemptible for status in known)
+        return not borrows and any(pod.ended and not pod.terminating for pod in pods)
+
+    def _finish_helpers(self, plan: Plan) -> None:
+        """A group does not restart until its pods without GPUs have gone, dead node or not."""
+        for pod in plan.workload.pods:
+            if pod.terminating and pod.bound and not pod.gpus:
+                self.revisit[plan.workload.key] = self._ledger.now + 1
+                node = self._cache.nodes.items.get(str(pod.node))
+                if node is None or (not node.ready and node.health is not Health.UNREADY):
+                    plan.retire.append(pod)
 
     def _without_quota(self, plan: Plan) -> Work | None:
         workload, request = plan.workload, None
@@ -143,6 +163,7 @@ class Observer:
             if not self._reconciler.training.is_saving(key):
                 plan.retire += found.misplaced
             plan.detach = found.blameless
+            self._finish_helpers(plan)
             self._report_failure(workload, record)
         is_overdue = ledger.now >= short_since + self._settings.quota_timeout_s
         is_short = False

@@ -42,7 +42,7 @@ class Delay(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod that this pool's gate holds, or anyone's pod that has GPUs of a node."""
+    """One that this pool's gate holds, anyone's that has GPUs, or one of Kueue's that ends."""
 
     namespace: str
     name: str
@@ -109,11 +109,11 @@ def read_pod(raw: Json, settings: Settings, count: CountGpus) -> Pod | Bystander
     slipped = settings.has_webhook and is_held and not gated and not noted
     matters = gated or slipped or noted or (node and phase not in _ENDED)
     gpus = count(metadata["namespace"], raw) if matters else 0
-    if not gated and not gpus:
+    terminating = "deletionTimestamp" in metadata
+    if not (gated or gpus or (terminating and node and names.KUEUE_POD_SET in labels)):
         return Bystander(node, requests) if node and phase not in _ENDED else None
     identity = _identity(metadata, noted)
     numbers = ((key, whole_number(text)) for key, text in labels.items() if gated or slipped)
-    terminating = "deletionTimestamp" in metadata
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],

@@ -64,5 +64,5 @@ def runs_of(owner: Owner | None, claim: KueueWorkload) -> list[Run]:
             numbering = hint.numbering or pod_set.numbering
             roles.append(Role(pod_set, first, count, size, numbering, annotations, hint.sweeps))
             first += count
-        runs.append(Run(each[0][0].name, tuple(roles)))
+        runs.append(Run("+".join(role.pod_set.name for role in roles)[:200], tuple(roles)))
     return runs

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from rackslice import ClaimKind, JobState, Scheduler
 from rackslice._reconcile.work import Record
 
+_SLOW_S = 120
+
 
 class Idle(NamedTuple):
     """A workload that does not run whole. `since` is on the scheduler's clock."""
@@ -24,6 +26,13 @@ def in_queue(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, I
         if claim.kind in states and (key := keys.get(claim.job)) and key not in found:
             found[key] = Idle(key, states[claim.kind], "", claim.since)
     return found
+
+
+def unbound(records: Mapping[str, Record], now: float) -> dict[str, Idle]:
+    """The workloads that were given nodes some minutes ago, and do not yet run on them all."""
+    why = "its nodes are held, but not every rank has started; see its Events, and its owner's"
+    times = {key: it.disrupted[1] for key, it in records.items() if it.jobs and it.disrupted}
+    return {key: Idle(key, "binding", why, at) for key, at in times.items() if now > at + _SLOW_S}
 
 
 def explained(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, Idle]:

@@ -84,7 +84,7 @@ def test_the_roles_of_a_pod_set_group_share_their_slices(cluster):
     parts = ((name, 1, objects.job_spec(size, pod)) for name, size, pod in sizes)
     pods = cluster.launch(objects.jobset("serve", *parts), 18)
     joined = [node for (role, *_), (_, node) in sorted(pods.items()) if role != "other"]
-    assert list(cluster.scheduler().nodes_of("team/jobset/serve/leader")) == joined
+    assert list(cluster.scheduler().nodes_of("team/jobset/serve/leader+workers")) == joined
 
 
 def test_pods_of_part_of_a_node_share_nodes_and_each_is_swapped_alone(cluster):

@@ -1,5 +1,7 @@
 """Work that has quota and no nodes: it keeps its place, gives its quota back, or is rejected."""
 
+from functools import partial
+
 import pytest
 
 from tests.kube import objects
@@ -153,3 +155,15 @@ def test_a_running_job_is_never_rejected(cluster):
     cluster.run(100)
     assert active(cluster, "train")
     assert {rank: train[rank] for rank in range(3, 32)}.items() <= cluster.running("train").items()
+
+
+def test_a_workload_whose_pods_never_come_is_shown_as_held_up(cluster):
+    cluster.nodes.add_racks(1)
+    cluster.start()
+    pod = objects.template(schedulingGates=[{"name": "example.com/never"}])
+    cluster.create(objects.job("train", 4, pod=pod))
+    sample = partial(cluster.process.metrics.registry.get_sample_value, "rackslice_workloads")
+    cluster.run(60)
+    assert not sample({"state": "binding"})
+    cluster.run(70)
+    assert sample({"state": "binding"}) == 1

@@ -27,6 +27,7 @@ def remove(api: Api, pool: str, namespace: str) -> Iterator[str]:
     yield from _delete(api, (it for it in objects if it["kind"].startswith(("Mutating", "Deploy"))))
     time.sleep(_SETTLE_S)
     deadline = time.monotonic() + _STOP_S
+    yield "waiting for the controller to give up its lease"
     while leader_of(api, namespace, pool).is_alive:
         if time.monotonic() > deadline:
             raise RacksliceError("a controller still holds the lease; stop it, and run this again")

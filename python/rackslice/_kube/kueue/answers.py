@@ -34,27 +34,22 @@ def activate_patch() -> Json:
     return {"status": {"conditions": [condition]}}
 
 
-def answer_patch(
-    workload: KueueWorkload, version: int | str, verdict: Verdict, settings: Settings
-) -> Json:
-    """Set this pool's check. The list is replaced whole, so the version guards the others."""
+def ready_patch(workload: KueueWorkload, version: int, why: str, settings: Settings) -> Json:
+    """Pass this pool's check. The list is replaced whole, so the version guards the others."""
     assert workload.check is not None
-    answer: Json = {"state": verdict.state, "message": verdict.message[:1000]}
-    if verdict.state == "Ready" and workload.pod_sets:
+    answer: Json = {"state": "Ready", "message": why}
+    if workload.pod_sets:
         answer["podSetUpdates"] = [_marks(workload, name, settings) for name in workload.all_names]
     check = {**workload.check, **answer, "lastTransitionTime": timestamp()}
     checks = [check if each is workload.check else each for each in workload.checks]
     return {"metadata": {"resourceVersion": str(version)}, "status": {"admissionChecks": checks}}
 
 
-def reason_patch(version: int, pool: str, verdict: Verdict) -> Json:
-    """Note why it is rejected, or drop such a note from one that goes on."""
-    note = reason_note(pool, verdict.message) if verdict.state == "Rejected" else None
-    return {"metadata": {"resourceVersion": str(version), "annotations": {names.REASON: note}}}
-
-
 def deactivate_patch(workload: KueueWorkload, pool: str, verdict: Verdict) -> Json:
-    """Have Kueue evict the workload. With a delay it is parked, and otherwise it stays out."""
+    """Have Kueue evict the workload. With a delay it is parked, and otherwise it stays out.
+
+    After a check's own Rejected, Kueue would never queue it again, however its owner mended it.
+    """
     notes: Json = {names.REQUEUE_AT: None, names.REASON: reason_note(pool, verdict.message)}
     if verdict.delay_s is not None:
         notes |= {
@@ -83,10 +78,9 @@ def topology_patch(workload: Outsider, version: int) -> list[Json]:
 def _marks(workload: KueueWorkload, pod_set: str, settings: Settings) -> Json:
     """What Kueue adds to the pods: a label for the webhook, and where they belong."""
     marks: Json = {"name": pod_set}
-    if any(each.name == pod_set for each in workload.pod_sets):
-        if settings.has_webhook:
-            marks["labels"] = {names.POOL_LABEL: settings.pool}
-        if workload.workload.split("/")[1] == "workload":
-            own = workload.reference["name"]
-            marks["annotations"] = {names.ROLE: pod_set, names.KUEUE_WORKLOAD: own}
+    if settings.has_webhook and any(each.name == pod_set for each in workload.pod_sets):
+        marks["labels"] = {names.POOL_LABEL: settings.pool}
+    if workload.workload.split("/")[1] == "workload":
+        own = workload.reference["name"]
+        marks["annotations"] = {names.ROLE: pod_set, names.KUEUE_WORKLOAD: own}
     return marks
