@@ -60,7 +60,7 @@ class Pool:
         self.controller.writer.submit = lambda write, **_: self.deleted.append(write.summary)
 
     def show(self, table, raw, event="MODIFIED"):
-        raw["metadata"]["resourceVersion"] = "1"
+        raw["metadata"] |= {"resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
         table._receive({"type": event, "object": raw}, lambda call: call())
 
     def add_job(self, name, size, check):

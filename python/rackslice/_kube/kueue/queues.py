@@ -31,7 +31,7 @@ class Check(NamedTuple):
 def read_queue(raw: Json) -> Queue:
     metadata = raw["metadata"]
     marks = {**metadata.get("annotations", {}), **metadata.get("labels", {})}
-    strategy = raw["spec"].get("admissionChecksStrategy") or {}
+    strategy = raw.get("spec", {}).get("admissionChecksStrategy") or {}
     checks = frozenset(check["name"] for check in strategy.get("admissionChecks") or ())
     protected = marks.get(names.PROTECTED) == "true"
     return Queue(metadata["name"], protected, marks.get(names.MAX_PRIORITY), checks)
