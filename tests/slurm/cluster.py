@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-VERSIONS = ("22.05", "24.11")
+VERSIONS = ("22.05", "24.11", "26.05")
 RACKS = {f"r{rack + 1}": [f"n{rack * 18 + node:03}" for node in range(1, 19)] for rack in range(3)}
 NODES = [node for nodes in RACKS.values() for node in nodes]
 CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
@@ -47,6 +47,36 @@ PartitionName=borrow Nodes=ALL
 PartitionName=urgent Nodes=ALL
 PartitionName=last Nodes=n[037-054]
 Licenses=solver
+"""
+_ACCOUNTING_CONF = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStorageEnforce=limits,qos
+AccountingStorageTRES=gres/gpu
+PriorityType=priority/multifactor
+PriorityWeightFairshare=100000
+PriorityWeightQOS=1000000
+PriorityWeightAge=1000
+"""
+_SLURMDBD_CONF = """\
+AuthType=auth/none
+DbdHost=localhost
+DbdAddr=127.0.0.1
+SlurmUser=root
+LogFile=/cluster/slurmdbd.log
+PidFile=/cluster/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
+# The database lives in memory.
+_MARIADB = """\
+set -e
+set -- --no-defaults --datadir=/run/db --tmpdir=/run --innodb-log-file-size=16M \\
+    --innodb-use-native-aio=0 --innodb-snapshot-isolation=0
+mariadb-install-db "$@" --force --skip-test-db
+mariadbd "$@" --user=root --socket=/run/db.socket --bind-address=127.0.0.1 --skip-grant-tables \\
+    >/cluster/mariadb.log 2>&1 &
 """
 _TOPOLOGY_CONF = {
     "tree": "".join(f"SwitchName={rack} Nodes={','.join(nodes)}\n" for rack, nodes in RACKS.items())
@@ -102,11 +132,12 @@ def wait_for(condition, what, timeout_s=180):
 class Cluster:
     """slurmctld and 54 slurmd. `folder` is /cluster to them; `environment` reaches them."""
 
-    def __init__(self, version, folder, extra_conf=PROMPT_SCHEDULING):
+    def __init__(self, version, folder, extra_conf=PROMPT_SCHEDULING, *, accounting=False):
         self.version = version
         self.plugin = "tree" if version == "22.05" else "block"
         self.folder = folder
-        self._extra_conf = extra_conf
+        self._accounting = accounting
+        self._extra_conf = extra_conf + _ACCOUNTING_CONF * accounting
 
     def __enter__(self):
         self._configure()
@@ -119,6 +150,8 @@ class Cluster:
         try:
             assert self._init.stdout.readline() == b"ready\n"
             self._write_clients()
+            if self._accounting:
+                self._start_accounting()
             self.start_controller()
             self.run("bash", "-c", 'for node; do slurmd -N "$node"; done', "bash", *NODES)
             wait_for(self.all_idle, "every node to register")
@@ -187,6 +220,17 @@ class Cluster:
         self.run("mungekey", "--keyfile=/run/munge/key")
         files = (f"--{name}-file=/run/munge/{name}" for name in ("key", "log", "pid", "seed"))
         self.run("munged", "--force", *files)
+
+    def _start_accounting(self):
+        conf = self.folder / "slurmdbd.conf"
+        conf.write_text(_SLURMDBD_CONF)
+        conf.chmod(0o600)
+        self.run("bash", "-c", _MARIADB)
+        ping = ("mariadb-admin", "--no-defaults", "--socket=/run/db.socket", "ping")
+        wait_for(lambda: "alive" in self.run(*ping, check=False), "MariaDB")
+        self.run("slurmdbd")
+        wait_for(lambda: "normal" in self.run("sacctmgr", "show", "qos", check=False), "slurmdbd")
+        self.run("sacctmgr", "--immediate", "add", "cluster", "test")
 
     def start_controller(self):
         self.run("slurmctld")
