@@ -7,10 +7,12 @@ import subprocess
 import time
 from pathlib import Path
 
-VERSIONS = ("22.05", "24.11", "26.05")
+# pytest starts a cluster once for each place in a test's list, so all lists begin alike.
+CURRENT = ("26.05", "24.11")
+VERSIONS = (*CURRENT, "22.05")
 RACKS = {f"r{rack + 1}": [f"n{rack * 18 + node:03}" for node in range(1, 19)] for rack in range(3)}
 NODES = [node for nodes in RACKS.values() for node in nodes]
-CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
+CLIENTS = ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
 
 # Only the backfill scheduler starts a heterogeneous job.
 PROMPT_SCHEDULING = (
@@ -92,6 +94,7 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 hostname localhost
 mount --bind "$2" "$1/cluster"
+mount --bind "$2/passwd" "$1/etc/passwd"
 mount --rbind /dev "$1/dev"
 mount -t tmpfs -o mode=755 tmpfs "$1/run"
 mount -t proc proc "$1/proc"
@@ -99,6 +102,16 @@ mount -t sysfs -o ro sysfs "$1/sys"
 echo ready
 exec bash -c 'read -r'
 """
+
+
+def on_slurm(*versions):
+    """Run a test on these versions, in place of the current ones."""
+
+    def mark(test):
+        test.slurm_versions = versions
+        return test
+
+    return mark
 
 
 def root_of(version):
@@ -120,7 +133,7 @@ def why_unavailable(version):
     return None
 
 
-def wait_for(condition, what, timeout_s=180):
+def wait_for(condition, what, timeout_s=float(os.environ.get("W", 180))):
     """Poll until `condition` returns something true, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
@@ -132,11 +145,14 @@ def wait_for(condition, what, timeout_s=180):
 class Cluster:
     """slurmctld and 54 slurmd. `folder` is /cluster to them; `environment` reaches them."""
 
-    def __init__(self, version, folder, extra_conf=PROMPT_SCHEDULING, *, accounting=False):
+    def __init__(
+        self, version, folder, extra_conf=PROMPT_SCHEDULING, *, accounting=False, files=None
+    ):
         self.version = version
         self.plugin = "tree" if version == "22.05" else "block"
         self.folder = folder
         self._accounting = accounting
+        self._files = files or {}
         self._extra_conf = extra_conf + _ACCOUNTING_CONF * accounting
 
     def __enter__(self):
@@ -166,15 +182,18 @@ class Cluster:
     def _configure(self):
         for name in ("bin", "spool", "state"):
             (self.folder / name).mkdir(parents=True)
+        self.folder.chmod(0o755)
         files = {
             "slurm.conf": _SLURM_CONF.format(plugin=self.plugin) + self._extra_conf,
+            "passwd": (root_of(self.version) / "etc" / "passwd").read_text()
+            + "owner:x:1000:65534::/:/bin/sh\n",
             "topology.conf": _TOPOLOGY_CONF[self.plugin],
             # Slurm counts a GPU only if it has a device file, and any device will do.
             "gres.conf": "Name=gpu File=/dev/null,/dev/zero,/dev/random,/dev/urandom\n",
             # Nothing here uses cgroups. 22.05 cannot say so, but leaves version 1 untouched.
             "cgroup.conf": f"CgroupPlugin={'cgroup/v1' if self.plugin == 'tree' else 'disabled'}\n",
         }
-        for name, text in files.items():
+        for name, text in (files | self._files).items():
             (self.folder / name).write_text(text)
 
     def _write_clients(self):
@@ -231,6 +250,12 @@ class Cluster:
         self.run("slurmdbd")
         wait_for(lambda: "normal" in self.run("sacctmgr", "show", "qos", check=False), "slurmdbd")
         self.run("sacctmgr", "--immediate", "add", "cluster", "test")
+
+    def add_accounts(self, shares):
+        """Root and the ordinary user may use each of them."""
+        for name, share in shares.items():
+            self.run("sacctmgr", "--immediate", "add", "account", name, f"fairshare={share}")
+            self.run("sacctmgr", "--immediate", "add", "user", "root,owner", f"account={name}")
 
     def start_controller(self):
         self.run("slurmctld")

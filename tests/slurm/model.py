@@ -1,15 +1,16 @@
 """A small Slurm in memory, on a fake clock. It has only the rules that the real daemons showed."""
 
-import json
+import re
 from dataclasses import dataclass, field
 
-from rackslice._formats.slurm.hostlist import compress_hostlist, expand_hostlist
+from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._slurm.commands import SlurmRefusedError
-from rackslice._slurm.jobs import FIELDS
 from rackslice._slurm.notes import parse_note
+from tests.slurm import printing
 
 GPUS = 4
 REQUEUE_DELAY_S = 120
+YEAR_S = 365 * 86_400
 
 
 @dataclass
@@ -30,11 +31,36 @@ class ModelJob:
     not_before: float = 0
     has_ended: bool = False
     user_id: int = 1000
+    account: str = ""
+    priority: int = 1000
+    most: int = 0
+    excluded: list[str] = field(default_factory=list)
+    reservation: str = ""
+    time_limit_s: int = 0
+    throttle: int = 0
+    gains_age: bool = False
+    refusal: str = ""
+    """The reason that Slurm gives when it is asked to start the job on a pin."""
+    reason: str = ""
+    printed: dict[str, str] = field(default_factory=dict)
+    """Any further fields of squeue's."""
 
     @property
     def ranks(self):
         note = parse_note(self.note)
         return list(note.ranks) if note else []
+
+    @property
+    def key(self):
+        return self.id.partition("+")[0]
+
+
+@dataclass
+class ModelReservation:
+    nodes: list[str]
+    start: float
+    end: float
+    flags: str = ""
 
 
 class Slurm:
@@ -50,10 +76,16 @@ class Slurm:
         self.down, self.drained, self.silent, self.failing = set(), set(), set(), set()
         self.frozen = set()
         """Nodes that never confirm a job's end, whether or not Slurm has noticed."""
-        self.reasons = {}
+        self.reasons, self.states = {}, {}
+        self.reservations = {}
+        self.refuses_reservations = False
+        self.partitions = {"train": "", "borrow": "", "first": ""}
+        """Their settings, and in `limits` the database's, as scontrol prints them."""
+        self.limits = self.qos_flags = ""
         self.now = 1_800_000_000.0
         self.changes = []
-        """The commands that changed something."""
+        """The commands that changed a job or a node."""
+        self.commands = []
         self._submitted = 0
 
     def time(self):
@@ -62,13 +94,29 @@ class Slurm:
     monotonic = time
 
     def submit(self, size, **fields):
-        self._submitted += 1
-        job = ModelJob(str(self._submitted), size, **fields)
-        self.jobs[job.id] = job
-        return job
+        return self._add([""], size, **fields)[0]
+
+    def submit_array(self, tasks, size=1, **fields):
+        return self._add([f"_{task + 1}" for task in range(tasks)], size, **fields)
+
+    def submit_parts(self, *sizes, **fields):
+        parts = self._add([f"+{part}" for part in range(len(sizes))], 0, **fields)
+        for part, size in zip(parts, sizes, strict=True):
+            part.size = size
+        return parts
 
     def submit_foreign(self, node, **fields):
         return self.submit(1, comment="", held=False, pin=[node], **fields)
+
+    def _add(self, suffixes, size, **fields):
+        self._submitted += 1
+        jobs = [ModelJob(f"{self._submitted}{suffix}", size, **fields) for suffix in suffixes]
+        self.jobs.update((job.id, job) for job in jobs)
+        return jobs
+
+    def reserve(self, name, nodes, start_s=0, duration_s=3600, flags=""):
+        start = self.now + start_s
+        self.reservations[name] = ModelReservation(list(nodes), start, start + duration_s, flags)
 
     def end(self, job):
         job.has_ended = True
@@ -77,8 +125,9 @@ class Slurm:
         job.state = "COMPLETING"
 
     def requeue(self, job, *, held=False):
-        job.state, job.held, job.not_before = "COMPLETING", held, self.now + REQUEUE_DELAY_S
-        job.restarts += 1
+        for part in self._named(job.key):
+            part.state, part.held, part.not_before = "COMPLETING", held, self.now + REQUEUE_DELAY_S
+            part.restarts += 1
 
     def set_down(self, *nodes):
         self.down.update(nodes)
@@ -95,9 +144,18 @@ class Slurm:
     def is_usable(self, node):
         return not any(node in it for it in (self.down, self.drained, self.silent, self.failing))
 
+    def is_parked(self, job):
+        """Whether it is held, or waits for a reservation to begin."""
+        reservation = self.reservations.get(job.reservation)
+        return job.held or (reservation is not None and self.now < reservation.start)
+
     def tick(self, seconds=1, *, is_slow=lambda: False):
         self.now += seconds
-        for job in list(self.jobs.values()):
+        for name in [name for name, it in self.reservations.items() if it.end <= self.now]:
+            del self.reservations[name]
+            for job in self.jobs.values():
+                job.reservation = "" if job.reservation == name else job.reservation
+        for job in sorted(self.jobs.values(), key=lambda job: (not job.reservation, -job.priority)):
             if is_slow():
                 continue
             if job.state == "COMPLETING" and not self.frozen.isdisjoint(job.nodes):
@@ -106,76 +164,134 @@ class Slurm:
                 del self.jobs[job.id]
             elif job.state == "COMPLETING":
                 job.state, job.nodes = "PENDING", []
-            elif job.state == "PENDING" and not job.held and self.now >= job.not_before:
-                free = (node for node in self.nodes if self._has_room(node, job))
-                nodes = job.pin or list(free)[: job.size]
-                if len(nodes) == job.size and all(self._has_room(node, job) for node in nodes):
-                    job.state, job.nodes = "RUNNING", sorted(nodes)
+            elif job.state == "PENDING":
+                self._try_to_start(self._named(job.key))
 
-    def _has_room(self, node, job):
-        used = sum(each.gpus or GPUS for each in self.jobs.values() if node in each.nodes)
-        return used + (job.gpus or GPUS) <= GPUS and self.is_usable(node)
+    def _try_to_start(self, parts):
+        if not all(map(self._is_eligible, parts)):
+            return
+        for job in parts:
+            free = (node for node in self.nodes if self._may_have(node, job))
+            nodes = job.pin or list(free)[: job.size]
+            if job.pin and job.refusal:
+                job.reason = job.refusal
+            elif len(nodes) == job.size and all(self._may_have(node, job) for node in nodes):
+                job.nodes = sorted(nodes)
+        is_whole = all(job.nodes for job in parts)
+        for job in parts:
+            job.state, job.nodes = ("RUNNING", job.nodes) if is_whole else ("PENDING", [])
+
+    def _is_eligible(self, job):
+        array = job.id.partition("_")[0] + "_"
+        running = sum(
+            it.id.startswith(array) for it in self.jobs.values() if job.throttle and it.nodes
+        )
+        return (
+            job.state == "PENDING"
+            and not self.is_parked(job)
+            and self.now >= job.not_before
+            and job.reason != "BadConstraints"
+            and running < (job.throttle or 1)
+        )
+
+    def _may_have(self, node, job):
+        used = sum(min(it.gpus or GPUS, GPUS) for it in self.jobs.values() if node in it.nodes)
+        end, own = self.now + (job.time_limit_s or YEAR_S), self.reservations.get(job.reservation)
+        is_reserved = any(
+            node in it.nodes and it.start < end and it is not own
+            for it in self.reservations.values()
+            if not (own and "OVERLAP" in own.flags and "MAINT" not in it.flags)
+        )
+        has_room = used + min(job.gpus or GPUS, GPUS) <= GPUS
+        return has_room and self.is_usable(node) and not is_reserved and node not in job.excluded
 
     def run(self, command):
-        if command[0] == "squeue":
-            separator = command[-1].rpartition(":")[2]
-            rows = map(self._row, self.jobs.values())
-            return "".join(f"{row.get(name, '')}{separator}" for row in rows for name in FIELDS)
-        if "--json" in command:
-            nodes = [{"name": node, "state": self._state(node)} for node in self.nodes]
-            return json.dumps({"nodes": nodes})
-        if "--format=%N|%o" in command:
-            # The nodes of a rack share a host.
-            racks = self.racks.items()
-            return "".join(f"{node}|{rack}.test\n" for rack, nodes in racks for node in nodes)
-        if "--format=%T|%E" in command:
-            node = command[-2].removeprefix("--nodes=")
-            return f"completing{'*' * (node in self.silent)}|{self.reasons.get(node, 'none')}\n"
-        if command[0] == "sinfo":
-            partitions = {"train": self.nodes, "borrow": self.nodes, "first": self.racks["r0"]}
-            return "".join(f"{name}|{','.join(it)}|gpu:4\n" for name, it in partitions.items())
-        if command[1] == "show":
-            racks = self.racks.items()
-            return "".join(f"SwitchName={rack} Nodes={','.join(it)}\n" for rack, it in racks)
+        self.commands.append(command)
+        if is_question(command):
+            return printing.answer(self, command)
+        if any(word.startswith("ReservationName=") for word in command):
+            self._change_reservation(command[1], _fields(command))
+            return ""
         self.changes.append(command)
-        self._change(command)
+        if command[2].startswith("NodeName="):
+            self.set_down(_fields(command)["NodeName"])
+            self.reasons[_fields(command)["NodeName"]] = _fields(command)["Reason"]
+        # Of a list, it changes the jobs that it can.
+        elif refusals := [
+            it for job in self.jobs_in(command) if (it := self._change(command, job))
+        ]:
+            raise SlurmRefusedError(refusals[0])
         return ""
 
-    def _change(self, command):
+    def jobs_in(self, command):
+        names = _fields(command).get("JobId", "") if command[1] == "update" else command[-1]
+        ids = expand_hostlist(names) if names and "ReservationName" not in _fields(command) else []
+        return [job for name in ids for job in self._named(name)]
+
+    def _named(self, name):
+        if name in self.jobs:
+            return [self.jobs[name]]
+        return [job for job in self.jobs.values() if job.key == name]
+
+    def _change(self, command, job):
+        fields = _fields(command)
         if command[1] in ("requeue", "requeuehold"):
-            self.requeue(self.jobs[command[-1]], held=command[1] == "requeuehold")
+            if job.state == "RUNNING":
+                self.requeue(job, held=command[1] == "requeuehold")
         elif command[1] in ("uhold", "release"):
-            self.jobs[command[-1]].held = command[1] == "uhold"
-        elif command[2].startswith("NodeName="):
-            node = command[2].removeprefix("NodeName=")
-            self.set_down(node)
-            self.reasons[node] = command[-1].removeprefix("Reason=")
+            job.held, job.reason = command[1] == "uhold", ""
+            job.gains_age &= not job.held
+        elif job.state != "PENDING" and fields.keys() - {"JobId", "AdminComment", "Reservation"}:
+            return "Job is no longer pending execution"
+        elif fields.keys() & {"ReqNodeList", "NumNodes"} and re.search(r"[+,\[]", fields["JobId"]):
+            return "Job resizing not supported for job arrays"
+        elif fields.get("Reservation") and fields["Reservation"] not in self.reservations:
+            return "Requested reservation is invalid"
         else:
-            fields = dict(word.split("=", 1) for word in command[2:])
-            job = self.jobs[fields["JobId"]]
-            if job.state != "PENDING":
-                raise SlurmRefusedError("Job is no longer pending execution")
-            job.note = fields["AdminComment"]
-            if "ReqNodeList" in fields:
-                job.pin = expand_hostlist(fields["ReqNodeList"]) if fields["ReqNodeList"] else []
-            if "StartTime" in fields:
-                job.not_before = 0
+            self._update(job, fields)
+        return None
 
-    def _state(self, node):
-        flags = {"DRAIN": self.drained, "NOT_RESPONDING": self.silent, "FAIL": self.failing}
-        base = "DOWN" if node in self.down else "IDLE"
-        return [base, *(flag for flag, nodes in flags.items() if node in nodes)]
+    def _update(self, job, fields):
+        # Any change gives a job that Slurm could not fit another try.
+        job.reason = ""
+        job.note = fields.get("AdminComment", job.note)
+        job.reservation = fields.get("Reservation", job.reservation)
+        if "ReqNodeList" in fields:
+            job.pin = expand_hostlist(fields["ReqNodeList"]) if fields["ReqNodeList"] else []
+        if "ExcNodeList" in fields:
+            job.excluded = expand_hostlist(fields["ExcNodeList"]) if fields["ExcNodeList"] else []
+        if "NumNodes" in fields:
+            job.size, job.most = map(int, fields["NumNodes"].split("-"))
+        if "StartTime" in fields:
+            job.not_before, job.gains_age = 0, True
 
-    def _row(self, job):
-        reason = "BeginTime" if job.state == "PENDING" and self.now < job.not_before else "None"
-        if job.held:
-            reason = "JobHeldUser"
-        return {
-            **{"JobArrayID": job.id, "State": job.state, "Reason": reason, "QOS": job.qos},
-            **{"Partition": job.partition, "NumNodes": job.size, "RestartCnt": job.restarts},
-            **{"Comment": job.comment, "admin_comment": job.note, "UserID": job.user_id},
-            "PriorityLong": 0 if job.held else 1,
-            "NodeList": compress_hostlist(job.nodes) if job.nodes else "",
-            "ReqNodes": ",".join(job.pin),
-            "tres-per-job": f"gres/gpu:{job.gpus}" if job.gpus else "",
-        }
+    def _change_reservation(self, verb, fields):
+        name = fields["ReservationName"]
+        if self.refuses_reservations or (name in self.reservations) == (verb == "create"):
+            raise SlurmRefusedError("Access/permission denied")
+        if verb == "delete":
+            if any(job.reservation == name for job in self.jobs.values()):
+                raise SlurmRefusedError("Requested reservation is in use")
+            del self.reservations[name]
+        elif verb == "create":
+            start_s, duration_s = _offset_s(fields["StartTime"]), 60 * int(fields["Duration"])
+            self.reserve(
+                name, expand_hostlist(fields["Nodes"]), start_s, duration_s, fields["Flags"]
+            )
+        else:
+            self.reservations[name].end = self.now + _offset_s(fields["EndTime"])
+            if "Nodes" in fields:
+                self.reservations[name].nodes = expand_hostlist(fields["Nodes"])
+
+
+def is_question(command):
+    return command[0] != "scontrol" or "show" in command
+
+
+def _fields(command):
+    return dict(word.split("=", 1) for word in command[2:] if "=" in word)
+
+
+def _offset_s(text):
+    count, unit = re.fullmatch(r"now(?:\+([0-9]+)(days|minutes))?", text).groups()
+    return int(count or 0) * (86_400 if unit == "days" else 60)

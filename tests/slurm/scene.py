@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from rackslice._formats.slurm.hostlist import expand_hostlist
+from rackslice._slurm.commands import records
 from tests.slurm.cluster import RACKS, wait_for
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "slurm" / "train.sbatch"
@@ -53,10 +55,12 @@ class Scene:
 
     def __exit__(self, *error):
         if self.adapter:
-            self.adapter.kill()
-            self.adapter.wait()
-        self.run("scancel", "--user=root")
+            self.stop_adapter()
+        if jobs := set(self.run("squeue", "-h", "-o", "%F").split()):
+            self.run("scancel", *jobs, check=False)
         wait_for(lambda: not self.run("squeue", "-h"), "the jobs to end")
+        for name in self.reservations():
+            self.run("scontrol", "delete", f"ReservationName={name}")
         if nodes := self.run("sinfo", "-h", "-t", "down,drain", "-o", "%N").strip():
             self.run("scontrol", "update", f"NodeName={nodes}", "State=RESUME")
         wait_for(self.cluster.all_idle, "every node to be idle")
@@ -66,7 +70,9 @@ class Scene:
     def describe(self):
         """What a failed test should show."""
         log = self._log.read_text()[-4000:] if self.adapter else ""
-        jobs = self.run("squeue", "-O", "JobArrayID,State,Reason,admin_comment:", check=False)
+        jobs = self.run(
+            "squeue", "-O", "JobArrayID,State,Reason,Reservation,admin_comment:", check=False
+        )
         return "\n".join((log, jobs, self.run("sinfo", check=False)))
 
     def start_adapter(self, *options, environment=None):
@@ -84,6 +90,29 @@ class Scene:
                 stderr=errors,
             )
 
+    def stop_adapter(self):
+        self.adapter.kill()
+        self.adapter.wait()
+
+    def rackslice(self, *arguments):
+        return self.python("-m", "rackslice", "slurm", *arguments)
+
+    def python(self, *arguments):
+        """Run Python to its end in the cluster's network, and return what it printed."""
+        command = [*self.cluster.in_network, sys.executable]
+        return subprocess.check_output(
+            [*command, *map(str, arguments)], env=self.cluster.environment, text=True, timeout=120
+        )
+
+    def reservations(self):
+        """Their nodes, by name."""
+        found = records(self.run("scontrol", "-o", "show", "reservation"), "ReservationName")
+        return {it["ReservationName"]: expand_hostlist(it["Nodes"]) for it in found}
+
+    def reserve(self, name, nodes, *settings):
+        fields = [f"ReservationName={name}", f"Nodes={','.join(nodes)}", "Users=owner", *settings]
+        self.run("scontrol", "create", "reservation", "Duration=60", *fields)
+
     def log(self, event):
         lines = self._log.read_text().split("\n")[:-1]
         return [entry for entry in map(json.loads, lines) if entry["event"] == event]
@@ -92,8 +121,9 @@ class Scene:
         return [entry["kind"] for entry in self.log("action") if entry["job"] == job]
 
     def sbatch(self, *options):
-        """Submit a job that only sleeps."""
-        return self.run("sbatch", "--parsable", *options, "--wrap=exec sleep 3600").strip()
+        """Submit a job that only sleeps, as an ordinary user."""
+        command = ("chroot", "--userspec=owner", "/", "sbatch", "--parsable", "-o", "/dev/null")
+        return self.run(*command, *options, "--wrap=exec sleep 3600").strip()
 
     def submit(self, *options, comment="rackslice"):
         """Submit one that opts in."""
@@ -113,7 +143,8 @@ class Scene:
         (self.cluster.folder / f"crash-{job}").touch()
 
     def field(self, job, name):
-        return self.run("squeue", "-h", "-t", "all", "-j", job, "-O", f"{name}:").strip()
+        text = self.run("squeue", "-h", "-t", "all", "-j", job, "-O", f"{name}:").strip()
+        return text or "(null)"
 
     def note(self, job):
         return self.field(job, "admin_comment")
@@ -126,8 +157,11 @@ class Scene:
         """Wait until Slurm runs the job after so many restarts, and return its nodes."""
 
         def running():
-            text = self.run("squeue", "-h", "-j", job, "-O", "State: ,RestartCnt: ,NodeList:")
-            words = text.split()
+            fields = "JobArrayID: ,State: ,RestartCnt: ,NodeList:"
+            text = self.run("squeue", "-h", "-j", job, "-O", fields)
+            rows = [line.split() for line in text.splitlines()]
+            # Asked for one part of a heterogeneous job, squeue lists them all.
+            words = next((row[1:] for row in rows if row[0] == job), [])
             return words[:2] == ["RUNNING", str(restarts)] and words[2]
 
         hostlist = wait_for(running, f"job {job} to run after {restarts} restarts")

@@ -2,11 +2,28 @@
 
 from rackslice import Policy
 from rackslice._service.journal import Journal
-from rackslice._slurm import adapter, apply, commands, jobs, pool
+from rackslice._slurm import (
+    adapter,
+    apply,
+    commands,
+    details,
+    gate,
+    jobs,
+    nodes,
+    pool,
+    queue,
+    reservations,
+    rules,
+    uninstall,
+)
 from rackslice._slurm.settings import Settings
-from tests.slurm.model import Slurm
+from tests.slurm.model import Slurm, is_question
 
 SETTINGS = Settings(borrower_partitions=("borrow",), priorities={"high": 1})
+
+
+class Killed(BaseException):
+    """The adapter died before this command."""
 
 
 class Log(Journal):
@@ -24,19 +41,19 @@ class Stage:
         self.slurm = Slurm(racks, rack_size)
         self.before_change = self._check_pin
         self._policy, self._options, self._log = policy or Policy(spares=2), options, Log()
-        self._adapter = None
-        for module in (commands, jobs, pool):
+        self.adapter = None
+        for module in (commands, details, jobs, nodes, pool, reservations, rules):
             monkeypatch.setattr(module, "run", self._run)
-        for module in (adapter, apply):
+        for module in (adapter, apply, details, gate, queue, uninstall):
             monkeypatch.setattr(module, "time", self.slurm)
 
     def restart(self):
-        self._adapter = None
+        self.adapter = None
 
     def turn(self):
-        if self._adapter is None:
-            self._adapter = adapter.Adapter(SETTINGS, self._policy, self._log, **self._options)
-        self._adapter.turn()
+        if self.adapter is None:
+            self.adapter = adapter.Adapter(SETTINGS, self._policy, self._log, **self._options)
+        self.adapter.turn()
 
     def wait(self, seconds, step_s=1):
         for _ in range(seconds // step_s):
@@ -56,14 +73,14 @@ class Stage:
     def actions(self, job):
         return [entry["kind"] for entry in self.log("action") if entry["job"] == job.id]
 
-    def _run(self, command, given=b""):
+    def _run(self, command, given=b"", timeout_s=None):
         if command[0] == "unmunge":
             user_id, _, payload = given.decode().partition(":")
             return f"UID:             someone ({user_id})\n\n{payload}"
-        if command[0] == "scontrol" and command[1] != "show":
+        if not is_question(command):
             self.before_change(command)
         return self.slurm.run(command)
 
     def _check_pin(self, command):
-        if command[1] == "release":
-            assert all(map(self.slurm.is_usable, self.slurm.jobs[command[-1]].pin)), command
+        for job in self.slurm.jobs_in(command) if command[1] == "release" else ():
+            assert all(map(self.slurm.is_usable, job.pin)), command

@@ -10,16 +10,13 @@ from collections import Counter
 import pytest
 
 from rackslice import Policy
+from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._slurm.notes import parse_note
 from tests.slurm.model import GPUS
-from tests.slurm.stage import Stage
+from tests.slurm.stage import Killed, Stage
 
 GOOD = ("rackslice slice_size=4", "rackslice slice_size=2 movable", "rackslice slice_size=1")
 ODD = ("rackslice slice_size=2 spread within=rack", "rackslice nonsense", "mine again")
-
-
-class Killed(BaseException):
-    """The adapter died before this command."""
 
 
 class Storm:
@@ -36,23 +33,32 @@ class Storm:
         if self.chance.random() < self.kill_rate:
             raise Killed
         self.check_pin(command)
-        job = self.slurm.jobs[command[2][6:] if command[1] == "update" else command[-1]]
-        assert job.comment.startswith("rackslice") or job.partition == "borrow", command
-        if command[1] == "release":
-            self.check_nodes_are_its_own(job)
-        elif command[1] == "requeuehold":
-            self.check_there_is_a_cause(job)
+        pins = [word[12:] for word in command if word.startswith("ReqNodeList=n")]
+        for job in self.slurm.jobs_in(command):
+            is_ours = job.comment.startswith("rackslice") or job.reservation
+            assert is_ours or job.partition == "borrow", command
+            if pins and not job.held:
+                self.check_nodes_are_its_own(job, expand_hostlist(pins[0]))
+            elif command[1] == "release" and job.pin:
+                self.check_nodes_are_its_own(job, job.pin)
+            elif command[1] == "release":
+                assert job.reservation == "rackslice-queue", job
+            elif command[1] == "requeuehold":
+                self.check_there_is_a_cause(job)
 
-    def check_nodes_are_its_own(self, job):
+    def check_nodes_are_its_own(self, job, pin):
+        assert all(map(self.slurm.is_usable, pin)), job
         self.released.add(job.id)
         self.started_at[job.id] = len(self.stage.log("action"))
         used = Counter()
         for each in self.slurm.jobs.values():
-            is_promised = each.id in self.released and each.state == "PENDING" and not each.held
+            is_promised = each.id in self.released and each.state == "PENDING"
+            is_promised &= not self.slurm.is_parked(each)
             is_protected = each.state == "RUNNING" and each.partition == "train"
-            for node in each.pin if is_promised or each is job else each.nodes * is_protected:
+            nodes = each.pin if is_promised else each.nodes * is_protected
+            for node in pin if each is job else nodes:
                 used[node] += each.gpus or GPUS
-        assert all(used[node] <= GPUS for node in job.pin), job
+        assert all(used[node] <= GPUS for node in pin), job
 
     def check_there_is_a_cause(self, job):
         if len(job.nodes) < job.size:
@@ -82,6 +88,7 @@ class Storm:
         choice = self.chance.choice
         size = choice((1, 1, 2, 4, 8, 40))
         fields = {"partition": choice(("train", "borrow")), "qos": choice(("", "high"))}
+        fields["priority"] = self.chance.randrange(1, 10)
         if self.chance.random() < 0.25:
             self.slurm.submit_foreign(choice(self.slurm.nodes), gpus=choice((0, 1)), **fields)
         else:
@@ -133,5 +140,5 @@ def test_a_storm_harms_no_healthy_job_and_then_everything_settles(seed, monkeypa
     assert stage.log("error") == []
     for job in slurm.jobs.values():
         if job.comment.startswith("rackslice") and job.state == "PENDING":
-            assert job.held, job
+            assert slurm.is_parked(job), job
             assert parse_note(job.note).kind != "placed", job

@@ -24,12 +24,13 @@ def stall(stage, job, rank=0):
 def test_a_job_that_is_too_large_is_refused_at_once_and_harms_nobody(stage, size, partition):
     borrower = stage.start(16, partition="borrow")
     job = stage.slurm.submit(size, partition=partition, qos="high")
-    stage.turn()
+    stage.wait(2)
     assert job.note.startswith("rackslice/1 refused: ")
+    stage.slurm.changes.clear()
     stage.start(16)
     stage.wait(600, step_s=10)
-    assert (job.held, borrower.restarts, stage.actions(job)) == (True, 0, [])
-    assert sum(f"JobId={job.id}" in command for command in stage.slurm.changes) == 1
+    assert (job.state, borrower.restarts, stage.actions(job)) == ("PENDING", 0, [])
+    assert not any(f"JobId={job.id}" in command for command in stage.slurm.changes)
 
 
 def test_a_job_that_needs_a_repair_waits_and_keeps_nobody_out(stage):
@@ -84,6 +85,7 @@ def test_a_stalled_job_takes_a_smaller_slice_size_from_its_owner(stage):
 def test_a_job_that_waits_for_its_spare_is_not_started_on_its_old_nodes(stage):
     job = stage.slurm.submit(16)
     stage.turn()
+    stage.turn()
     for node in set(stage.slurm.nodes) - set(job.pin):
         note = f"rackslice/1 placed ranks={node}"
         stage.slurm.submit(1, partition="borrow", state="RUNNING", nodes=[node], note=note)
@@ -108,6 +110,7 @@ def test_a_restart_repairs_no_job_with_a_node_of_another(stage):
 def test_after_a_restart_borrowers_give_way_to_a_job_between_two_runs(stage):
     job = stage.start(16)
     before = job.ranks
+    stage.slurm.tick(600)  # The adapter is away, and its reservation ends.
     stage.slurm.requeue(job)
     foreign = stage.slurm.submit_foreign(before[2], partition="borrow")
     stale = stage.slurm.submit(1, partition="borrow", note=f"rackslice/1 placed ranks={before[3]}")
@@ -126,7 +129,7 @@ def test_a_job_that_slurm_restarted_on_a_repaired_node_is_left_running(stage):
     stage.restart()
     stage.slurm.resume(*stage.slurm.nodes)
     for _ in range(2):
-        stage.slurm.tick(120)
+        stage.slurm.tick(600)
     assert job.state == "RUNNING"
     stage.wait(5)
     assert job.restarts == 1

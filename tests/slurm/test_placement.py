@@ -2,12 +2,13 @@
 
 import pytest
 
-from tests.slurm.cluster import RACKS, wait_for
+from tests.slurm.cluster import RACKS, VERSIONS, on_slurm, wait_for
 from tests.slurm.scene import rack_of
 
 pytestmark = pytest.mark.slurm
 
 
+@on_slurm(*VERSIONS)
 def test_a_malformed_request_stays_held_with_the_reason_until_it_is_mended(scene):
     scene.start_adapter()
     reasons = {
@@ -15,11 +16,10 @@ def test_a_malformed_request_stays_held_with_the_reason_until_it_is_mended(scene
         scene.submit("-N32", comment="rackslice slice_size=32"): "more than the largest rack",
         scene.submit("-N1", comment="rackslice priority=9"): "follows the job's partition",
         scene.submit("-N1", comment="rackslice\n1|RUNNING|$(touch${IFS}made)é"): "unknown option",
-        scene.submit("-N2-4"): "cannot grow",
         scene.submit("-N1", "--no-requeue"): "--requeue",
         scene.submit("-N1", "-w", "n001"): "remove --nodelist",
         scene.submit("-N1", "-p", "train,borrow"): "only partitions of borrowers",
-        scene.submit("-N1", ":", "-N1") + "+0": "heterogeneous",
+        scene.submit("-N1", ":", "-N1", "-p", "borrow") + "+0": "all must borrow, or none",
     }
     unrelated = scene.submit("-N1", comment="rackslices are not for me")
     for job, reason in reasons.items():
@@ -60,8 +60,6 @@ def test_protected_jobs_keep_off_the_spares_and_wait_their_turn(scene):
 
 
 def test_a_qos_makes_a_borrower(scene):
-    if scene.cluster.version == "22.05":
-        pytest.skip("22.05 drops a job's QOS unless it has an accounting database")
     scene.start_adapter("--borrower-qos=low")
     scene.nodes(scene.submit("-N48", "--exclusive", *scene.segment()))
     borrower, protected = scene.submit("-N1", "--qos=low"), scene.submit("-N1", "--qos=normal")
@@ -70,27 +68,27 @@ def test_a_qos_makes_a_borrower(scene):
 
 
 def test_a_job_that_slurm_would_not_start_holds_no_nodes(scene):
-    scene.start_adapter("--start-timeout-s=3")
+    scene.start_adapter()
     blocker = scene.sbatch("--licenses=solver")
     scene.nodes(blocker)
     early = scene.submit("-N1", "--begin=now+1hour")
-    dependent = scene.submit("-N1", f"--dependency=afterok:{blocker}")
+    dependent = scene.submit("-N1", f"--dependency=afterany:{blocker}")
     unlicensed = scene.submit("-N16", "--licenses=solver")
     scene.wait_for_note(early, "begin time")
     scene.wait_for_note(dependent, "dependency")
-    scene.wait_for_note(unlicensed, "Slurm did not start it")
-    assert scene.actions(early) == scene.actions(dependent) == []
-    assert scene.actions(unlicensed)[:2] == ["start", "stop"]
+    scene.wait_for_note(unlicensed, "Licenses=solver=1")
+    assert scene.log("action") == []
     scene.run("scancel", blocker)
     scene.nodes(unlicensed)
+    scene.nodes(dependent)
+    assert scene.field(early, "State") == "PENDING"
 
 
 def test_a_wrong_segment_is_named(scene):
-    if scene.cluster.plugin != "block":
-        pytest.skip("only the block plugin has segments")
     scene.start_adapter()
     job = scene.submit("-N16", "--segment=16", comment="rackslice slice_size=8 spread")
-    scene.wait_for_note(job, "does --segment equal the slice size?")
+    assert "--segment" in scene.wait_for_note(job, "segment")
+    assert scene.field(job, "State") == "PENDING"
 
 
 def test_a_dry_run_changes_nothing(scene, tmp_path):

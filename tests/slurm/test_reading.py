@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from rackslice import InputFileError, Job
-from rackslice._formats.health import Health
+from rackslice import InputFileError, Job, Policy
 from rackslice._slurm.commands import SlurmError
-from rackslice._slurm.jobs import FIELDS, count_gpus, parse_jobs
-from rackslice._slurm.notes import Note, parse_note
-from rackslice._slurm.observe import survey
+from rackslice._slurm.details import segment_in
+from rackslice._slurm.jobs import FIELDS, count_gpus, count_resources, parse_jobs
+from rackslice._slurm.nodes import NodeStates, parse_nodes
+from rackslice._slurm.notes import Note, Terms, parse_note
 from rackslice._slurm.pool import parse_pool
+from rackslice._slurm.reservations import Reservations
 from rackslice._slurm.settings import Settings
+from rackslice._slurm.survey import Site, survey
 
 SETTINGS = Settings(borrower_partitions=("borrow",), priorities={"high": 7})
 PARTITIONS = "train|n[001-036]|gpu:4\nborrow|n[001-036]|gpu:4\nodd|n[010-036]|gpu:4\nempty||\n"
@@ -28,6 +30,7 @@ HELD = {
     **{"Partition": "train", "NumNodes": "16", "BatchFlag": "1", "Requeue": "1"},
     "Comment": "rackslice",
 }
+ONE_GPU = {"NumNodes": "1", "tres-per-job": "gres/gpu:1"}
 PLACED = {"admin_comment": "rackslice/1 placed ranks=n[001-016]"}
 RUNNING = {**PLACED, "State": "RUNNING", "NodeList": "n[001-016]"}
 
@@ -36,31 +39,28 @@ def squeue(*jobs):
     return "".join("".join(f"{cell}|x|" for cell in (HELD | job).values()) + "\n" for job in jobs)
 
 
-def look(*jobs):
-    nodes = frozenset(POOL.topology.nodes)
-    health = Health(listed=nodes)
-    return survey(parse_jobs(squeue(*jobs), "|x|"), health, POOL, SETTINGS, {}, now=0)
+def look(*jobs, blocked=()):
+    states = NodeStates(listed=POOL.nodes, blocked=frozenset(blocked))
+    site = Site(POOL, SETTINGS, Policy(spares=2), Reservations([], 0), now=0)
+    return survey(parse_jobs(squeue(*jobs), "|x|"), states, site, {})
 
 
 @pytest.mark.parametrize(
-    ("version", "nodes", "pin"),
+    ("version", "pin"),
     [
-        ("22.05", "sinfo-22.05.json", "ReqNodeList=n[001-016]"),
-        ("24.11", "sinfo-24.11.json", "ExcNodeList=n[017-054]"),
-        ("26.05", "sinfo-26.05.json", "ExcNodeList=n[017-054]"),
-        ("26.05", "nodes-26.05.json", "ExcNodeList=n[017-054]"),
-        ("26.05", None, "ExcNodeList=n[017-054]"),
+        ("22.05", "ReqNodeList=n[001-016]"),
+        ("24.11", "ExcNodeList=n[017-054]"),
+        ("26.05", "ExcNodeList=n[017-054]"),
     ],
 )
-def test_it_plans_from_the_recorded_output_of_each_version(data, tmp_path, version, nodes, pin):
-    as_json = f"cat '{data}/slurm/{nodes}'" if nodes else "echo 'no JSON plugin' >&2; exit 1"
-    as_text = "exit 1" if nodes else "printf 'NODELIST STATE\\nn[001-054] idle\\n'"
+def test_it_plans_from_the_recorded_topology_of_each_version(data, tmp_path, version, pin):
     row = squeue({}).replace("|x|", "${separator}")
     scripts = {
-        "scontrol": f"cat '{data}/slurm/topology-{version}.txt'",
-        "sinfo": f'case "$2" in --json) {as_json};; --Node) {as_text};; '
+        "scontrol": f"[ \"$2\" != topology ] || cat '{data}/slurm/topology-{version}.txt'",
+        "sinfo": "case \"$2\" in --Node) seq -f 'n%03g|idle|0/4/0/4' 54;; "
         "*) echo 'train|n[001-054]|(null)';; esac",
         "squeue": f'separator=${{4##*:}}; printf %s "{row}"',
+        "sacct": "exit 1",
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -134,12 +134,28 @@ def test_gpus_in_each_spelling(text, count):
     ("fields", "expected"),
     [
         ({"TimeLimit": "1-02:03:04"}, Job("1", 16, duration_s=93784)),
-        ({"TimeLimit": "30:00", "QOS": "high"}, Job("1", 16, duration_s=1800, priority=7)),
+        ({"TimeLimit": "30:00", "QOS": "high"}, Job("1", 16, duration_s=1800)),
         ({"Partition": "borrow"}, Job("1", 16, preemptible=True)),
         ({"Partition": "train,odd"}, Job("1", 16, racks=["r2"])),
         ({"Partition": "odd"}, Job("1", 16, racks=["r2"])),
         ({"NumNodes": "1", "tres-per-task": "gres/gpu=1", "NumTasks": "2"}, Job("1", gpus=2)),
         ({"NumNodes": "1", "tres-per-job": "gres/gpu:1", "OverSubscribe": "NO"}, Job("1", 1)),
+        ({"NumNodes": "1", "tres-per-job": "gres/gpu:8"}, Job("1", 2)),
+        ({"NumNodes": "1", "tres-per-job": "gres/gpu:6"}, Job("1", 2)),
+        ({**ONE_GPU, "OverSubscribe": "NO", "Exclusive": "NO"}, Job("1", gpus=1)),
+        ({**ONE_GPU, "OverSubscribe": "NO", "Exclusive": "NODE"}, Job("1", 1)),
+        ({"OverSubscribe": "TOPO"}, Job("1", 16, exclusive=True)),
+        ({"OverSubscribe": "NO", "Exclusive": "TOPO"}, Job("1", 16, exclusive=True)),
+        ({"MaxNodes": "32"}, Job("1", 32, min_nodes=16)),
+        ({"NumNodes": "2", "MaxNodes": "4"}, Job("1", 4, slice_size=2, min_nodes=2)),
+        ({"MaxNodes": "64", "NumTasks": "64"}, Job("1", 16)),
+        ({"ExcNodes": "n[002-003],elsewhere"}, Job("1", 16, avoid=["n002", "n003"])),
+        ({"SegmentSize": "4"}, Job("1", 16, slice_size=4)),
+        ({"SegmentSize": "18", "NumNodes": "36"}, Job("1", 36, slice_size=18, spares=0)),
+        ({"SegmentSize": "N/A", "NumNodes": "17"}, Job("1", 17, slice_size=17, spares=1)),
+        ({"Comment": "rackslice spares=1 exclusive"}, Job("1", 16, spares=1, exclusive=True)),
+        ({"Comment": "rackslice spares=9"}, Job("1", 16)),
+        ({"Comment": "spread", "admin_comment": "rackslice/2 site waiting: x"}, Job("1", 16)),
         (
             {"Comment": "Rackslice: slice_size=8, within=rack spread=no movable"},
             Job("1", 16, slice_size=8, within="rack", movable=True),
@@ -158,7 +174,9 @@ def test_requests(fields, expected):
         ({"Comment": "rackslice spread spread"}, "twice"),
         ({"Comment": "rackslice movable=2"}, '"true" or "false"'),
         ({"Comment": "rackslice min_nodes=8"}, "unknown option"),
-        ({"JobArrayID": "1+0"}, "heterogeneous"),
+        ({"SegmentSize": "16", "Comment": "rackslice slice_size=8"}, "multiple of --segment=16"),
+        ({"Partition": "borrow", "Exclusive": "TOPO"}, "a borrower cannot"),
+        ({"Comment": "rackslice spares=-1"}, "a whole number"),
         ({"Partition": "empty"}, "no whole rack"),
         ({"Partition": "train,borrow"}, "only partitions of borrowers"),
     ],
@@ -174,8 +192,9 @@ def test_refusals(fields, reason):
     [
         {"Comment": ""},
         {"Reason": "JobHeldAdmin"},
-        {"admin_comment": "rackslice/2 anything"},
-        {**RUNNING, "admin_comment": ""},
+        {"admin_comment": "rackslice/3 anything"},
+        {**PLACED, "Reason": "launch failure limit exceeded requeued held"},
+        {**PLACED, "Reason": "launch_failure_limit_exceeded_requeued_held"},
         {**RUNNING, "NodeList": "n[001-008]"},
         {**RUNNING, "NodeList": "n[002-017]"},
     ],
@@ -189,3 +208,41 @@ def test_jobs_that_are_left_alone(fields):
 @pytest.mark.parametrize("state", ["PENDING", "REQUEUED", "REQUEUE_HOLD", "EXPEDITING"])
 def test_a_job_that_waits_for_its_next_run_keeps_its_ranks(state):
     assert len(look({**PLACED, "State": state}).managed["1"].ranks) == 16
+
+
+def test_a_note_keeps_what_a_pin_overwrites_and_the_released_scripts_can_read_it():
+    note = Note("placed", ranks=("n002", "n001"), terms=Terms(True, "team", "n[003-004]", (1, 2)))
+    text = "rackslice/2 site reservation=team exclude=n[003-004] nodes=1-2 placed ranks=n[002,001]"
+    assert (str(note), parse_note(text)) == (text, note)
+
+
+def test_each_node_has_its_own_flags_and_a_new_state_is_no_failure():
+    states = ("down+drain", "idle+drain", "allocated+degraded", "novel", "unknown", "idle+reserved")
+    found = parse_nodes("".join(f"n{index}|{it}|0/4/0/4\n" for index, it in enumerate(states)))
+    assert (found.failed, found.drained, found.strange) == ({"n0"}, {"n0", "n1"}, {"n2", "n3"})
+
+
+def test_the_nodes_that_a_foreign_job_blocks_are_its_own():
+    foreign = {"Comment": "", "State": "RUNNING", "NodeList": "n001"}
+    assert look(foreign, blocked=["n002", "n020"]).foreign_jobs.keys() == {"n001", "n002"}
+
+
+def test_resources_are_counted_in_the_units_of_the_limits():
+    assert count_resources("cpu=2K,mem=1.50G,gres/gpu:b200=4") == {
+        "cpu": 2048,
+        "mem": 1536,
+        "gres/gpu:b200": 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("script", "command_line", "size"),
+    [
+        ("#!/bin/sh\n\n#SBATCH -N8 --segment 4 # --segment=2\ntrain", "", 4),
+        ("#!/bin/sh\n#SBATCH --segment=4\n", "sbatch --segment=8 x", 8),
+        ("#!/bin/sh\n##SBATCH --segment=4\ntrain\n#SBATCH --segment=4", "sbatch x", 0),
+        ("#!/bin/sh\ntrain", "", None),
+    ],
+)
+def test_a_segment_is_read_as_sbatch_reads_it(script, command_line, size):
+    assert segment_in(script, command_line) == size

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from rackslice import Scheduler
-from tests.slurm.cluster import NODES, RACKS, wait_for
+from tests.slurm.cluster import NODES, RACKS, VERSIONS, on_slurm, wait_for
 from tests.slurm.scene import TASK, rack_of, spares_of
 
 pytestmark = pytest.mark.slurm
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slurm
 _DEADLY_SCONTROL = """\
 #!/bin/sh
 '{real}' "$@" || exit
-if [ "$1" != show ] && ! grep -qxF -- "$*" '{seen}'; then
+case " $* " in *" show "* | " write "*) exit ;; esac
+if ! grep -qxF -- "$*" '{seen}'; then
     echo "$*" >>'{seen}'
     kill -KILL "$PPID"
 fi
@@ -29,6 +30,18 @@ def slice_racks(ranks):
     return [sorted({rack_of(node) for node in ranks[start : start + 16]}) for start in (0, 16)]
 
 
+def start_unfenced(scene):
+    """A job runs, and the adapter has been away for so long that its reservation has ended."""
+    scene.start_adapter()
+    job = scene.submit_training(16)
+    ranks = scene.ranks(job, size=16)
+    wait_for(lambda: scene.field(job, "Reservation") == "(null)", "the job to need no reservation")
+    scene.stop_adapter()
+    scene.run("scontrol", "delete", "ReservationName=rackslice-nodes")
+    return job, ranks
+
+
+@on_slurm(*VERSIONS)
 def test_two_failures_take_the_lent_spares_and_a_third_moves_the_slice(scene):
     scene.start_adapter()
     job = scene.submit_training()
@@ -82,8 +95,7 @@ def test_killing_the_adapter_after_each_command_of_a_recovery_loses_no_job(scene
     job = scene.submit_training()
     before = scene.ranks(job)
     borrowers = scene.lend(spares_of(before))
-    scene.adapter.kill()
-    scene.adapter.wait()
+    scene.stop_adapter()
     jobs = sorted(scene.run("squeue", "-h", "-r", "-o", "%i").split())
 
     seen = tmp_path / "seen"
@@ -107,12 +119,11 @@ def test_killing_the_adapter_after_each_command_of_a_recovery_loses_no_job(scene
     assert changed(before, after) == [20]
     assert rack_of(after[20]) == rack_of(before[20])
     kills = {line.split()[0] for line in seen.read_text().splitlines()}
-    assert kills == {"requeuehold", "update", "uhold", "release"}
+    assert kills >= {"requeuehold", "update", "uhold", "release"}
     assert sorted(scene.run("squeue", "-h", "-r", "-o", "%i").split()) == jobs
 
     # The borrower was not forgotten either: it runs again as soon as there is a node.
-    scene.adapter.kill()
-    scene.adapter.wait()
+    scene.stop_adapter()
     scene.start_adapter()
     scene.set_nodes("RESUME", before[20])
     assert scene.nodes(borrowers[after[20]], restarts=1) == [before[20]]
@@ -153,8 +164,7 @@ def test_a_job_with_nowhere_to_go_stalls_and_keeps_its_nodes(scene):
     assert "?" in scene.wait_for_note(job, " stalled: ")
     later = scene.submit("-N1")
     scene.wait_for_note(later, " waiting: ")
-    scene.adapter.kill()
-    scene.adapter.wait()
+    scene.stop_adapter()
     scene.start_adapter()
 
     spare = next(node for node in others if rack_of(node) == rack_of(before[5]))
@@ -193,15 +203,14 @@ def test_a_job_leaves_a_drained_node_when_it_next_restarts(scene):
 
 
 def test_of_the_jobs_that_slurm_placed_only_borrowers_give_way(scene):
-    scene.start_adapter()
-    job = scene.submit_training(16)
-    before = scene.ranks(job, size=16)
+    job, before = start_unfenced(scene)
     taken, lent = spares_of(before)
     foreign = scene.sbatch("-w", taken, "--gpus=1")
     borrower = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow")
     fragile_borrower = scene.sbatch("-w", lent, "--gpus=1", "-p", "borrow", "--no-requeue")
     for each in (foreign, borrower, fragile_borrower):
         scene.nodes(each)
+    scene.start_adapter()
 
     scene.set_nodes("DOWN", before[4])
     assert scene.ranks(job, 1, size=16) == [*before[:4], lent, *before[5:]]
@@ -211,12 +220,11 @@ def test_of_the_jobs_that_slurm_placed_only_borrowers_give_way(scene):
 
 
 def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
-    scene.start_adapter()
-    job = scene.submit_training(16)
-    before = scene.ranks(job, size=16)
+    job, before = start_unfenced(scene)
     first, second = spares_of(before)
     borrower = scene.sbatch("-w", first, "-p", "borrow", ":", "-w", second, "-p", "borrow")
     wait_for(lambda: scene.field(borrower, "State").split() == ["RUNNING"] * 2, "both parts to run")
+    scene.start_adapter()
 
     scene.set_nodes("DOWN", before[4])
     assert changed(before, scene.ranks(job, 1, size=16)) == [4]
@@ -224,14 +232,11 @@ def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
 
 
 def test_a_node_that_another_job_takes_between_two_runs_is_replaced(scene):
-    scene.start_adapter()
-    job = scene.submit_training(16)
-    before = scene.ranks(job, size=16)
-    scene.adapter.send_signal(signal.SIGSTOP)
+    job, before = start_unfenced(scene)
     scene.run("scontrol", "requeuehold", job)
     foreign, borrower = scene.sbatch("-w", before[1]), scene.sbatch("-w", before[2], "-p", "borrow")
     scene.nodes(foreign)
     scene.nodes(borrower)
-    scene.adapter.send_signal(signal.SIGCONT)
+    scene.start_adapter()
     assert changed(before, scene.ranks(job, 1, size=16)) == [1]
     assert scene.field(borrower, "RestartCnt") == "1"

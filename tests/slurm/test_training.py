@@ -10,7 +10,7 @@ import pytest
 
 import rackslice
 from rackslice._slurm.credentials import Task, read_credential
-from tests.slurm.cluster import wait_for
+from tests.slurm.cluster import on_slurm, wait_for
 from tests.slurm.scene import rack_of
 from tests.training.site import HOME, ROOT, install, why_unavailable
 
@@ -82,14 +82,13 @@ class TrainingJob:
         return self._scene.run("scontrol", "show", "hostnames", hostlist).split()
 
 
-@pytest.mark.parametrize("cluster", ["24.11"], indirect=True)
+@on_slurm("24.11")
 def test_it_trains_through_a_new_adapter_a_drain_and_a_frozen_node(scene):
     scene.start_adapter("--relay-listen", ADAPTER)
     job, frozen = TrainingJob(scene, nodes=3, steps=10**6), None
     try:
         first = job.trains(0)
-        scene.adapter.kill()
-        scene.adapter.wait()
+        scene.stop_adapter()
         assert job.trains(0) == first
         scene.start_adapter("--relay-listen", ADAPTER)
 
@@ -115,7 +114,7 @@ def test_it_trains_through_a_new_adapter_a_drain_and_a_frozen_node(scene):
             scene.run("bash", "-c", _SIGNAL_NODE, "bash", "CONT", frozen, check=False)
 
 
-@pytest.mark.parametrize("cluster", ["22.05"], indirect=True)
+@on_slurm("22.05")
 def test_a_job_runs_to_its_end_and_munge_names_each_caller_once(scene, monkeypatch):
     scene.start_adapter("--relay-listen", ADAPTER)
     job = TrainingJob(scene, nodes=2, steps=5)

@@ -29,12 +29,16 @@ def test_no_job_is_touched(monkeypatch, tmp_path, has_state):
     )
     stage.wait(600, step_s=10)
     assert stage.log("action") == stage.log("error") == []
-    # Only the reason why a job has no nodes may be put in other words.
-    assert {command[1:3] for command in slurm.changes} <= {("update", f"JobId={n}") for n in (8, 9)}
+    # Jobs that wait do so in the queue's reservation now, and 10 is told that it was not held.
+    touched = {job.id for command in slurm.changes for job in slurm.jobs_in(command)}
+    assert touched == {"8", "9", "10"}
     for job in stored["jobs"]:
         now = slurm.jobs[job["id"]]
-        assert now.note.partition(":")[0] == job["note"].partition(":")[0]
-        assert now == ModelJob(**job | {"note": now.note})
+        if now.id in ("8", "9"):
+            assert now.note.partition(":")[0] == job["note"].partition(":")[0]
+            assert (now.state, now.reservation, now.held) == ("PENDING", "rackslice-queue", False)
+        else:
+            assert now == ModelJob(**job | ({"note": now.note} if now.id == "10" else {}))
     assert Scheduler.restore(state.read_bytes()).node(stored["repaired"]).failures == has_state
 
     # The release had put a drain's deadline on the silent node.

@@ -2,12 +2,15 @@
 
 import math
 import re
+from contextlib import ExitStack
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from rackslice import Policy
+from rackslice import InvalidValueError, Policy
 from rackslice._cli.address import Address, read_address
 from rackslice._cli.options import policy_option
 from rackslice._cli.output import json_option
@@ -17,6 +20,10 @@ from rackslice._service.signals import stop_on_signals
 from rackslice._slurm.adapter import Adapter
 from rackslice._slurm.credentials import make_credential, own_task
 from rackslice._slurm.settings import Settings
+from rackslice._slurm.uninstall import hand_back
+
+if TYPE_CHECKING:
+    from rackslice._service.metrics import Metrics
 
 
 def _priorities(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
@@ -34,6 +41,18 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     return value
 
 
+partition_option = click.option(
+    "--partition",
+    "partitions",
+    multiple=True,
+    metavar="NAME",
+    help="Use only this partition's nodes and jobs. Repeatable. By default, every partition.",
+)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Print the commands that would change Slurm."
+)
+
+
 @click.group()
 def command() -> None:
     """Place and repair the jobs of a Slurm cluster."""
@@ -41,13 +60,7 @@ def command() -> None:
 
 @command.command()
 @policy_option
-@click.option(
-    "--partition",
-    "partitions",
-    multiple=True,
-    metavar="NAME",
-    help="Use only this partition's nodes and jobs. Repeatable. By default, every partition.",
-)
+@partition_option
 @click.option(
     "--borrower-partition",
     "borrower_partitions",
@@ -64,7 +77,7 @@ def command() -> None:
     multiple=True,
     metavar="NAME=N",
     callback=_priorities,
-    help="The priority of the jobs of a QOS or partition; 0 for the rest. Repeatable.",
+    help="Of a QOS's or partition's jobs, before Slurm's own; 0 for the rest. Repeatable.",
 )
 @click.option(
     "--rack-size",
@@ -76,14 +89,14 @@ def command() -> None:
 @click.option(
     "--state",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A file that keeps each node's history of failures over a restart.",
+    help="A file that keeps each node's history over a restart. `status` needs it.",
 )
 @click.option(
     "--interval-s",
     default=1.0,
     show_default=True,
     callback=_seconds,
-    help="The pause between two looks at Slurm.",
+    help="The pause between two looks at Slurm. While nothing happens, jobs are read less often.",
 )
 @click.option(
     "--start-timeout-s",
@@ -98,7 +111,13 @@ def command() -> None:
     callback=read_address,
     help="For the relays of training jobs, which get their layouts there. Needs MUNGE.",
 )
-@click.option("--dry-run", is_flag=True, help="Print the commands that would change Slurm.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    callback=read_address,
+    help="For /metrics, /healthz and /readyz. With no host, on every address.",
+)
+@dry_run_option
 @json_option
 def run(
     policy: Policy,
@@ -112,13 +131,14 @@ def run(
     interval_s: float,
     start_timeout_s: float,
     relay_listen: Address | None,
+    listen: Address | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     """Pin held jobs to slices, and restart them on a spare when a node fails.
 
     A job opts in with: sbatch --hold --comment=rackslice. Run one adapter for each pool, as root or
-    SlurmUser, with scontrol, sinfo, squeue and scancel on PATH. It runs until it is stopped.
+    SlurmUser, with Slurm's commands on PATH. It runs until it is stopped.
     """
     settings = Settings(
         partitions=partitions,
@@ -129,12 +149,62 @@ def run(
         keep_first=keep_first,
         start_timeout_s=start_timeout_s,
     )
-    journal = Journal(as_json=as_json)
+    journal, metrics = Journal(as_json=as_json), _metrics() if listen else None
     adapter = Adapter(
-        settings, policy, journal, state=state, dry_run=dry_run, relay_address=relay_listen
+        settings,
+        policy,
+        journal,
+        state=state,
+        dry_run=dry_run,
+        relay_address=relay_listen,
+        metrics=metrics,
     )
-    with stop_on_signals() as stop, adapter.serving():
+    with stop_on_signals() as stop, adapter.serving(), ExitStack() as stack:
+        if listen and metrics:
+            from rackslice._service.metrics import serving
+
+            probes = {"/healthz": lambda: True, "/readyz": lambda: adapter.is_in_touch}
+            port = stack.enter_context(serving(listen, metrics, probes))
+            journal.write("started", f"serving metrics on port {port}", port=port)
         adapter.run(stop, interval_s)
+
+
+def _metrics() -> "Metrics":
+    if find_spec("prometheus_client") is None:
+        raise InvalidValueError(
+            "--listen needs prometheus-client: pip install 'rackslice[slurm]', "
+            "or in a clone pip install '.[slurm]'"
+        )
+    from rackslice._service.metrics import Metrics
+
+    return Metrics()
+
+
+@command.command()
+@click.option(
+    "--state",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The adapter's --state.",
+)
+@json_option
+def status(state: Path, as_json: bool) -> None:
+    """Show the racks and jobs, as the adapter last saw them."""
+    from rackslice._cli.slurm_status import echo_status
+
+    echo_status(state, as_json=as_json)
+
+
+@command.command()
+@partition_option
+@dry_run_option
+@json_option
+def uninstall(partitions: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+    """Hand the pool's jobs back to Slurm, and delete the adapter's reservations.
+
+    Stop the adapter first, and give the same --partition options. No running job is disturbed.
+    """
+    hand_back(Settings(partitions=partitions), Journal(as_json=as_json), dry_run=dry_run)
 
 
 @command.command(context_settings={"allow_interspersed_args": False})

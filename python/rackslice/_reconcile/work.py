@@ -46,6 +46,8 @@ class Work:
     needs: int = 0
     can_reshape: bool = False
     """While it has nodes, a new slice size or domain holds for its repairs from then on."""
+    leaves_avoided: bool = False
+    """While none of it runs, it gives up the nodes that its request has come to avoid."""
     noted: Ranks = ()
     """Where it is adopted, if the scheduler does not know it."""
     running: Collection[Seat] = frozenset()

@@ -76,6 +76,8 @@ class Workloads:
                 self._follow_terms(record, request)
                 if nodes and work.can_reshape:
                     self._reshape(request)
+                if nodes and work.leaves_avoided and not work.running:
+                    self._leave_avoided(request)
         nodes = ledger.nodes_of(key)
         if work and request and not nodes:
             self._waiting.follow(key, work, request)
@@ -118,6 +120,12 @@ class Workloads:
                 # It keeps its old shape if it asks for GPUs that another job has.
                 with suppress(ConflictError):
                     self._ledger.apply(self._scheduler.adopt(job, status.nodes).actions)
+
+    def _leave_avoided(self, request: Job | Group) -> None:
+        for job in jobs_of(request):
+            status = self._scheduler.jobs.get(job.name)
+            if status and (nodes := set(job.avoid or ()).intersection(status.nodes)):
+                self._ledger.vacate(job.name, nodes)
 
     def _follow_placed(
         self, key: str, record: Record, work: Work, nodes: Ranks, held: Collection[str]

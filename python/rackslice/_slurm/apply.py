@@ -6,26 +6,24 @@ scheduler's latest word says where it goes: several actions in a row cost one re
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackslice import Action
 from rackslice._reconcile.reconciler import Reconciler
-from rackslice._reconcile.work import Standing
 from rackslice._slurm import steering
 from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError
 from rackslice._slurm.jobs import Phase, SlurmJob
-from rackslice._slurm.notes import Note, parse_note
-from rackslice._slurm.observe import FOREIGN_BORROWERS, Survey
-from rackslice._slurm.pool import Pool
+from rackslice._slurm.notes import Note
+from rackslice._slurm.observe import FOREIGN_BORROWERS
+from rackslice._slurm.survey import Survey
 from rackslice._slurm.timeouts import StartTimeouts
 from rackslice.host import ActionQueue
 
-# After this much of a turn, borrowers' starts and the reasons for waiting are left to the next,
-# so that a large array cannot delay a recovery.
+# After this much of a turn, borrowers' starts are left to the next, so that a large array cannot
+# delay a recovery.
 _UNHURRIED_S = 1.0
-# The reason why a job waits quotes free capacity, which changes far more often than is of use.
-_EXPLANATION_S = 30.0
 
 
 class _Drift(NamedTuple):
@@ -39,6 +37,30 @@ class _Drift(NamedTuple):
 _Step = Action | _Drift
 
 
+@dataclass
+class _Turn:
+    survey: Survey
+    goals: Mapping[str, Note]
+    fence: str
+    """The reservation in which jobs start, if there is one."""
+    began: float
+    done: set[Command] = field(default_factory=set)
+
+    def pairs(self, key: str) -> list[tuple[SlurmJob, Note]]:
+        """The job's parts with their goals. Empty for a job that the adapter does not steer."""
+        parts = self.survey.parts.get(key, ())
+        is_foreign = any(it.id in self.survey.withheld and it.nodes for it in parts)
+        return [(it, self.goals[it.id]) for it in parts if it.id in self.goals and not is_foreign]
+
+    def is_settled(self, key: str) -> bool:
+        site, pairs = self.survey.site, self.pairs(key)
+        # The parts of a job run together or not at all.
+        is_split = len({job.phase is Phase.RUNNING for job, _ in pairs}) > 1 and any(
+            job.phase is Phase.PENDING for job, _ in pairs
+        )
+        return not is_split and all(steering.is_settled(*it, site, self.fence) for it in pairs)
+
+
 class Applier:
     """Holds the unfinished actions. It can be dropped at any time: the notes lead to them again."""
 
@@ -50,99 +72,108 @@ class Applier:
         self._timeouts = timeouts
         self._execute = execute
         self._queue: ActionQueue[_Step] = ActionQueue()
-        self._explained: dict[str, tuple[float, Note]] = {}
 
     @property
     def busy(self) -> set[str]:
-        """The jobs that have unfinished actions."""
-        return {step.job for step in self._queue}
+        """The keys of the jobs that have unfinished actions."""
+        return {_key(step) for step in self._queue}
 
-    def apply(self, actions: Iterable[Action], survey: Survey, pool: Pool) -> list[str]:
+    def apply(
+        self, actions: Iterable[Action], goals: Mapping[str, Note], survey: Survey, fence: str
+    ) -> list[str]:
         """Queue these actions, take every step that is possible now, and return what failed."""
-        now = time.monotonic()
-        self._explained = {name: old for name, old in self._explained.items() if now < old[0]}
+        turn = _Turn(survey, goals, fence, time.monotonic())
         self._queue.extend(actions)
-        goals = {name: self._goal(name, survey, now) for name in survey.managed} | survey.withheld
-        busy = self.busy
-        for name, goal in goals.items():
-            job = survey.jobs[name]
-            if job.phase is Phase.PENDING:
-                self._timeouts.watch(job, goal, now, uses_blocks=pool.uses_blocks)
-            is_settled = steering.is_settled(job, goal) and not self._in_the_way(job, goal, survey)
-            if name not in busy and not is_settled:
-                self._queue.extend([_Drift(name)])
-        steps_left = Counter(step.job for step in self._queue)
-        done: set[Command] = set()
-
-        def execute(commands: list[Command]) -> None:
-            # The survey is older than this turn's commands, so it would ask for some twice.
-            for command in commands:
-                if command not in done:
-                    self._execute(command)
-                    done.add(command)
+        self._find_drift(turn)
+        steps_left = Counter(map(_key, self._queue))
 
         def carry_out(step: _Step) -> bool:
             if step.job.startswith(FOREIGN_BORROWERS):
                 node = step.job.removeprefix(FOREIGN_BORROWERS)
-                execute(steering.to_dismiss(survey.foreign_borrowers.get(node, ())))
+                self._give(steering.to_dismiss(survey.foreign_borrowers.get(node, ())), turn)
                 return True
-            if step.job not in goals:
-                return True
-            job, goal, is_last = survey.jobs[step.job], goals[step.job], steps_left[step.job] == 1
-            commands, finished = self._next(job, goal, survey, pool, now, is_last=is_last)
-            execute(commands)
-            steps_left[step.job] -= finished
+            commands, finished = self._next(_key(step), turn, is_last=steps_left[_key(step)] == 1)
+            self._give(commands, turn)
+            steps_left[_key(step)] -= finished
             return finished
 
-        failures = self._queue.run(carry_out, now, retry=(SlurmError,))
+        failures = self._queue.run(carry_out, turn.began, retry=(SlurmError,))
         # While its step waits for others, Slurm could start a job on the nodes that it has lost.
-        for name in sorted(self.busy & goals.keys()):
-            job = survey.jobs[name]
-            is_stale = job.phase is Phase.PENDING and job.admin_comment != str(goals[name])
-            if is_stale and all(step.job != name for step, _ in failures):
+        for key in sorted(self.busy - {_key(step) for step, _ in failures}):
+            pairs = turn.pairs(key)
+            is_stale = any(job.admin_comment != str(goal) for job, goal in pairs)
+            if is_stale and all(job.phase is Phase.PENDING for job, _ in pairs):
                 try:
-                    execute(steering.to_stop(job))
+                    self._give(steering.to_stop(survey.parts[key], survey.site), turn)
                 except SlurmError as failure:
-                    failures.append((_Drift(name), failure))
+                    failures.append((_Drift(key), failure))
         for step, error in failures:
             if isinstance(error, SlurmRefusedError):
-                self._timeouts.refused(step.job, str(error), now)
+                self._timeouts.refused(_key(step), str(error), turn.began)
         return [f"job {step.job}: {error}" for step, error in failures]
 
-    def _next(
-        self, job: SlurmJob, goal: Note, survey: Survey, pool: Pool, now: float, *, is_last: bool
-    ) -> tuple[list[Command], bool]:
-        """The commands to give now for a step of this job, and whether they finish it."""
-        # Even if its run has ended: until this is over, its layout has the old ranks.
-        if self._reconciler.training.is_saving(job.id):
-            return [], False
-        dismissals = steering.to_dismiss(self._in_the_way(job, goal, survey))
-        if steering.is_settled(job, goal):
-            return dismissals, True
-        commands = dismissals + steering.to_stop(job)
-        if job.phase is not Phase.PENDING:
-            # A job that cannot be killed drains its node. Nobody is given that, so nobody waits.
-            is_stuck = job.phase is Phase.LEAVING and survey.drained.issuperset(job.nodes)
-            return commands, is_stuck
-        if not is_last:
-            return commands, True
-        is_late = time.monotonic() > now + _UNHURRIED_S
-        if goal.kind != "placed":
-            note = parse_note(job.admin_comment)
-            if is_late and not (note and note.ranks):
-                return commands, True
-            return commands + steering.to_explain(job, goal, pool), True
-        is_borrower = survey.managed[job.id].request.preemptible
-        if (is_late and is_borrower) or not self._timeouts.may_start(job, now):
-            return commands, False
-        return commands + steering.to_start(job, goal, pool), True
+    def _find_drift(self, turn: _Turn) -> None:
+        busy, survey = self.busy, turn.survey
+        for key in dict.fromkeys(survey.jobs[name].key for name in turn.goals):
+            pairs = turn.pairs(key)
+            is_pending = all(job.phase is Phase.PENDING for job, _ in pairs)
+            if pairs and is_pending:
+                self._timeouts.watch(key, [goal for _, goal in pairs], survey, turn.began)
+            is_for_the_gate = is_pending and not any(goal.ranks for _, goal in pairs)
+            if key in busy or is_for_the_gate:
+                continue
+            if not turn.is_settled(key) or self._in_the_way(pairs, survey):
+                self._queue.extend([_Drift(key)])
 
-    def _in_the_way(self, job: SlurmJob, goal: Note, survey: Survey) -> list[SlurmJob]:
+    def _give(self, commands: list[Command], turn: _Turn) -> None:
+        # The survey is older than this turn's commands, so it would ask for some twice.
+        for command in commands:
+            if command not in turn.done:
+                self._execute(command)
+                turn.done.add(command)
+
+    def _next(self, key: str, turn: _Turn, *, is_last: bool) -> tuple[list[Command], bool]:
+        """The commands to give now for a step of this job, and whether they finish it."""
+        survey, pairs = turn.survey, turn.pairs(key)
+        if not pairs:
+            return [], True
+        # Even if its run has ended: until this is over, its layout has the old ranks.
+        if self._reconciler.training.is_saving(key):
+            return [], False
+        dismissals = steering.to_dismiss(self._in_the_way(pairs, survey))
+        if turn.is_settled(key):
+            return dismissals, True
+        parts, (first, goal) = survey.parts[key], pairs[0]
+        stop = steering.to_stop(parts, survey.site)
+        commands = dismissals + stop
+        if on_nodes := [job for job in parts if job.phase is not Phase.PENDING]:
+            # A job that cannot be killed drains its node. Nobody is given that, so nobody waits.
+            return commands, all(
+                job.phase is Phase.LEAVING and survey.drained.issuperset(job.nodes)
+                for job in on_nodes
+            )
+        if not is_last or not goal.ranks:
+            return commands, True
+        if goal.kind != "placed":
+            stale = [(job, goal) for job, goal in pairs if job.admin_comment != str(goal)]
+            for job, goal in stale:
+                commands += steering.updates([job], [f"AdminComment={goal}"])
+            return commands, True
+        is_late = time.monotonic() > turn.began + _UNHURRIED_S
+        is_borrower = survey.managed[first.id].request.preemptible
+        if (is_late and is_borrower) or not self._timeouts.may_start(first, turn.began):
+            return commands, False
+        commands += [steering.to_pin(*pair, survey.site.pool, turn.fence) for pair in pairs]
+        if stop or any(job.held for job in parts):
+            commands.append(("scontrol", "release", key))
+        return commands, True
+
+    def _in_the_way(self, pairs: list[tuple[SlurmJob, Note]], survey: Survey) -> list[SlurmJob]:
         """The borrowers that Slurm has started on the nodes of a job that is between two runs."""
-        if job.phase is not Phase.PENDING or goal.kind != "placed":
-            return []
         return [
             borrower
+            for job, goal in pairs
+            if job.phase is Phase.PENDING and goal.kind == "placed"
             for node in goal.ranks
             if node in survey.foreign_borrowers and not self._has_room_for_borrowers(node, survey)
             for borrower in survey.foreign_borrowers[node]
@@ -157,30 +188,6 @@ class Applier:
         )
         return stand_in is not None and used <= (stand_in.job.gpus or whole)
 
-    def _goal(self, name: str, survey: Survey, now: float) -> Note:
-        """The note that the job should have."""
-        ranks = self._reconciler.ledger.nodes_of(name)
-        if not ranks:
-            return self._why_it_waits(name, now)
-        nodes = [node for node in ranks if node]
-        if held := [node for node in nodes if node in self._reconciler.held]:
-            why = f"{held[0]} went down with many others, so the brake holds its repair"
-            return Note("stalled", why, ranks)
-        if len(nodes) < len(ranks):
-            return Note("stalled", "it lost a node, and there is no other yet", ranks)
-        closed = [node for node in nodes if not self._reconciler.ledger.is_open(node)]
-        if closed and survey.jobs[name].phase is Phase.PENDING:
-            state = "drained" if closed[0] in survey.drained else "not responding or failing"
-            return Note("stalled", f"{closed[0]} is {state}, with no other yet", ranks)
-        return Note("placed", ranks=ranks)
 
-    def _why_it_waits(self, name: str, now: float) -> Note:
-        wait = self._reconciler.waits.get(name)
-        if wait is None:
-            return Note("waiting", "it gave up its nodes")
-        # The queue takes any job that would fit its partitions, were they empty and healthy.
-        if name not in self._scheduler.jobs and wait.standing is not Standing.WAITING:
-            return Note("refused", wait.why)
-        if name not in self._explained:
-            self._explained[name] = (now + _EXPLANATION_S, Note("waiting", wait.why))
-        return self._explained[name][1]
+def _key(step: _Step) -> str:
+    return step.job.partition("+")[0]

@@ -9,7 +9,7 @@ from rackslice._reconcile.ledger import Ledger
 from rackslice._slurm import commands
 from rackslice._slurm.commands import Command
 from rackslice._slurm.jobs import Phase
-from rackslice._slurm.observe import Survey
+from rackslice._slurm.survey import Survey
 
 # Slurm's own words, by which ReturnToService=1 knows that the node may come back.
 _REASON = "Not responding"

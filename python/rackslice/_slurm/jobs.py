@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -9,16 +10,19 @@ from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._slurm.commands import SlurmError, run
 
 # `squeue --Format` has kept these names, while its JSON changes shape from version to version.
-# 22.05 does not know ExcNodes, and leaves it empty.
+# A name that a version lacks is left empty: ExcNodes in 22.05, Exclusive and SegmentSize in 24.11.
 FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "Partition", "QOS", "NumNodes", "MaxNodes"),
-    *("NodeList", "ReqNodes", "ExcNodes", "OverSubscribe", "BatchFlag", "Requeue", "RestartCnt"),
-    *("TimeLimit", "StartTime", "Dependency", "NumTasks", "UserID"),
-    *("tres-per-job", "tres-per-node", "tres-per-task", "Comment", "admin_comment"),
+    *("NodeList", "ReqNodes", "ExcNodes", "OverSubscribe", "Exclusive", "SegmentSize"),
+    *("BatchFlag", "Requeue", "RestartCnt", "TimeLimit", "SubmitTime", "EligibleTime"),
+    *("AccrueTime", "Dependency", "NumTasks", "UserID", "GroupID", "Account", "AssocID"),
+    *("Reservation", "Licenses", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task"),
+    *("Comment", "admin_comment"),
 )
 # A plain job, a task of an array, or a part of a heterogeneous job.
 _ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
 _GPUS = re.compile(r"(?:gres[:/])?gpu(?:(?::[^:=]+)??[:=]([0-9]+)|:[^:=]+)?")
+_RESOURCE = re.compile(r"([^,=]+)=([0-9]+(?:\.[0-9]+)?)([KMGTP]?)")
 _DURATION = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)")
 _ENDED = frozenset(
     (
@@ -46,31 +50,61 @@ class Phase(Enum):
 
 @dataclass(frozen=True)
 class SlurmJob:
-    """One job, or one task of an array."""
+    """One job, one task of an array, or one part of a heterogeneous job."""
 
     id: str
     state: str
     reason: str
-    held: bool
+    priority: int
     partitions: tuple[str, ...]
     qos: str
+    account: str
+    association: str
+    user_id: int | None
+    group_id: int | None
     node_count: int
     max_node_count: int
+    """More than `node_count` only if its owner gave a range."""
     nodes: tuple[str, ...]
-    names_nodes: bool
-    """It has a list of required or of excluded nodes."""
+    required: str
+    excluded: str
+    """Hostlists, as is `required`."""
+    reservation: str
     exclusive: bool
+    exclusive_racks: bool
+    segment: int | None
+    """0 if it has none, and None if that is not known."""
     requeueable: bool
     restarts: int
     time_limit_s: int | None
-    start_time: int | None
-    """While it is held, the time before which it may not start."""
+    submitted: int
+    begin_time: int
+    gains_age: bool
     dependency: str
     gpus: int
-    """What it asked for, if it has one node."""
+    """What it asked for in all, or else on each node."""
+    resources: Mapping[str, float]
+    """What it has or asks for, by Slurm's names for trackable resources. Memory is in MiB."""
+    licenses: str
     comment: str
     admin_comment: str
-    user_id: int | None = None
+    throttle: int = 0
+    """The most tasks of its array that may run at once, or 0."""
+
+    @property
+    def key(self) -> str:
+        """The id under which it is requeued and released: the parts of a job share one."""
+        return self.id.partition("+")[0]
+
+    @property
+    def array(self) -> str | None:
+        array, is_task, _ = self.id.partition("_")
+        return array if is_task else None
+
+    @property
+    def held(self) -> bool:
+        # A job that Slurm cannot fit has no priority either, and gets one back at any change.
+        return self.priority == 0 and self.reason != "BadConstraints"
 
     @property
     def phase(self) -> Phase:
@@ -94,7 +128,7 @@ def parse_jobs(text: str, separator: str) -> dict[str, SlurmJob]:
     *cells, rest = text.split(separator)
     if rest.strip() or len(cells) % len(FIELDS):
         raise SlurmError("squeue: its output is cut short, or not in the format asked for")
-    cells = ["" if cell in ("(null)", "N/A") else cell for cell in map(str.strip, cells)]
+    cells = [cell.strip() for cell in cells]
     rows = (
         dict(zip(FIELDS, cells[start : start + len(FIELDS)], strict=True))
         for start in range(0, len(cells), len(FIELDS))
@@ -110,32 +144,58 @@ def count_gpus(resources: str) -> int:
     return sum(int(match[1] or 1) for item in items if (match := _GPUS.fullmatch(item)))
 
 
-def _job(row: dict[str, str]) -> SlurmJob:
+def count_resources(text: str) -> dict[str, float]:
+    """A list such as "cpu=4,mem=2G,gres/gpu=1"."""
+    counts = {}
+    for name, number, unit in _RESOURCE.findall(text):
+        units = ("", "K", "M", "G", "T", "P")
+        power = units.index(unit) - units.index("M" if name == "mem" and unit else "")
+        counts[name] = float(number) * 1024.0**power
+    return counts
+
+
+def _job(printed: dict[str, str]) -> SlurmJob:
+    row = {name: "" if cell in ("(null)", "N/A") else cell for name, cell in printed.items()}
     if not _ID.fullmatch(row["JobArrayID"]):
         raise SlurmError(f"squeue: {row['JobArrayID'][:40]!r} is not a job id")
+    nodes, most, tasks = (_number(row[name]) for name in ("NumNodes", "MaxNodes", "NumTasks"))
+    # Where there is a field Exclusive, OverSubscribe is NO for an ordinary job too.
+    sharing = row["Exclusive"] or {"NO": "NODE"}.get(row["OverSubscribe"], row["OverSubscribe"])
     return SlurmJob(
         id=row["JobArrayID"],
         state=row["State"],
         reason=row["Reason"],
-        held=row["PriorityLong"] == "0",
+        priority=_number(row["PriorityLong"]),
         partitions=tuple(row["Partition"].split(",")),
         qos=row["QOS"],
-        node_count=_number(row["NumNodes"]),
-        max_node_count=_number(row["MaxNodes"]),
+        account=row["Account"],
+        association=row["AssocID"],
+        user_id=int(row["UserID"]) if row["UserID"].isdecimal() else None,
+        group_id=int(row["GroupID"]) if row["GroupID"].isdecimal() else None,
+        node_count=nodes,
+        # Given only a number of tasks, 26.05 allows up to a node for each.
+        max_node_count=nodes if most == tasks else max(most, nodes),
         nodes=tuple(expand_hostlist(row["NodeList"])) if row["NodeList"] else (),
-        names_nodes=bool(row["ReqNodes"] or row["ExcNodes"]),
-        exclusive=row["OverSubscribe"] == "NO",
+        required=row["ReqNodes"],
+        excluded=row["ExcNodes"],
+        reservation=row["Reservation"],
+        exclusive=sharing in ("NODE", "TOPO"),
+        exclusive_racks=sharing == "TOPO",
+        segment=_number(row["SegmentSize"]) if printed["SegmentSize"] else None,
         requeueable=row["BatchFlag"] != "0" and row["Requeue"] != "0",
         restarts=_number(row["RestartCnt"]),
-        time_limit_s=_seconds(row["TimeLimit"]),
-        start_time=_number(row["StartTime"]) or None,
+        time_limit_s=seconds_in(row["TimeLimit"]),
+        submitted=_number(row["SubmitTime"]),
+        begin_time=_number(row["EligibleTime"]),
+        gains_age=bool(_number(row["AccrueTime"])),
         dependency=row["Dependency"],
         gpus=count_gpus(row["tres-per-job"])
-        or count_gpus(row["tres-per-node"])
-        or count_gpus(row["tres-per-task"]) * max(_number(row["NumTasks"]), 1),
+        or count_gpus(row["tres-per-task"]) * max(tasks, 1)
+        or count_gpus(row["tres-per-node"]),
+        resources=count_resources(row["tres-alloc"]),
+        licenses=row["Licenses"],
         comment=row["Comment"],
         admin_comment=row["admin_comment"],
-        user_id=int(row["UserID"]) if row["UserID"].isdecimal() else None,
     )
 
 
@@ -145,7 +205,8 @@ def _number(text: str) -> int:
     return int(match[0]) if match else 0
 
 
-def _seconds(text: str) -> int | None:
+def seconds_in(text: str) -> int | None:
+    """A time limit such as "1-02:03:04". None for any other text, such as UNLIMITED."""
     if not (match := _DURATION.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())

@@ -1,22 +1,20 @@
-"""Slurm's racks, partitions and node health, from scontrol and sinfo."""
+"""Slurm's racks and partitions, from scontrol and sinfo."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
-from rackslice import InputFileError, Topology
-from rackslice._formats.health import Health
+from rackslice import Topology
 from rackslice._formats.slurm.hostlist import expand_hostlist
-from rackslice._formats.slurm.sinfo import parse_sinfo
 from rackslice._formats.slurm.topology import is_slurm_topology, parse_slurm_topology
 from rackslice._formats.text.source import Source, quote
-from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError, run
+from rackslice._slurm.commands import SlurmError, run
 from rackslice._slurm.jobs import count_gpus
 from rackslice._slurm.settings import Settings
 
 _LAUNCHER_PORT = 29400
-_UNKNOWN = re.compile(r'(?<=[" ])unknown(?![\w.-])', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,12 @@ class Pool:
     """Every partition's nodes, in the pool or not."""
     whole_racks: Mapping[str, frozenset[str]]
     """For each partition, the racks of the pool that lie wholly in it."""
-    uses_blocks: bool
+    block_size: int | None
+    """With the block plugin, the size by which it plans a rack."""
+
+    @cached_property
+    def nodes(self) -> frozenset[str]:
+        return frozenset(self.topology.nodes)
 
     def racks_in(self, partitions: Iterable[str]) -> tuple[str, ...]:
         """Slurm runs a job in one of its partitions, so these are the racks common to all."""
@@ -82,7 +85,11 @@ def parse_pool(topology_text: str, partition_text: str, settings: Settings) -> P
         name: frozenset(rack for rack, held in topology.racks.items() if members.issuperset(held))
         for name, members in partitions.items()
     }
-    return Pool(topology, partitions, whole_racks, uses_blocks="BlockName=" in topology_text)
+    block_size = None
+    if "BlockName=" in topology_text:
+        sizes = map(int, re.findall(r"BlockSizes?=([1-9][0-9]*)", topology_text))
+        block_size = min(sizes, default=max(topology.rack_sizes))
+    return Pool(topology, partitions, whole_racks, block_size)
 
 
 def read_addresses() -> dict[str, str]:
@@ -95,18 +102,3 @@ def read_addresses() -> dict[str, str]:
         addresses[node] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         earlier[host] += 1
     return addresses
-
-
-def read_health() -> Health:
-    """Ask Slurm for the state of every node."""
-    try:
-        return _health(("sinfo", "--all", "--json"))
-    except (SlurmRefusedError, InputFileError):
-        # Slurm can be built without JSON. The text has one state and one flag for each node.
-        return _health(("sinfo", "--all", "--Node", "--format=%N %T"))
-
-
-def _health(command: Command) -> Health:
-    # When slurmctld restarts, every idle node is "unknown" until it next reports. That is no
-    # failure; a node that stays silent is flagged as not responding too.
-    return parse_sinfo(Source("sinfo", _UNKNOWN.sub("idle", run(command))))

@@ -14,9 +14,9 @@ from rackslice._service.courier import Courier
 from rackslice._service.switchboard import Caller, Switchboard
 from rackslice._slurm.credentials import read_credential
 from rackslice._slurm.jobs import Phase
-from rackslice._slurm.observe import Survey
 from rackslice._slurm.pool import read_addresses
 from rackslice._slurm.runs import Run, RunLayouts
+from rackslice._slurm.survey import Survey
 from rackslice.host import Layouts
 
 

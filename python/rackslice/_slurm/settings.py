@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from rackslice._slurm.jobs import SlurmJob
 
+OWN_RESERVATIONS = "rackslice-"
+"""The names of the reservations of every pool's adapter begin so."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -20,6 +23,20 @@ class Settings:
     keep_first: bool = False
     start_timeout_s: float = 300.0
 
+    @property
+    def fence(self) -> str:
+        """The name of the reservation that keeps other jobs off the nodes of the pool's jobs."""
+        return OWN_RESERVATIONS + "nodes" + self._suffix
+
+    @property
+    def gate(self) -> str:
+        """The name of the reservation in which the pool's jobs wait."""
+        return OWN_RESERVATIONS + "queue" + self._suffix
+
+    @property
+    def _suffix(self) -> str:
+        return f"-{min(self.partitions)}" if self.partitions else ""
+
     def serves(self, job: SlurmJob) -> bool:
         """Is the job in this adapter's pool, and not in another's?"""
         served = {*self.partitions, *self.borrower_partitions}
@@ -31,6 +48,6 @@ class Settings:
         )
 
     def priority(self, job: SlurmJob) -> int:
-        """Slurm's own priority is 0 for every held job, so it cannot be used."""
+        """It counts before Slurm's own, and only it lets one job preempt another."""
         by_partition = min(self.priorities.get(partition, 0) for partition in job.partitions)
         return self.priorities.get(job.qos, by_partition)

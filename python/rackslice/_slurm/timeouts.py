@@ -1,74 +1,104 @@
 """Giving up, for a while, on a job that Slurm will not start where it was pinned."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rackslice._slurm.jobs import Phase, SlurmJob
 from rackslice._slurm.notes import Note
+from rackslice._slurm.survey import Survey
 
 # One refusal may be a race with the job's own start or end.
 _MOST_REFUSALS = 4
 # slurmd revokes a requeued job's credential, and takes a new one only from a later second.
 _REVOCATION_S = 1.0
+# These reasons are answers, where others only say that Slurm has not got to the job yet.
+_ANSWER = re.compile(r"Assoc|QOS|Max|Account|Invalid|Partition|Licenses|JobArray|ReqNodeNotAvail")
+_ANSWER_S = 10.0
 
 
 @dataclass
 class _Attempt:
-    goal: Note
+    goals: Sequence[Note]
     restarts: int
     since: float
+    unanswered: float
+    """When Slurm had last given no answer."""
     refusals: int = 0
 
 
 class StartTimeouts:
-    """Without it, a job that is over a limit of Slurm's would keep its nodes idle for ever."""
+    """Without it, a job that Slurm refuses would keep its nodes idle for ever. Jobs go by key."""
 
-    def __init__(self, timeout_s: float) -> None:
+    def __init__(self, timeout_s: float, guess_again: Callable[[SlurmJob], bool]) -> None:
         self._timeout_s = timeout_s
+        self._guess_again = guess_again
         self._attempts: dict[str, _Attempt] = {}
         self._requeued: dict[tuple[str, int], float] = {}
         self._aside: dict[str, tuple[float, str]] = {}
 
     def set_aside(self, jobs: Mapping[str, SlurmJob], now: float) -> dict[str, str]:
         """Begin a turn: the reason for each job that is not to be placed for now."""
-        waiting = {name: job for name, job in jobs.items() if job.phase is not Phase.RUNNING}
+        waiting = {job.key: job for job in jobs.values() if job.phase is not Phase.RUNNING}
         self._attempts = {name: each for name, each in self._attempts.items() if name in waiting}
         self._requeued = {
             key: self._requeued.get(key, now)
             for key in ((name, job.restarts) for name, job in waiting.items() if job.restarts)
         }
+        # It stays aside at least until it has lost its pin.
         self._aside = {
-            name: entry for name, entry in self._aside.items() if name in waiting and now < entry[0]
+            name: entry
+            for name, entry in self._aside.items()
+            if name in waiting and (now < entry[0] or " ranks=" in waiting[name].admin_comment)
         }
         return {name: reason for name, (_, reason) in self._aside.items()}
 
     def may_start(self, job: SlurmJob, now: float) -> bool:
-        requeued = self._requeued.get((job.id, job.restarts), float("-inf"))
-        return job.id not in self._aside and now >= requeued + _REVOCATION_S
+        requeued = self._requeued.get((job.key, job.restarts), float("-inf"))
+        return job.key not in self._aside and now >= requeued + _REVOCATION_S
 
-    def watch(self, job: SlurmJob, goal: Note, now: float, *, uses_blocks: bool) -> None:
+    def watch(self, key: str, goals: Sequence[Note], survey: Survey, now: float) -> None:
         """Look at a pending job on every turn."""
-        if goal.kind != "placed":
-            self._attempts.pop(job.id, None)
+        parts = survey.parts[key]
+        if goals[0].kind != "placed":
+            self._attempts.pop(key, None)
             return
-        attempt = self._attempts.get(job.id)
-        if attempt is None or (attempt.goal, attempt.restarts) != (goal, job.restarts):
-            attempt = self._attempts[job.id] = _Attempt(goal, job.restarts, now)
-        if job.admin_comment != str(goal):
-            attempt.since = now
-        elif job.reason == "BadConstraints":
-            hint = "; does --segment equal the slice size?" if uses_blocks else ""
-            self._give_up(job.id, f"Slurm refused its nodes (BadConstraints){hint}", now)
-        elif now - attempt.since > self._timeout_s:
-            self._give_up(job.id, f"Slurm did not start it on its nodes ({job.reason})", now)
+        attempt = self._attempts.get(key)
+        if attempt is None or (attempt.goals, attempt.restarts) != (goals, parts[0].restarts):
+            attempt = self._attempts[key] = _Attempt(goals, parts[0].restarts, now, now)
+        if any(job.admin_comment != str(goal) for job, goal in zip(parts, goals, strict=True)):
+            attempt.since = attempt.unanswered = now
+            return
+        # On idle nodes a first start can lack resources only if it does not fit them.
+        is_clear = all(survey.in_use.isdisjoint(goal.ranks) for goal in goals)
+        misfits = ("Resources",) if is_clear and not parts[0].restarts else ()
+        answers = [job for job in parts if _ANSWER.match(job.reason) or job.reason in misfits]
+        if not answers:
+            attempt.unanswered = now
+        if refused := [job for job in parts if job.reason == "BadConstraints"]:
+            self._misfit(refused[0], survey, now)
+        elif now - attempt.unanswered > _ANSWER_S and answers[0].reason in misfits:
+            self._misfit(answers[0], survey, now)
+        elif now - attempt.unanswered > _ANSWER_S or now - attempt.since > self._timeout_s:
+            reason = (answers or parts)[0].reason
+            self._give_up(key, f"Slurm did not start it on its nodes ({reason})", now)
 
-    def refused(self, name: str, cause: str, now: float) -> None:
+    def refused(self, key: str, cause: str, now: float) -> None:
         """Slurm refused a command for this job."""
-        if attempt := self._attempts.get(name):
+        if attempt := self._attempts.get(key):
             attempt.refusals += 1
             if attempt.refusals >= _MOST_REFUSALS:
-                self._give_up(name, f"Slurm refused its nodes ({cause})", now)
+                self._give_up(key, f"Slurm refused its nodes ({cause})", now)
 
-    def _give_up(self, name: str, reason: str, now: float) -> None:
-        del self._attempts[name]
-        self._aside[name] = (now + self._timeout_s, reason)
+    def _misfit(self, job: SlurmJob, survey: Survey, now: float) -> None:
+        reason, uses_blocks = f"Slurm refused its nodes ({job.reason})", survey.site.pool.block_size
+        if not uses_blocks or job.node_count == 1:
+            self._give_up(job.key, reason, now)
+        elif self._guess_again(job):
+            self._give_up(job.key, reason, now - self._timeout_s)
+        else:
+            self._give_up(job.key, f"{reason}; does --segment equal the slice size?", now)
+
+    def _give_up(self, key: str, reason: str, now: float) -> None:
+        del self._attempts[key]
+        self._aside[key] = (now + self._timeout_s, reason)
