@@ -81,7 +81,7 @@ def table_row(row):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--slurm", choices=VERSIONS, action="append", help="by default, both")
+    parser.add_argument("--slurm", choices=VERSIONS, action="append", help="by default, all")
     parser.add_argument("--way", choices=WAYS, action="append", help="by default, all")
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--json", action="store_true", help="print every trial")
