@@ -111,7 +111,9 @@ def main():
             trials = list(measure(version, CASES[case], options.trials))
             seconds = [trial["seconds"] for trial in trials if "seconds" in trial]
             median = {"median_s": statistics.median(seconds)} if seconds else {}
-            print(json.dumps({"slurm": version, "case": case, **median, "trials": trials}), flush=True)
+            print(
+                json.dumps({"slurm": version, "case": case, **median, "trials": trials}), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -133,7 +133,7 @@ def why_unavailable(version):
     return None
 
 
-def wait_for(condition, what, timeout_s=float(os.environ.get("W", 180))):
+def wait_for(condition, what, timeout_s=180):
     """Poll until `condition` returns something true, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):

@@ -29,6 +29,6 @@ def cluster(request, tmp_path_factory):
 
 @pytest.fixture
 def scene(cluster, tmp_path):
-    with Scene(cluster, tmp_path) as clean:
+    with Scene(cluster, tmp_path, interval_s=0.4) as clean:
         yield clean
         print(clean.describe())

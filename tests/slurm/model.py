@@ -37,6 +37,7 @@ class ModelJob:
     excluded: list[str] = field(default_factory=list)
     reservation: str = ""
     time_limit_s: int = 0
+    started: float = 0
     throttle: int = 0
     gains_age: bool = False
     refusal: str = ""
@@ -176,7 +177,7 @@ class Slurm:
             if job.pin and job.refusal:
                 job.reason = job.refusal
             elif len(nodes) == job.size and all(self._may_have(node, job) for node in nodes):
-                job.nodes = sorted(nodes)
+                job.nodes, job.started = sorted(nodes), self.now
         is_whole = all(job.nodes for job in parts)
         for job in parts:
             job.state, job.nodes = ("RUNNING", job.nodes) if is_whole else ("PENDING", [])

@@ -82,6 +82,7 @@ def _row(slurm, job):
         "ReqNodes": ",".join(job.pin),
         "ExcNodes": ",".join(job.excluded),
         "TimeLimit": f"{minutes}:{seconds:02}" if job.time_limit_s else "UNLIMITED",
+        "StartTime": int(job.started) or "N/A",
         "SubmitTime": 1_800_000_000,
         "EligibleTime": int(job.not_before) or "N/A",
         "AccrueTime": 1_800_000_000 if job.gains_age else "N/A",

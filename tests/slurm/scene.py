@@ -37,7 +37,8 @@ def spares_of(ranks):
 class Scene:
     """On leaving, it ends the adapter and every job, and brings every node back."""
 
-    def __init__(self, cluster, folder):
+    def __init__(self, cluster, folder, interval_s=1):
+        self._interval_s = interval_s
         self.cluster = cluster
         self.run = cluster.run
         self.adapter = None
@@ -77,6 +78,7 @@ class Scene:
 
     def start_adapter(self, *options, environment=None):
         command = [sys.executable, "-m", "rackslice", "slurm", "run", "--json"]
+        command.append(f"--interval-s={self._interval_s}")
         with self._log.open("a") as log, self._errors.open("a") as errors:
             self.adapter = subprocess.Popen(
                 [

@@ -101,8 +101,11 @@ def test_job_submit_opts_in_batch_jobs_and_leaves_the_rest(scene):
     comment = '{"tool": "other"}'
     job = scene.sbatch("-N18", "--segment=9", f"--comment={comment}")
     held, by_hand = scene.sbatch("--hold"), scene.submit("-N2", comment="rackslice movable")
+    parts = scene.sbatch("-N2", ":", "-N1")
     before = scene.nodes(job)
     scene.nodes(by_hand)
+    scene.nodes(f"{parts}+1")
+    assert scene.note(parts).count("rackslice/2 site placed ranks=") == 2
     assert len(set(map(rack_of, before))) == 2
     scene.set_nodes("DOWN", before[3])
     assert len(set(scene.nodes(job, 1)) - set(before)) == 1

@@ -69,6 +69,16 @@ def test_a_job_that_would_run_into_maintenance_leaves_as_it_begins(stage):
     assert set(job.nodes).isdisjoint(stage.slurm.racks["r0"])
 
 
+def test_a_new_adapter_knows_that_a_job_ends_before_the_maintenance(stage, tmp_path):
+    job = stage.start(16, time_limit_s=HOUR_S)
+    stage.slurm.tick(HOUR_S - 600)
+    stage.slurm.reserve("repairs", stage.slurm.racks["r0"], 700, flags="MAINT")
+    stage.restart()
+    stage.wait(3)
+    scheduler = read_status(tmp_path / "state").scheduler
+    assert (scheduler.job(job.id).job.duration_s, scheduler.waiting()) == (599, ())
+
+
 def test_maintenance_without_notice_leaves_a_job_the_time_of_a_drain(stage):
     job = stage.start(16)
     stage.slurm.reserve("now", stage.slurm.racks["r0"], 0, 2 * HOUR_S, flags="MAINT,IGNORE_JOBS")

@@ -81,7 +81,8 @@ class Storm:
 
     def disturb(self):
         disturbances = (self.submit, self.break_nodes, self.mend_node, self.meddle)
-        (disturb,) = self.chance.choices((*disturbances, self.stage.restart), (8, 5, 8, 9, 1))
+        rare = (self.stage.restart, self.reserve)
+        (disturb,) = self.chance.choices((*disturbances, *rare), (8, 5, 8, 9, 1, 1))
         disturb()
 
     def submit(self):
@@ -93,7 +94,14 @@ class Storm:
             self.slurm.submit_foreign(choice(self.slurm.nodes), gpus=choice((0, 1)), **fields)
         else:
             fields |= {"comment": choice(GOOD * 3 + ODD[:2]), "no_kill": choice((False, True))}
-            self.slurm.submit(size, gpus=choice((0, 1, 2)) if size == 1 else 0, **fields)
+            fields |= {"time_limit_s": choice((0, 60)), "most": choice((0, 0, 2 * size))}
+            fields["gpus"] = choice((0, 1, 2)) if size == 1 and not fields["most"] else 0
+            self.slurm.submit_array(choice((1, 1, 1, 3)), size, throttle=choice((0, 1)), **fields)
+
+    def reserve(self):
+        rack = self.chance.choice(list(self.slurm.racks.values()))
+        start_s, flags = self.chance.choice((0, 100, 400)), self.chance.choice(("", "MAINT"))
+        self.slurm.reserve("site", rack, start_s, 200, flags)
 
     def break_nodes(self):
         slurm = self.slurm

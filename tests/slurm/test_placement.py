@@ -38,6 +38,7 @@ def test_a_malformed_request_stays_held_with_the_reason_until_it_is_mended(scene
     assert scene.log("error") == []
 
 
+@on_slurm("26.05")
 def test_protected_jobs_keep_off_the_spares_and_wait_their_turn(scene):
     first = scene.submit("-N48", "--exclusive", *scene.segment())
     routine = scene.submit("-N16", "--exclusive")
@@ -59,6 +60,7 @@ def test_protected_jobs_keep_off_the_spares_and_wait_their_turn(scene):
     assert scene.field(routine, "State") == "PENDING"
 
 
+@on_slurm("26.05")
 def test_a_qos_makes_a_borrower(scene):
     scene.start_adapter("--borrower-qos=low")
     scene.nodes(scene.submit("-N48", "--exclusive", *scene.segment()))
@@ -84,13 +86,16 @@ def test_a_job_that_slurm_would_not_start_holds_no_nodes(scene):
     assert scene.field(early, "State") == "PENDING"
 
 
-def test_a_wrong_segment_is_named(scene):
+def test_a_job_whose_nodes_slurm_refuses_is_told_why_and_does_not_escape(scene):
     scene.start_adapter()
-    job = scene.submit("-N16", "--segment=16", comment="rackslice slice_size=8 spread")
-    assert "--segment" in scene.wait_for_note(job, "segment")
+    # Without a segment, the block plugin wants it in one rack.
+    job = scene.submit("-N16", comment="rackslice slice_size=8 spread within=block")
+    scene.wait_for_note(job, "does --segment equal the slice size?")
+    scene.nodes(scene.submit("-N48", *scene.segment()))
     assert scene.field(job, "State") == "PENDING"
 
 
+@on_slurm("26.05")
 def test_a_dry_run_changes_nothing(scene, tmp_path):
     jobs = [scene.submit("-N16"), scene.submit("-N1", comment="rackslice nonsense")]
     scene.start_adapter("--dry-run", "--state", tmp_path / "state")
@@ -104,6 +109,7 @@ def test_a_dry_run_changes_nothing(scene, tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+@on_slurm("26.05")
 def test_a_pool_is_its_partitions(scene):
     elsewhere, inside = scene.submit("-N1"), scene.submit("-N16", "-p", "last")
     scene.start_adapter("--partition=last")
@@ -112,6 +118,7 @@ def test_a_pool_is_its_partitions(scene):
     assert scene.note(elsewhere) == "(null)"
 
 
+@on_slurm("26.05")
 def test_bad_options_are_one_line(cluster, cli, tmp_path):
     def error(*options):
         result = cli("slurm", "run", *options, ok=False, env=cluster.environment)

@@ -83,6 +83,14 @@ def test_a_throttled_array_has_nodes_for_one_task_and_few_commands(stage):
     assert [task.id for task in tasks if task.state == "RUNNING"] == ["1_2"]
 
 
+def test_no_change_is_made_to_only_some_of_an_arrays_waiting_tasks(stage):
+    stage.start(48)
+    stage.slurm.submit_array(1000, gpus=1, partition="borrow", throttle=30)
+    stage.wait(5)
+    ranges = {word for command in stage.slurm.changes for word in command if "2_[" in word}
+    assert ranges == {"JobId=2_[1-1000]", "2_[1-1000]", "JobId=2_[25-1000]", "JobId=2_[1-24]"}
+
+
 def test_a_long_queue_is_worked_off_from_its_head(stage):
     stage.start(48)
     jobs = [stage.slurm.submit(48, priority=index + 1) for index in range(510)]
@@ -186,6 +194,15 @@ def test_a_job_that_slurm_refuses_soon_gives_up_its_nodes_and_does_not_escape(st
     job.refusal = ""
     stage.wait(320, step_s=10)
     assert job.nodes == job.ranks != []
+
+
+def test_a_job_that_the_site_opted_in_goes_back_to_slurm_if_slurm_refuses_its_nodes(stage):
+    stage.turn()
+    job = stage.slurm.submit(16, comment="", held=False, refusal="BadConstraints")
+    job.reservation, job.note = "rackslice-queue", "rackslice/2 site waiting: unseen"
+    stage.wait(5)
+    assert (job.state, job.pin, job.reservation) == ("RUNNING", [], "")
+    assert job.note.startswith("rackslice/1 refused: Slurm places it")
 
 
 def test_a_job_that_opts_out_while_it_waits_is_slurms_again(stage):

@@ -90,6 +90,17 @@ def test_errors_before_slurm_is_reached(cli, tmp_path):
     assert "more than 0 seconds" in error("--interval-s=nan")
 
 
+def test_only_metrics_need_the_extra(tmp_path):
+    def error(*options):
+        script = "import sys; sys.modules['prometheus_client'] = None; import rackslice._cli"
+        command = [sys.executable, "-c", script + "; rackslice._cli.main()", "slurm", "run"]
+        environment = {**os.environ, "PATH": str(tmp_path)}
+        return subprocess.run([*command, *options], env=environment, capture_output=True).stderr
+
+    assert b"sinfo is not on PATH" in error()
+    assert b"rackslice[slurm]" in error("--listen=127.0.0.1:0")
+
+
 def test_a_cluster_without_a_topology_is_told_so():
     with pytest.raises(InputFileError, match="set TopologyPlugin"):
         parse_pool("", PARTITIONS, SETTINGS)
@@ -177,6 +188,7 @@ def test_requests(fields, expected):
         ({"SegmentSize": "16", "Comment": "rackslice slice_size=8"}, "multiple of --segment=16"),
         ({"Partition": "borrow", "Exclusive": "TOPO"}, "a borrower cannot"),
         ({"Comment": "rackslice spares=-1"}, "a whole number"),
+        ({"Reservation": "a,b"}, "one reservation"),
         ({"Partition": "empty"}, "no whole rack"),
         ({"Partition": "train,borrow"}, "only partitions of borrowers"),
     ],

@@ -75,6 +75,7 @@ def test_two_failures_take_the_lent_spares_and_a_third_moves_the_slice(scene):
     assert scene.log("error") == []
 
 
+@on_slurm("26.05")
 def test_srun_starts_each_rank_on_its_old_node(scene):
     script = '[ "$SLURM_RESTART_COUNT" ] || exec sleep 3600; exec bash train.sbatch sh -c "$1"'
     (scene.cluster.folder / "second-run").write_text(f"#!/bin/sh\n{script}\n")
@@ -90,6 +91,7 @@ def test_srun_starts_each_rank_on_its_old_node(scene):
     assert scene.field(job, "State") == "COMPLETED"
 
 
+@on_slurm("26.05")
 def test_killing_the_adapter_after_each_command_of_a_recovery_loses_no_job(scene, tmp_path):
     scene.start_adapter()
     job = scene.submit_training()
@@ -129,6 +131,7 @@ def test_killing_the_adapter_after_each_command_of_a_recovery_loses_no_job(scene
     assert scene.nodes(borrowers[after[20]], restarts=1) == [before[20]]
 
 
+@on_slurm("26.05")
 def test_it_outlasts_a_restart_of_slurmctld(scene, tmp_path):
     state = tmp_path / "state"
     scene.start_adapter("--state", state)
@@ -155,6 +158,7 @@ def test_it_outlasts_a_restart_of_slurmctld(scene, tmp_path):
     assert scene.field(job, "RestartCnt") == "1"
 
 
+@on_slurm("26.05")
 def test_a_job_with_nowhere_to_go_stalls_and_keeps_its_nodes(scene):
     scene.start_adapter()
     job = scene.submit_training(32, "--no-kill")
@@ -173,6 +177,7 @@ def test_a_job_with_nowhere_to_go_stalls_and_keeps_its_nodes(scene):
     assert scene.field(later, "State") == "PENDING"
 
 
+@on_slurm("26.05")
 def test_the_brake_holds_a_requeued_job_until_its_nodes_come_back(scene):
     scene.start_adapter()
     job = scene.submit_training()
@@ -187,6 +192,7 @@ def test_the_brake_holds_a_requeued_job_until_its_nodes_come_back(scene):
     assert scene.actions(job) == ["start"]
 
 
+@on_slurm("26.05")
 def test_a_job_leaves_a_drained_node_when_it_next_restarts(scene):
     scene.start_adapter()
     job = scene.submit_training(16)
@@ -219,6 +225,7 @@ def test_of_the_jobs_that_slurm_placed_only_borrowers_give_way(scene):
     assert scene.field(fragile_borrower, "State") == "CANCELLED"
 
 
+@on_slurm("26.05")
 def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
     job, before = start_unfenced(scene)
     first, second = spares_of(before)
@@ -231,6 +238,7 @@ def test_a_heterogeneous_borrower_gives_way_as_a_whole(scene):
     assert scene.field(borrower, "RestartCnt").split() == ["1", "1"]
 
 
+@on_slurm("26.05")
 def test_a_node_that_another_job_takes_between_two_runs_is_replaced(scene):
     job, before = start_unfenced(scene)
     scene.run("scontrol", "requeuehold", job)

@@ -31,6 +31,13 @@ def test_gpus_are_a_total_parts_of_nodes_are_shared_and_a_throttle_holds_no_node
     assert scene.log("error") == []
 
 
+@on_slurm("26.05")
+def test_a_job_whose_cpus_do_not_fit_beside_anothers_gets_a_node_of_its_own(scene):
+    first, second = (scene.submit("--gpus=1", "--cpus-per-task=3") for _ in range(2))
+    scene.start_adapter()
+    assert scene.nodes(first) != scene.nodes(second)
+
+
 def test_a_range_takes_what_fits_and_shrinks_and_no_excluded_node_is_used(scene):
     scene.start_adapter()
     excluded = [*RACKS["r1"][:3], RACKS["r2"][0], *RACKS["r3"][:2]]
@@ -76,6 +83,7 @@ def test_jobs_without_a_segment_keep_to_the_block_plugins_rules(scene):
     ) == [18]
 
 
+@on_slurm(*VERSIONS)
 def test_the_parts_of_a_heterogeneous_job_start_and_are_repaired_together(scene):
     scene.start_adapter()
     job = scene.submit("-N16", ":", "-N2")

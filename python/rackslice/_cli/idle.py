@@ -26,4 +26,4 @@ def echo_idle(idle: Collection[Idle]) -> None:
     if idle:
         click.echo()
         rows = [list(it.values()) for it in idle_data(idle)]
-        echo_table(("held up", "state", "since", "why"), rows)
+        echo_table(("held up", "state", "since", "why"), rows, figures=False)

@@ -6,9 +6,9 @@ import click
 
 from rackslice import InvalidValueError
 from rackslice._cli.idle import echo_idle, idle_data
-from rackslice._cli.output import echo_json, echo_table
+from rackslice._cli.output import echo_json
 from rackslice._cli.rackmap import echo_rack_map, rack_map_data
-from rackslice._kube.client import Json
+from rackslice._cli.workloads import echo_workloads
 from rackslice._kube.client.api import Api
 from rackslice._kube.inquiry import held_up, leader_of
 from rackslice._kube.store import Store
@@ -44,24 +44,5 @@ def echo_status(api: Api, namespace: str, pool: str, *, as_json: bool) -> None:
         click.echo(printable(f"Brake: {brake_news(state.braked)}"))
     if state.quarantined:
         click.echo(printable(f"Quarantined: {', '.join(sorted(state.quarantined))}"))
-    if workloads:
-        click.echo()
-        header = ("workload", "class", "priority", "state", "nodes", "racks", "spares")
-        echo_table(header, [_row(workload) for workload in workloads])
+    echo_workloads(workloads)
     echo_idle(idle.values())
-
-
-def _row(workload: Json) -> list[str]:
-    held = sum(node is not None for node in workload["nodes"])
-    size = f"{held}/{workload['size']}"
-    if gpus := workload["gpus"]:
-        size = f"{gpus} GPU" if workload["size"] == 1 else f"{size} of {gpus} GPU"
-    return [
-        workload["name"],
-        "protected" if workload["protected"] else "borrower",
-        str(workload["priority"]),
-        workload["state"],
-        size,
-        str(len(workload["racks"])),
-        str(len(workload["spares"])),
-    ]

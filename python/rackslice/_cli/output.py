@@ -15,11 +15,13 @@ def echo_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def echo_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Print a table whose first column is a label and whose others are figures."""
+def echo_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], *, figures: bool = True
+) -> None:
+    """Print a table whose first column is a label and whose others are figures, or else words."""
     from tabulate import tabulate  # Slow to import, and most commands print no table.
 
     # The header goes in as a row, since tabulate would widen every column around a heading.
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    sides = ["left", *["right"] * (len(header) - 1)]
+    sides = ["left", *["right" if figures else "left"] * (len(header) - 1)]
     click.echo(tabulate(lines, tablefmt="plain", colalign=sides, disable_numparse=True))

@@ -48,6 +48,13 @@ partition_option = click.option(
     metavar="NAME",
     help="Use only this partition's nodes and jobs. Repeatable. By default, every partition.",
 )
+borrower_partition_option = click.option(
+    "--borrower-partition",
+    "borrower_partitions",
+    multiple=True,
+    metavar="NAME",
+    help="Jobs of this partition are borrowers: they may use spares, and give way. Repeatable.",
+)
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print the commands that would change Slurm."
 )
@@ -61,13 +68,7 @@ def command() -> None:
 @command.command()
 @policy_option
 @partition_option
-@click.option(
-    "--borrower-partition",
-    "borrower_partitions",
-    multiple=True,
-    metavar="NAME",
-    help="Jobs of this partition are borrowers: they may use spares, and give way. Repeatable.",
-)
+@borrower_partition_option
 @click.option(
     "--borrower-qos", multiple=True, metavar="NAME", help="The same for a QOS. Repeatable."
 )
@@ -163,7 +164,7 @@ def run(
         if listen and metrics:
             from rackslice._service.metrics import serving
 
-            probes = {"/healthz": lambda: True, "/readyz": lambda: adapter.is_in_touch}
+            probes = {"/healthz": adapter.is_turning, "/readyz": lambda: adapter.is_in_touch}
             port = stack.enter_context(serving(listen, metrics, probes))
             journal.write("started", f"serving metrics on port {port}", port=port)
         adapter.run(stop, interval_s)
@@ -197,14 +198,18 @@ def status(state: Path, as_json: bool) -> None:
 
 @command.command()
 @partition_option
+@borrower_partition_option
 @dry_run_option
 @json_option
-def uninstall(partitions: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+def uninstall(
+    partitions: tuple[str, ...], borrower_partitions: tuple[str, ...], dry_run: bool, as_json: bool
+) -> None:
     """Hand the pool's jobs back to Slurm, and delete the adapter's reservations.
 
-    Stop the adapter first, and give the same --partition options. No running job is disturbed.
+    Stop the adapter first, and name the same partitions. No running job is disturbed.
     """
-    hand_back(Settings(partitions=partitions), Journal(as_json=as_json), dry_run=dry_run)
+    settings = Settings(partitions=partitions, borrower_partitions=borrower_partitions)
+    hand_back(settings, Journal(as_json=as_json), dry_run=dry_run)
 
 
 @command.command(context_settings={"allow_interspersed_args": False})

@@ -17,12 +17,15 @@ def echo_workloads(workloads: Collection[Mapping[str, Any]]) -> None:
 
 def _row(workload: Mapping[str, Any]) -> list[str]:
     held = sum(node is not None for node in workload["nodes"])
+    size = f"{held}/{workload['size']}"
+    if gpus := workload["gpus"]:
+        size = f"{gpus} GPU" if workload["size"] == 1 else f"{size} of {gpus} GPU"
     return [
         workload["name"],
         "protected" if workload["protected"] else "borrower",
         str(workload["priority"]),
         workload["state"],
-        f"{workload['gpus']} GPU" if workload["gpus"] else f"{held}/{workload['size']}",
+        size,
         str(len(workload["racks"])),
         str(len(workload["spares"])),
     ]

@@ -22,12 +22,14 @@ from rackslice._slurm.goals import Goals
 from rackslice._slurm.history import emptied, open_scheduler
 from rackslice._slurm.jobs import Phase, read_jobs
 from rackslice._slurm.nodes import list_nodes, parse_nodes
+from rackslice._slurm.notes import Note
 from rackslice._slurm.observe import FOREIGN, FOREIGN_BORROWERS, Observer
 from rackslice._slurm.pace import Pace
 from rackslice._slurm.pool import read_pool
 from rackslice._slurm.queue import Queue
 from rackslice._slurm.relays import Relays
 from rackslice._slurm.reporter import Reporter
+from rackslice._slurm.requests import opt_in_later_parts
 from rackslice._slurm.reservations import Reservations, read_reservations
 from rackslice._slurm.settings import Settings
 from rackslice._slurm.survey import ARRIVING, Site, Survey, survey
@@ -44,6 +46,7 @@ _BUSY_INTERVAL_S = 0.25
 _NEWS_INTERVAL_S = 1.0
 # The reservation that guards the nodes must be renewed in time, whatever the interval.
 _LONGEST_PAUSE_S = 120.0
+_STUCK_S = 600.0
 
 
 class Adapter:
@@ -80,8 +83,12 @@ class Adapter:
         self._nodes_text = ""
         self._seen: object = None
         self._has_news = self._is_busy = False
+        self._turned = time.monotonic()
         self.is_in_touch = False
         """Whether Slurm answered when it was last asked."""
+
+    def is_turning(self) -> bool:
+        return time.monotonic() < self._turned + _STUCK_S
 
     def serving(self) -> AbstractContextManager[object]:
         """Relays are answered while this is entered."""
@@ -95,6 +102,7 @@ class Adapter:
         interval_s = min(interval_s, _LONGEST_PAUSE_S)
         backoff, pace = Backoff(first_s=0.5, longest_s=5.0), Pace(interval_s, _LONGEST_PAUSE_S)
         while not stop.is_set():
+            self._turned = time.monotonic()
             try:
                 if pace.is_due(time.monotonic()) or self._has_cause_to_look():
                     self.turn()
@@ -135,13 +143,16 @@ class Adapter:
         jobs, self._nodes_text, listed = read_jobs(), list_nodes(), read_reservations()
         seen = dict(jobs), self._nodes_text
         self._has_news, self._seen = seen != self._seen, seen
+        opt_in_later_parts(jobs)
         self._refresh_pool()
         now = max(time.time(), self._scheduler.now)
         policy = self._scheduler.policy
         site = Site(self._pool, self._settings, policy, Reservations(listed, now), now)
         unread = self._details.fill_in(jobs, list(filter(site.is_ours, jobs.values())), self._pool)
         set_aside = {
-            jobs[name].key: ARRIVING for name in unread if " ranks=" not in jobs[name].admin_comment
+            jobs[name].key: Note("waiting", ARRIVING)
+            for name in unread
+            if " ranks=" not in jobs[name].admin_comment
         }
         set_aside |= self._timeouts.set_aside(jobs, time.monotonic())
         return survey(jobs, parse_nodes(self._nodes_text), site, set_aside)

@@ -97,20 +97,25 @@ class Applier:
             steps_left[_key(step)] -= finished
             return finished
 
-        failures = self._queue.run(carry_out, turn.began, retry=(SlurmError,))
-        # While its step waits for others, Slurm could start a job on the nodes that it has lost.
-        for key in sorted(self.busy - {_key(step) for step, _ in failures}):
-            pairs = turn.pairs(key)
-            is_stale = any(job.admin_comment != str(goal) for job, goal in pairs)
-            if is_stale and all(job.phase is Phase.PENDING for job, _ in pairs):
-                try:
-                    self._give(steering.to_stop(survey.parts[key], survey.site), turn)
-                except SlurmError as failure:
-                    failures.append((_Drift(key), failure))
+        failures = self._hold_stale(turn)
+        failures += self._queue.run(carry_out, turn.began, retry=(SlurmError,))
         for step, error in failures:
             if isinstance(error, SlurmRefusedError):
                 self._timeouts.refused(_key(step), str(error), turn.began)
         return [f"job {step.job}: {error}" for step, error in failures]
+
+    def _hold_stale(self, turn: _Turn) -> list[tuple[_Step, Exception]]:
+        """Until its step has its turn, Slurm could start a job on the nodes that it has lost."""
+        failures: list[tuple[_Step, Exception]] = []
+        for key in sorted(self.busy):
+            pairs = turn.pairs(key)
+            is_stale = any(job.admin_comment != str(goal) for job, goal in pairs)
+            if is_stale and all(job.phase is Phase.PENDING for job, _ in pairs):
+                try:
+                    self._give(steering.to_stop(turn.survey.parts[key], turn.survey.site), turn)
+                except SlurmError as failure:
+                    failures.append((_Drift(key), failure))
+        return failures
 
     def _find_drift(self, turn: _Turn) -> None:
         busy, survey = self.busy, turn.survey

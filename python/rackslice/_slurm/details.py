@@ -1,4 +1,4 @@
-"""What squeue does not say of a job: its array's throttle and, before 25.05, its segment size."""
+"""What squeue does not say of a job: its throttle, whether it can share a node, its segments."""
 
 import re
 import time
@@ -22,6 +22,7 @@ class Details:
     def __init__(self) -> None:
         self._segments: dict[str, int | None] = {}
         self._throttles: dict[str, tuple[float, int]] = {}
+        self._crowded: set[str] = set()
         self._database_due = float("-inf")
         self._deadline = 0.0
 
@@ -33,21 +34,28 @@ class Details:
         families = {job.array or job.id for job in ours}
         self._segments = {name: it for name, it in self._segments.items() if name in families}
         self._throttles = {name: it for name, it in self._throttles.items() if name in families}
+        self._crowded &= jobs.keys()
         for job in sorted(ours, key=lambda job: -job.priority):
             if job.array and not self._read_throttle(job.array, job):
                 unread.add(job.id)
             if pool.block_size and job.segment is None and not self._read_segment(job, pool):
                 unread.add(job.id)
-        for job in ours:
+        # Tasks that have opted out count toward their array's throttle too.
+        for job in [it for it in jobs.values() if (it.array or it.id) in families]:
             segment = self._segments.get(job.array or job.id, job.segment)
             throttle = self._throttles.get(job.array or "", (0, 0))[1]
-            if (segment, throttle) != (job.segment, job.throttle):
-                jobs[job.id] = replace(job, segment=segment, throttle=throttle)
+            exclusive = job.exclusive or job.id in self._crowded
+            if (segment, throttle, exclusive) != (job.segment, job.throttle, job.exclusive):
+                jobs[job.id] = replace(job, segment=segment, throttle=throttle, exclusive=exclusive)
         return unread
 
     def guess_again(self, job: SlurmJob) -> bool:
-        """Slurm has refused the job's nodes. Whether it is worth a try as one without segments."""
+        """Slurm has refused the job's nodes. Whether another reading of it is worth a try now."""
         name = job.array or job.id
+        if job.node_count == 1:
+            # Its CPUs or its memory may not fit beside those of the node's other jobs.
+            self._crowded.add(job.id)
+            return not job.exclusive
         if job.segment is None:
             self._segments[name] = 0
         else:

@@ -20,15 +20,17 @@ from rackslice._slurm.survey import ARRIVING, Site, Survey
 # ANY_NODES lets a job of any size name it. Slurm wants it to have one node all the same.
 _SETTINGS = ("StartTime=now+3650days", "Duration=1", "Flags=ANY_NODES,OVERLAP")
 _RETRY_S = 60.0
+_ARRIVED = "it has joined the queue"
 # After this much of a turn, the reasons for waiting are left to the next.
 _UNHURRIED_S = 1.0
 
 
 class Change(NamedTuple):
-    """What to do with a job: set these fields, and then perhaps `release` or `uhold` it."""
+    """What to do with a job: set these fields, perhaps `release` or `uhold` it, and set more."""
 
     fields: tuple[str, ...] = ()
     then: str = ""
+    afterwards: tuple[str, ...] = ()
 
 
 class Gate:
@@ -55,10 +57,15 @@ class Gate:
         """Bring the jobs that are to have no nodes to their notes, and return what failed."""
         site, batches = survey.site, defaultdict[Change, list[SlurmJob]](list)
         self._turned_away &= survey.parts.keys()
+        # Before 26.05, a change to only some of an array's waiting tasks makes a record of each.
+        placed = (survey.jobs[name] for name, goal in goals.items() if goal.ranks)
+        starting = {job.array for job in placed if job.array and site.is_gated(job)}
         for job in survey.jobs.values():
             goal = goals.get(job.id)
             if goal and not goal.ranks and job.phase is Phase.PENDING:
-                batches[self._to_wait(job, goal, site)].append(job)
+                change = self._to_wait(job, goal, site)
+                if change.then or not site.is_gated(job) or job.array not in starting:
+                    batches[change].append(job)
             elif goal and job.id in survey.withheld and job.admin_comment != str(goal):
                 batches[Change((f"AdminComment={goal}",))].append(job)
             elif _has_strayed(job, site):
@@ -81,12 +88,14 @@ class Gate:
             note = Note("refused", f"Slurm places it, since {goal.message}")
             return Change(to_let_go(job, site, str(note)), "" if is_gated else "release")
         fields = steering.to_unpin(job, site.pool)
+        arrived = (f"AdminComment={replace(goal, message=_ARRIVED)}",)
         if goal.kind == "waiting" and not is_gated and self.takes(job):
             note = replace(goal, message=ARRIVING)
             fields += (f"Reservation={site.settings.gate}", f"AdminComment={note}")
-            return Change(fields + _to_gain_age(job, site), "release" if job.held else "")
+            # It may have been held earlier in this turn.
+            return Change(fields + _to_gain_age(job, site), "release", arrived)
         if is_gated and goal.message == ARRIVING:
-            return Change(then="release" if job.held else "")
+            return Change((), "release", arrived) if job.held else Change()
         if job.admin_comment != str(goal):
             fields += (f"AdminComment={goal}",)
             if is_gated and not job.gains_age and not job.held:
@@ -104,7 +113,7 @@ def carry_out(
         # No job may be free to start while it has neither a pin nor a place in the gate.
         commands = then + commands if change.then == "uhold" else commands + then
     try:
-        for command in commands:
+        for command in commands + steering.updates(jobs, change.afterwards):
             execute(command)
     except SlurmRefusedError as error:
         keys = list(dict.fromkeys(job.key for job in jobs))

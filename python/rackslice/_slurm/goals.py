@@ -27,6 +27,16 @@ class Goals:
             for each in parts:
                 own = self._reconciler.scheduler.nodes_of(each.job.id) if ranks else ()
                 goals[each.job.id] = replace(goal, ranks=own, terms=each.terms)
+        # An array's waiting tasks share the first one's note, and so a command and Slurm's record.
+        first: dict[str, str] = {}
+        for job in survey.jobs.values():
+            if (
+                job.array
+                and not job.held
+                and (note := goals.get(job.id))
+                and note.kind == "waiting"
+            ):
+                goals[job.id] = replace(note, message=first.setdefault(job.array, note.message))
         return goals
 
     def _placed(self, parts: list[ManagedJob], ranks: Ranks, survey: Survey) -> Note:
@@ -48,17 +58,14 @@ class Goals:
             return Note("waiting", "it gave up its nodes")
         # The queue takes any job that would fit its partitions, were they empty and healthy.
         is_queued = parts[0].job.id in self._reconciler.scheduler.jobs
-        is_reserved = any(each.reserved or each.terms.reservation for each in parts)
+        is_reserved = any(each.barred.nodes for each in parts)
         is_final = wait.standing is Standing.REFUSED or not (is_queued or is_reserved)
         if is_final and wait.standing is not Standing.WAITING:
             return Note("refused", wait.why)
-        # The tasks of an array share a note, and so one command and one record in Slurm.
-        name = parts[0].job.array or key
-        if name not in self._explained:
-            self._explained[name] = now + _EXPLANATION_S, wait.why + _reserved(parts)
-        return Note("waiting", self._explained[name][1])
+        if key not in self._explained:
+            self._explained[key] = now + _EXPLANATION_S, wait.why + _reserved(parts)
+        return Note("waiting", self._explained[key][1])
 
 
 def _reserved(parts: list[ManagedJob]) -> str:
-    names = ", ".join(dict.fromkeys(name for each in parts for name in each.reserved))
-    return f"; nodes are reserved within its time limit, by {names}" if names else ""
+    return next((f"; {each.barred}" for each in parts if each.barred.by), "")

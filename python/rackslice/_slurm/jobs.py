@@ -15,7 +15,16 @@ FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "Partition", "QOS", "NumNodes", "MaxNodes"),
     *("NodeList", "ReqNodes", "ExcNodes", "OverSubscribe", "Exclusive", "SegmentSize"),
     *("BatchFlag", "Requeue", "RestartCnt", "TimeLimit", "SubmitTime", "EligibleTime"),
-    *("AccrueTime", "Dependency", "NumTasks", "UserID", "GroupID", "Account", "AssocID"),
+    *(
+        "StartTime",
+        "AccrueTime",
+        "Dependency",
+        "NumTasks",
+        "UserID",
+        "GroupID",
+        "Account",
+        "AssocID",
+    ),
     *("Reservation", "Licenses", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task"),
     *("Comment", "admin_comment"),
 )
@@ -77,6 +86,8 @@ class SlurmJob:
     requeueable: bool
     restarts: int
     time_limit_s: int | None
+    end_time: int | None
+    """When its time limit ends this run, if it runs."""
     submitted: int
     begin_time: int
     gains_age: bool
@@ -159,6 +170,7 @@ def _job(printed: dict[str, str]) -> SlurmJob:
     if not _ID.fullmatch(row["JobArrayID"]):
         raise SlurmError(f"squeue: {row['JobArrayID'][:40]!r} is not a job id")
     nodes, most, tasks = (_number(row[name]) for name in ("NumNodes", "MaxNodes", "NumTasks"))
+    start, limit_s = _number(row["StartTime"]), seconds_in(row["TimeLimit"])
     # Where there is a field Exclusive, OverSubscribe is NO for an ordinary job too.
     sharing = row["Exclusive"] or {"NO": "NODE"}.get(row["OverSubscribe"], row["OverSubscribe"])
     return SlurmJob(
@@ -184,7 +196,8 @@ def _job(printed: dict[str, str]) -> SlurmJob:
         segment=_number(row["SegmentSize"]) if printed["SegmentSize"] else None,
         requeueable=row["BatchFlag"] != "0" and row["Requeue"] != "0",
         restarts=_number(row["RestartCnt"]),
-        time_limit_s=seconds_in(row["TimeLimit"]),
+        time_limit_s=limit_s,
+        end_time=start + limit_s if start and limit_s and row["State"] == "RUNNING" else None,
         submitted=_number(row["SubmitTime"]),
         begin_time=_number(row["EligibleTime"]),
         gains_age=bool(_number(row["AccrueTime"])),

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
 
-from rackslice import Group
+from rackslice import Group, Job
 from rackslice._reconcile.reconciler import Reconciler
 from rackslice._reconcile.work import Work
 from rackslice._slurm.jobs import Phase
@@ -24,6 +26,8 @@ class Observer:
         self._abnormal_nodes = frozenset(self._topology.nodes)
         self._foreign_nodes: set[str] = set()
         self._windows: dict[str, float] = {}
+        self._starts: dict[str, float] = {}
+        """When the scheduler started or adopted each job."""
 
     def report(self, survey: Survey) -> None:
         self._report_nodes(survey)
@@ -31,8 +35,12 @@ class Observer:
         ledger, workloads = self._reconciler.ledger, survey.workloads()
         for name in [name for name in ledger.seen if name not in workloads]:
             self._reconciler.see_work(name, None)
+            self._starts.pop(name, None)
         for name, parts in workloads.items():
-            work = _work(name, parts, survey)
+            if not ledger.nodes_of(name):
+                self._starts[name] = survey.site.now
+            parts = [_timed(each, self._starts[name]) for each in parts]
+            work = _work(name, parts, survey, self._abnormal_nodes)
             if name in ledger.changed or work != ledger.seen.get(name):
                 self._reconciler.see_work(name, work)
         ledger.changed.clear()
@@ -77,12 +85,23 @@ class Observer:
         self._foreign_nodes = nodes
 
 
-def _work(key: str, parts: list[ManagedJob], survey: Survey) -> Work:
+def _timed(managed: ManagedJob, start: float) -> ManagedJob:
+    """The scheduler counts from its own start of the job, and Slurm from that of this run."""
+    if managed.job.end_time is None:
+        return managed
+    request = managed.request.replace(duration_s=max(managed.job.end_time - start, 1))
+    return replace(managed, request=request)
+
+
+def _work(key: str, parts: list[ManagedJob], survey: Survey, abnormal: frozenset[str]) -> Work:
     # One that is leaving counts as running: it may have ended, and then needs no other node.
     is_pending = all(each.job.phase is Phase.PENDING for each in parts)
     ranks = tuple(node for each in parts for node in each.ranks)
     seats = () if is_pending else enumerate(ranks)
-    jobs = [each.request for each in parts]
+    # A whole fleet may be reserved, so only a job that may need nodes now is told which to avoid.
+    stays = all(it.job.phase is Phase.RUNNING and not it.request.movable for it in parts)
+    stays = stays and abnormal.isdisjoint(ranks)
+    jobs = [it.request if stays else _avoiding(it.request, it.barred.nodes) for it in parts]
     return Work(
         request=Group(key, jobs) if jobs[0].name != key else jobs[0],
         is_fresh=is_pending and not ranks,
@@ -91,3 +110,8 @@ def _work(key: str, parts: list[ManagedJob], survey: Survey) -> Work:
         noted=ranks,
         running=frozenset((rank, node) for rank, node in seats if node and node not in survey.down),
     )
+
+
+@lru_cache(maxsize=1024)
+def _avoiding(request: Job, nodes: frozenset[str]) -> Job:
+    return request.replace(avoid=sorted(nodes.union(request.avoid or ()))) if nodes else request

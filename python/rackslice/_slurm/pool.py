@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rackslice import Topology
@@ -29,15 +29,18 @@ class Pool:
     """For each partition, the racks of the pool that lie wholly in it."""
     block_size: int | None
     """With the block plugin, the size by which it plans a rack."""
+    _racks: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> frozenset[str]:
         return frozenset(self.topology.nodes)
 
-    def racks_in(self, partitions: Iterable[str]) -> tuple[str, ...]:
+    def racks_in(self, partitions: tuple[str, ...]) -> tuple[str, ...]:
         """Slurm runs a job in one of its partitions, so these are the racks common to all."""
-        racks = [self.whole_racks.get(name, frozenset()) for name in partitions]
-        return tuple(sorted(frozenset.intersection(*racks)))
+        if partitions not in self._racks:
+            racks = [self.whole_racks.get(name, frozenset()) for name in partitions]
+            self._racks[partitions] = tuple(sorted(frozenset.intersection(*racks)))
+        return self._racks[partitions]
 
     def nodes_in(self, partitions: Iterable[str]) -> frozenset[str]:
         return frozenset().union(*(self.partitions.get(name, ()) for name in partitions))

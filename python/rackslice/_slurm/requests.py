@@ -26,6 +26,15 @@ def opted_in(job: SlurmJob) -> bool:
     return _OPT_IN.match(job.comment) is not None or (note is not None and note.terms.by_site)
 
 
+def opt_in_later_parts(jobs: dict[str, SlurmJob]) -> None:
+    """job_submit.lua knows a batch job by its script, which only a job's first part has."""
+    for job in [it for it in jobs.values() if it.id != it.key and not it.admin_comment]:
+        first = jobs.get(f"{job.key}+0")
+        if first and terms_of(first).by_site:
+            note = Note("waiting", "its first part has opted in", terms=Terms(by_site=True))
+            jobs[job.id] = replace(job, admin_comment=str(note))
+
+
 def terms_of(job: SlurmJob) -> Terms:
     """What the owner asked for. The note has what a pin or the queue has overwritten."""
     note = parse_note(job.admin_comment) or Note("waiting")
@@ -84,6 +93,8 @@ def _check(job: SlurmJob, ranks: int, settings: Settings) -> None:
         raise InvalidValueError("recovery requeues the job, so submit it with sbatch --requeue")
     if job.required and not ranks:
         raise InvalidValueError("rackslice chooses the nodes; remove --nodelist")
+    if "," in job.reservation:
+        raise InvalidValueError("name one reservation, and not several")
     kinds = {partition in settings.borrower_partitions for partition in job.partitions}
     if len(kinds) > 1 and job.qos not in settings.borrower_qos:
         # A running job lists one partition, so it could start on a spare and then be protected.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._slurm.commands import records, run
@@ -22,12 +23,22 @@ class Reservation:
     flags: frozenset[str]
 
 
+class Barred(NamedTuple):
+    nodes: frozenset[str]
+    by: tuple[str, ...]
+    """The names of the reservations that have them."""
+
+    def __str__(self) -> str:
+        return f"nodes are reserved within its time limit, by {', '.join(self.by)}"
+
+
 class Reservations:
     """All that there are at the time `now`. Of one that recurs, Slurm lists the next time."""
 
     def __init__(self, listed: Collection[Reservation], now: float) -> None:
         self.by_name = {each.name: each for each in listed}
         self._now = now
+        self._barred: dict[tuple[str, ...], Barred] = {}
         self._sites = [
             each for each in listed if now < each.end and not each.name.startswith(OWN_RESERVATIONS)
         ]
@@ -42,22 +53,22 @@ class Reservations:
         latest_first = sorted(planned, key=lambda each: -each.start)
         return {node: each.start for each in latest_first for node in each.nodes}
 
-    def in_the_way(self, own: str, time_limit_s: int | None) -> list[Reservation]:
-        """Those whose nodes Slurm would not give to a job that starts now."""
+    def barred(self, own: str, time_limit_s: int | None, pool: frozenset[str]) -> Barred:
+        """The nodes that Slurm would not give to a job that starts now."""
         found = self.within((time_limit_s or _YEAR_S) + _START_S)
         mine = self.by_name.get(own)
-        if mine is None:
-            return found
-        if "MAINT" in mine.flags:
-            return []
-        if "OVERLAP" in mine.flags:
+        if mine and "MAINT" in mine.flags:
+            found = []
+        elif mine and "OVERLAP" in mine.flags:
             found = [each for each in found if "MAINT" in each.flags]
-        return [each for each in found if each is not mine]
-
-    def confines(self, own: str) -> frozenset[str] | None:
-        """The only nodes that a job of this reservation may have, or None if it may have others."""
-        mine = self.by_name.get(own)
-        return mine.nodes if mine and mine.flags.isdisjoint(("FLEX", "ANY_NODES")) else None
+        key = own, *(each.name for each in found)
+        if key not in self._barred:
+            found = [it for it in found if it is not mine and not pool.isdisjoint(it.nodes)]
+            nodes = pool.intersection(node for each in found for node in each.nodes)
+            if mine and mine.flags.isdisjoint(("FLEX", "ANY_NODES")):
+                nodes |= pool - mine.nodes
+            self._barred[key] = Barred(nodes, tuple(each.name for each in found))
+        return self._barred[key]
 
     def why_closed(self, own: str) -> str | None:
         """Why a job that names this reservation cannot start now."""

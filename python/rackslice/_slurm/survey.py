@@ -11,7 +11,7 @@ from rackslice._slurm.nodes import NodeStates
 from rackslice._slurm.notes import Note, Terms, is_newer, parse_note
 from rackslice._slurm.pool import Pool
 from rackslice._slurm.requests import opted_in, request_of, terms_of
-from rackslice._slurm.reservations import Reservations
+from rackslice._slurm.reservations import Barred, Reservations
 from rackslice._slurm.settings import Settings
 
 ARRIVING = "it is joining the queue"
@@ -51,8 +51,7 @@ class ManagedJob:
     ranks: Ranks
     """What its note says; empty if it has not been placed."""
     terms: Terms
-    reserved: tuple[str, ...] = ()
-    """The reservations that keep it off some nodes."""
+    barred: Barred
 
 
 @dataclass
@@ -86,6 +85,11 @@ class Survey:
     def in_use(self) -> frozenset[str]:
         return frozenset(node for job in self.jobs.values() for node in job.nodes)
 
+    @cached_property
+    def being_left(self) -> frozenset[str]:
+        leaving = (job for job in self.jobs.values() if job.phase is Phase.LEAVING)
+        return frozenset(node for job in leaving for node in job.nodes)
+
     def workloads(self) -> dict[str, list[ManagedJob]]:
         """The managed jobs by key, each with its parts."""
         found: dict[str, list[ManagedJob]] = {}
@@ -100,7 +104,7 @@ class Survey:
 
 
 def survey(
-    jobs: Mapping[str, SlurmJob], states: NodeStates, site: Site, set_aside: Mapping[str, str]
+    jobs: Mapping[str, SlurmJob], states: NodeStates, site: Site, set_aside: Mapping[str, Note]
 ) -> Survey:
     """`set_aside` has, by key, the reason for each pending job that is not to be placed for now."""
     nodes = site.pool.nodes
@@ -134,13 +138,16 @@ def _add_foreign(result: Survey, job: SlurmJob, blocked: frozenset[str]) -> None
 
 
 def _judge(
-    parts: list[SlurmJob], down: frozenset[str], site: Site, set_aside: str | None
+    parts: list[SlurmJob], down: frozenset[str], site: Site, set_aside: Note | None
 ) -> list[ManagedJob] | Note | None:
     """A job to place, what its owner is told instead, or None for a job that is left alone."""
-    if not all(map(site.is_ours, parts)):
+    if not site.is_ours(parts[0]):
         return None
-    noted = [note.ranks if (note := parse_note(job.admin_comment)) else () for job in parts]
     is_pending = all(job.phase is Phase.PENDING for job in parts)
+    if not all(map(site.is_ours, parts)):
+        advice = "all its parts must opt in, and be in the adapter's partitions"
+        return Note("refused", advice) if is_pending else None
+    noted = [note.ranks if (note := parse_note(job.admin_comment)) else () for job in parts]
     for job, ranks in zip(parts, noted, strict=True):
         if job.phase is Phase.RUNNING and not ranks:
             return Note("refused", _NOT_PLACED)
@@ -158,22 +165,18 @@ def _judge(
             raise InvalidValueError("Slurm requeues all parts as one, so all must borrow, or none")
     except RacksliceError as error:
         return Note("refused", str(error)) if is_pending else None
-    reasons = (set_aside, *(_why_not_yet(each, site) for each in found)) if is_pending else ()
+    if set_aside and is_pending:
+        return set_aside
+    reasons = (_why_not_yet(each, site) for each in found if is_pending)
     return Note("waiting", why) if (why := next(filter(None, reasons), None)) else found
 
 
 def _managed(job: SlurmJob, ranks: Ranks, is_placed: bool, site: Site) -> ManagedJob:
-    terms, reservations = terms_of(job), site.reservations
+    terms = terms_of(job)
     request = request_of(job, terms, len(ranks), site.pool, site.settings, site.policy.spares)
     # A repair is a new start, for which Slurm counts the whole time limit again.
-    reserved = reservations.in_the_way(terms.reservation, job.time_limit_s)
-    barred = frozenset[str]().union(*(each.nodes for each in reserved))
-    if (only := reservations.confines(terms.reservation)) is not None:
-        barred |= site.pool.nodes - only
-    if barred := barred & site.pool.nodes:
-        request = request.replace(avoid=sorted(barred.union(request.avoid or ())))
-    names = tuple(each.name for each in reserved if not each.nodes.isdisjoint(barred))
-    return ManagedJob(job, request, ranks if is_placed else (), terms, names)
+    barred = site.reservations.barred(terms.reservation, job.time_limit_s, site.pool.nodes)
+    return ManagedJob(job, request, ranks if is_placed else (), terms, barred)
 
 
 def _why_not_yet(managed: ManagedJob, site: Site) -> str | None:
@@ -184,6 +187,9 @@ def _why_not_yet(managed: ManagedJob, site: Site) -> str | None:
         return "its dependency is not met"
     if job.begin_time > site.now and not job.restarts and not managed.ranks:
         return "its begin time has not come"
+    request, left = managed.request, len(site.pool.nodes) - len(managed.barred.nodes)
+    if managed.barred.by and not managed.ranks and left < (request.min_nodes or request.nodes or 1):
+        return f"too many {managed.barred}"
     return None
 
 

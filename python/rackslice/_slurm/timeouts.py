@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rackslice._slurm.jobs import Phase, SlurmJob
 from rackslice._slurm.notes import Note
+from rackslice._slurm.requests import terms_of
 from rackslice._slurm.survey import Survey
 
 # One refusal may be a race with the job's own start or end.
@@ -13,8 +14,9 @@ _MOST_REFUSALS = 4
 # slurmd revokes a requeued job's credential, and takes a new one only from a later second.
 _REVOCATION_S = 1.0
 # These reasons are answers, where others only say that Slurm has not got to the job yet.
-_ANSWER = re.compile(r"Assoc|QOS|Max|Account|Invalid|Partition|Licenses|JobArray|ReqNodeNotAvail")
-_ANSWER_S = 10.0
+_ANSWER = re.compile(r"Assoc|QOS|Max|Account|Invalid|Partition|Licenses|JobArray")
+# Meanwhile Slurm starts no job of lower priority in the same reservation, but by backfill.
+_ANSWER_S = 5.0
 
 
 @dataclass
@@ -35,9 +37,9 @@ class StartTimeouts:
         self._guess_again = guess_again
         self._attempts: dict[str, _Attempt] = {}
         self._requeued: dict[tuple[str, int], float] = {}
-        self._aside: dict[str, tuple[float, str]] = {}
+        self._aside: dict[str, tuple[float, Note]] = {}
 
-    def set_aside(self, jobs: Mapping[str, SlurmJob], now: float) -> dict[str, str]:
+    def set_aside(self, jobs: Mapping[str, SlurmJob], now: float) -> dict[str, Note]:
         """Begin a turn: the reason for each job that is not to be placed for now."""
         waiting = {job.key: job for job in jobs.values() if job.phase is not Phase.RUNNING}
         self._attempts = {name: each for name, each in self._attempts.items() if name in waiting}
@@ -69,17 +71,16 @@ class StartTimeouts:
         if any(job.admin_comment != str(goal) for job, goal in zip(parts, goals, strict=True)):
             attempt.since = attempt.unanswered = now
             return
-        # On idle nodes a first start can lack resources only if it does not fit them.
-        is_clear = all(survey.in_use.isdisjoint(goal.ranks) for goal in goals)
-        misfits = ("Resources",) if is_clear and not parts[0].restarts else ()
-        answers = [job for job in parts if _ANSWER.match(job.reason) or job.reason in misfits]
+        pairs = zip(parts, goals, strict=True)
+        answers = [job for job, goal in pairs if _is_answered(job, goal, survey)]
         if not answers:
             attempt.unanswered = now
+        is_final = now - attempt.unanswered > _ANSWER_S
         if refused := [job for job in parts if job.reason == "BadConstraints"]:
             self._misfit(refused[0], survey, now)
-        elif now - attempt.unanswered > _ANSWER_S and answers[0].reason in misfits:
+        elif is_final and answers[0].reason == "Resources":
             self._misfit(answers[0], survey, now)
-        elif now - attempt.unanswered > _ANSWER_S or now - attempt.since > self._timeout_s:
+        elif is_final or now - attempt.since > self._timeout_s:
             reason = (answers or parts)[0].reason
             self._give_up(key, f"Slurm did not start it on its nodes ({reason})", now)
 
@@ -91,14 +92,28 @@ class StartTimeouts:
                 self._give_up(key, f"Slurm refused its nodes ({cause})", now)
 
     def _misfit(self, job: SlurmJob, survey: Survey, now: float) -> None:
-        reason, uses_blocks = f"Slurm refused its nodes ({job.reason})", survey.site.pool.block_size
-        if not uses_blocks or job.node_count == 1:
-            self._give_up(job.key, reason, now)
-        elif self._guess_again(job):
+        reason = f"Slurm refused its nodes ({job.reason})"
+        has_segments = bool(survey.site.pool.block_size) and job.node_count > 1
+        if (has_segments or job.node_count == 1) and self._guess_again(job):
             self._give_up(job.key, reason, now - self._timeout_s)
         else:
-            self._give_up(job.key, f"{reason}; does --segment equal the slice size?", now)
+            hint = "; does --segment equal the slice size?" * has_segments
+            # A job that the site opted in goes back to Slurm, which may find it other nodes.
+            is_final = terms_of(job).by_site and not job.restarts
+            self._give_up(job.key, reason + hint, now, "refused" if is_final else "waiting")
 
-    def _give_up(self, key: str, reason: str, now: float) -> None:
+    def _give_up(self, key: str, reason: str, now: float, kind: str = "waiting") -> None:
         del self._attempts[key]
-        self._aside[key] = (now + self._timeout_s, reason)
+        self._aside[key] = (now + self._timeout_s, Note(kind, reason))
+
+
+def _is_answered(job: SlurmJob, goal: Note, survey: Survey) -> bool:
+    if job.reason.startswith("ReqNodeNotAvail"):
+        return not job.restarts
+    if job.reason != "Resources":
+        return _ANSWER.match(job.reason) is not None
+    # Where nobody is about to leave, it lacks resources only if it does not fit. A job of several
+    # nodes that has run before has fitted, and has much to lose.
+    if job.node_count == 1:
+        return survey.being_left.isdisjoint(goal.ranks)
+    return not job.restarts and survey.in_use.isdisjoint(goal.ranks)
