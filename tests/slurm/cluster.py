@@ -7,10 +7,12 @@ import subprocess
 import time
 from pathlib import Path
 
-VERSIONS = ("22.05", "24.11")
+# pytest starts a cluster once for each place in a test's list, so all lists begin alike.
+CURRENT = ("26.05", "24.11")
+VERSIONS = (*CURRENT, "22.05")
 RACKS = {f"r{rack + 1}": [f"n{rack * 18 + node:03}" for node in range(1, 19)] for rack in range(3)}
 NODES = [node for nodes in RACKS.values() for node in nodes]
-CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
+CLIENTS = ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "unmunge")
 
 # Only the backfill scheduler starts a heterogeneous job.
 PROMPT_SCHEDULING = (
@@ -48,6 +50,36 @@ PartitionName=urgent Nodes=ALL
 PartitionName=last Nodes=n[037-054]
 Licenses=solver
 """
+_ACCOUNTING_CONF = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStorageEnforce=limits,qos
+AccountingStorageTRES=gres/gpu
+PriorityType=priority/multifactor
+PriorityWeightFairshare=100000
+PriorityWeightQOS=1000000
+PriorityWeightAge=1000
+"""
+_SLURMDBD_CONF = """\
+AuthType=auth/none
+DbdHost=localhost
+DbdAddr=127.0.0.1
+SlurmUser=root
+LogFile=/cluster/slurmdbd.log
+PidFile=/cluster/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
+# The database lives in memory.
+_MARIADB = """\
+set -e
+set -- --no-defaults --datadir=/run/db --tmpdir=/run --innodb-log-file-size=16M \\
+    --innodb-use-native-aio=0 --innodb-snapshot-isolation=0
+mariadb-install-db "$@" --force --skip-test-db
+mariadbd "$@" --user=root --socket=/run/db.socket --bind-address=127.0.0.1 --skip-grant-tables \\
+    >/cluster/mariadb.log 2>&1 &
+"""
 _TOPOLOGY_CONF = {
     "tree": "".join(f"SwitchName={rack} Nodes={','.join(nodes)}\n" for rack, nodes in RACKS.items())
     + "SwitchName=top Switches=r[1-3]\n",
@@ -62,6 +94,7 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 hostname localhost
 mount --bind "$2" "$1/cluster"
+mount --bind "$2/passwd" "$1/etc/passwd"
 mount --rbind /dev "$1/dev"
 mount -t tmpfs -o mode=755 tmpfs "$1/run"
 mount -t proc proc "$1/proc"
@@ -69,6 +102,16 @@ mount -t sysfs -o ro sysfs "$1/sys"
 echo ready
 exec bash -c 'read -r'
 """
+
+
+def on_slurm(*versions):
+    """Run a test on these versions, in place of the current ones."""
+
+    def mark(test):
+        test.slurm_versions = versions
+        return test
+
+    return mark
 
 
 def root_of(version):
@@ -102,11 +145,15 @@ def wait_for(condition, what, timeout_s=180):
 class Cluster:
     """slurmctld and 54 slurmd. `folder` is /cluster to them; `environment` reaches them."""
 
-    def __init__(self, version, folder, extra_conf=PROMPT_SCHEDULING):
+    def __init__(
+        self, version, folder, extra_conf=PROMPT_SCHEDULING, *, accounting=False, files=None
+    ):
         self.version = version
         self.plugin = "tree" if version == "22.05" else "block"
         self.folder = folder
-        self._extra_conf = extra_conf
+        self._accounting = accounting
+        self._files = files or {}
+        self._extra_conf = extra_conf + _ACCOUNTING_CONF * accounting
 
     def __enter__(self):
         self._configure()
@@ -119,6 +166,8 @@ class Cluster:
         try:
             assert self._init.stdout.readline() == b"ready\n"
             self._write_clients()
+            if self._accounting:
+                self._start_accounting()
             self.start_controller()
             self.run("bash", "-c", 'for node; do slurmd -N "$node"; done', "bash", *NODES)
             wait_for(self.all_idle, "every node to register")
@@ -133,15 +182,18 @@ class Cluster:
     def _configure(self):
         for name in ("bin", "spool", "state"):
             (self.folder / name).mkdir(parents=True)
+        self.folder.chmod(0o755)
         files = {
             "slurm.conf": _SLURM_CONF.format(plugin=self.plugin) + self._extra_conf,
+            "passwd": (root_of(self.version) / "etc" / "passwd").read_text()
+            + "owner:x:1000:65534::/:/bin/sh\n",
             "topology.conf": _TOPOLOGY_CONF[self.plugin],
             # Slurm counts a GPU only if it has a device file, and any device will do.
             "gres.conf": "Name=gpu File=/dev/null,/dev/zero,/dev/random,/dev/urandom\n",
             # Nothing here uses cgroups. 22.05 cannot say so, but leaves version 1 untouched.
             "cgroup.conf": f"CgroupPlugin={'cgroup/v1' if self.plugin == 'tree' else 'disabled'}\n",
         }
-        for name, text in files.items():
+        for name, text in (files | self._files).items():
             (self.folder / name).write_text(text)
 
     def _write_clients(self):
@@ -187,6 +239,23 @@ class Cluster:
         self.run("mungekey", "--keyfile=/run/munge/key")
         files = (f"--{name}-file=/run/munge/{name}" for name in ("key", "log", "pid", "seed"))
         self.run("munged", "--force", *files)
+
+    def _start_accounting(self):
+        conf = self.folder / "slurmdbd.conf"
+        conf.write_text(_SLURMDBD_CONF)
+        conf.chmod(0o600)
+        self.run("bash", "-c", _MARIADB)
+        ping = ("mariadb-admin", "--no-defaults", "--socket=/run/db.socket", "ping")
+        wait_for(lambda: "alive" in self.run(*ping, check=False), "MariaDB")
+        self.run("slurmdbd")
+        wait_for(lambda: "normal" in self.run("sacctmgr", "show", "qos", check=False), "slurmdbd")
+        self.run("sacctmgr", "--immediate", "add", "cluster", "test")
+
+    def add_accounts(self, shares):
+        """Root and the ordinary user may use each of them."""
+        for name, share in shares.items():
+            self.run("sacctmgr", "--immediate", "add", "account", name, f"fairshare={share}")
+            self.run("sacctmgr", "--immediate", "add", "user", "root,owner", f"account={name}")
 
     def start_controller(self):
         self.run("slurmctld")
