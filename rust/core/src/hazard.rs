@@ -20,7 +20,8 @@ const DAY_S: f64 = 86_400.0;
 /// this length, and weighs as much as so many node-days of watching.
 const ASSUMED_REPAIR_S: f64 = 4.0 * DAY_S;
 const ASSUMED_NODE_S: f64 = 1000.0 * DAY_S;
-/// After this long, all that has been seen counts half.
+/// When `watched_s` passes this, all the sums are halved. After the first time, that is every 30
+/// days.
 const MEMORY_S: f64 = 60.0 * DAY_S;
 /// How long a job with no spare is taken to wait for a repair or for room in another rack.
 const STALL_S: f64 = 2.0 * 3600.0;

@@ -3,7 +3,8 @@
 //! Dependencies point one way: `bits` and `names`, `topology`, `index`, `fleet` (who holds what),
 //! `call` (one call's changes), `placement`, `clearing` (preemption and defragmentation),
 //! `recovery`, `claims` (all that waits), and last the [`Scheduler`] facade with its `snapshot`.
-//! Each module's first lines say how it works.
+//! Each module's first lines say how it works. docs/policy.md defines the words that users meet,
+//! and `fleet` those that only the code uses.
 //!
 //! ```
 //! use rackslice_core::{ActionKind, Job, Policy, Scheduler, Size, Topology};

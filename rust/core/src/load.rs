@@ -32,11 +32,12 @@ impl Lane {
     pub const GANG: Self = Self { number: 0, work: Work::Gang, spares: None, owner: 0 };
     pub const SINGLE: Self = Self { number: 1, work: Work::Single, ..Self::GANG };
     pub const BORROW: Self = Self { number: 2, work: Work::Borrow, ..Self::GANG };
-    /// Every fleet has those three. It makes the others when a job first needs them.
+    /// The number of **plain** lanes: the three above, which every fleet has. It makes the others
+    /// when a job first needs them.
     pub const PLAIN: u8 = 3;
     /// No protected lane has more room than this one. It has no index.
     pub const BARE: Self = Self { number: u8::MAX, spares: Some(0), ..Self::SINGLE };
-    /// The owner of no rack.
+    /// A mark that no job has, since theirs are odd.
     pub const NOBODY: u32 = 2;
     /// In place of a number of spares, for unmanaged work: it asks for no reserve at all.
     pub const UNMANAGED: u8 = MAX_OWN_SPARES + 1;

@@ -20,7 +20,7 @@ pub enum Standby {
     Auto,
 }
 
-/// What preemption keeps least: the victims' GPUs, or first their priority.
+/// What preemption minimises: the victims' GPUs, or first their priority and then their GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Victims {
     Fewest,

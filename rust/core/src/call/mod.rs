@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
         self.number
     }
 
-    /// The changes since the last `forget_journal`. Those can no longer be taken back.
+    /// The changes since the last `forget_journal`. Earlier ones can no longer be taken back.
     #[inline]
     pub fn journal(&self) -> &[Entry] {
         &self.journal

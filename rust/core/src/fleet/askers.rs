@@ -1,4 +1,5 @@
-//! Which nodes of a rack belong to jobs that have their own reserve, or want the rack to themselves.
+//! A rack's **askers**: the jobs in it that do not leave its terms to the policy. They have their
+//! own reserve, want the rack to themselves, or are unmanaged and so ask for no reserve.
 
 use super::{Fleet, Record};
 use crate::bits::{self, Mask};
@@ -7,7 +8,8 @@ use crate::topology::{NodeId, RackId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Askers {
-    /// Ascending. A node that tasks share is listed once for each side, with the most that they ask.
+    /// The nodes, sorted by what is asked on them. A node that tasks share may be listed once for
+    /// its borrowers and once for its other tasks, each time with the most that any of them asks.
     nodes: Vec<(Lane, Mask)>,
     /// The sum for all but the borrowers, with the ranks that wait for a node.
     pub protected: Asks,
@@ -53,7 +55,7 @@ impl Askers {
 }
 
 impl Record {
-    /// What it asks of a rack in which it runs. The number is none of the fleet's.
+    /// What it asks of a rack in which it runs. Like `Lane::BARE`, the result has no index.
     pub(super) fn lane_as_resident(&self) -> Lane {
         let spares = if self.job.managed { self.lane.spares } else { Some(Lane::UNMANAGED) };
         let work = if self.lane.borrows() { Work::Borrow } else { Work::Single };

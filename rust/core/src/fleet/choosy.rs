@@ -1,4 +1,5 @@
-//! The running jobs that need the standby, and could not use just any rack of it.
+//! The **choosy** jobs: those that run and count toward the standby, but could not move to just any
+//! rack of it. One with `within` is an example. `placement::standby` keeps racks that suit them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

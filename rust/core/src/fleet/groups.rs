@@ -43,7 +43,7 @@ impl Fleet {
         self.groups.rosters[id.position()].as_ref().expect("the id is in use")
     }
 
-    /// Its members are for `add_roster` and the jobs' removal to change.
+    /// The caller must leave `members` alone.
     pub fn roster_mut(&mut self, id: GroupId) -> &mut Roster {
         self.groups.rosters[id.position()].as_mut().expect("the id is in use")
     }
@@ -63,7 +63,8 @@ impl Fleet {
         self.jobs[slot].group.filter(|id| !self.roster(*id).is_started)
     }
 
-    /// The member whose turn a waiting group takes: the earliest of the best standing.
+    /// The member whose turn a waiting group takes: protected before borrowing, then of the highest
+    /// priority, then the earliest.
     pub fn leader(&self, id: GroupId) -> Slot {
         let members = self.roster(id).members.iter().copied();
         let standing = |slot: &Slot| (self.job(*slot).borrows(), Reverse(self.job(*slot).priority));
@@ -105,12 +106,14 @@ impl Fleet {
         self.job(self.delegate(slot)).priority
     }
 
-    /// The lane in which a job waits. A borrower waits as protected work does if it starts with any.
+    /// The lane in which a job waits. A borrower that is to start with protected jobs waits in the
+    /// escorted lane, in which the nodes of other borrowers count as room.
     pub fn waiting_lane(&self, slot: Slot) -> Lane {
         let is_escorted = self.job(slot).borrows() && !self.job(self.delegate(slot)).borrows();
         if is_escorted { self.escorted_lane() } else { self.lane_of(slot) }
     }
 
+    /// Checks that no group has the name.
     #[inline(always)]
     pub(super) fn check_unclaimed(&self, name: &str) -> Result<()> {
         let is_taken = !self.groups.by_name.is_empty() && self.find_group(name).is_some();

@@ -42,7 +42,7 @@ pub struct Health {
     pub excused: BTreeSet<NodeId>,
     /// By name. A sound node with no record has no entry.
     pub absent: BTreeMap<String, Absentee>,
-    /// When each node's standing next improves. Times are never negative, so their bits sort.
+    /// By the bits of their times: when a node's probation ends, or its time as a repeat offender.
     reviews: BTreeSet<(u64, NodeId)>,
 }
 
@@ -111,7 +111,7 @@ impl Fleet {
         } else {
             history.repaired_at = now;
         }
-        // Only a repair starts a probation, so a first failure has no standing to review.
+        // Only a repair starts a probation, so a node that has never had one needs no review.
         if history.repaired_at == NEVER {
             *stored = history;
         } else {
@@ -175,7 +175,8 @@ impl Fleet {
         assign(&mut rack.usable, bit, is_usable);
         let (size, healthy) = (rack.size, bits::count(rack.usable));
         let is_shared = rack.shared & bit != 0;
-        // No grade counts the health of a node that protected work holds, but for these.
+        // The health of a node that protected work holds changes no grade, unless the node is a
+        // repeat offender or its work is movable.
         let is_graded = (!rack.protected | rack.offenders | rack.movable) & bit != 0;
         self.count_empty_room(size, Some(before), healthy);
         if is_graded {
@@ -194,7 +195,8 @@ impl Fleet {
         self.set_usable(self.topology.rack_of(node), node, is_sound && !is_withheld);
     }
 
-    /// Hides usable nodes of a rack, and shows unusable ones. The counts of healthy racks stay.
+    /// For the lens: makes the usable ones of these nodes unusable, and the others usable.
+    /// `Totals::by_empty_room` stays as it is.
     pub(super) fn flip_usable(&mut self, id: RackId, nodes: Mask) {
         self.racks[id.0 as usize].usable ^= nodes;
         self.reindex(id);

@@ -53,8 +53,8 @@ pub struct Hold {
     pub nodes: u8,
     pub load: Load,
     pub wait: Wait,
-    /// Beside a known `until`: the bits of the first end that it counts on, or else 0. A job that
-    /// outruns that end changes the wait.
+    /// If `wait.until` is known, the bits of the earliest end among the jobs that it waits for, and
+    /// otherwise 0. A job that outruns that end changes the wait.
     pub first_end: u64,
     /// What later claims must leave free now, for this hold and those ahead of it in the rack. It
     /// is less than their loads where the jobs that they wait for will hand back enough.
@@ -63,7 +63,8 @@ pub struct Hold {
     pub closed: Mask,
 }
 
-/// A claim for which room is being sought, so far as reservations care.
+/// The claim for which room is being sought. A hold **binds** it, and so keeps it off that room, if
+/// the hold's turn is before `first_unbound` and its claim could start before `ends_at`.
 #[derive(Clone, Copy, Debug)]
 pub struct Viewer {
     pub turn: Turn,

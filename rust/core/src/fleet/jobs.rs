@@ -23,11 +23,12 @@ pub type Slot = u32;
 pub struct Life {
     /// It came through the queue, and returns there when evicted.
     pub submitted: bool,
-    /// Whether its last change of size was growth, and how many times running it shrank soon after.
+    /// Whether its last change of size was growth.
     pub grew: bool,
+    /// How many times in a row it has shrunk soon after growing.
     pub flaps: u8,
     pub evictions: u32,
-    /// Whether it has ever rejected a node. It is then like no other job.
+    /// Whether it has ever rejected a node. It then shares its line of the queue with no other job.
     pub has_rejected: bool,
     /// When it last joined the queue.
     pub queued_at: f64,

@@ -15,6 +15,7 @@ use crate::load::{Asks, Lane, Load, Work};
 use crate::policy::Policy;
 use crate::topology::{NodeId, RackId, Topology};
 
+/// Indexes that catch up together. This is no group of jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Group {
     /// The borrowers' free room.
@@ -159,7 +160,8 @@ impl Fleet {
     /// of its largest job. A small job is likelier to end, and less likely to be the claim's own.
     fn after_departures(&self, id: RackId, borrows: bool) -> (Load, u8) {
         let (rack, nodes) = (self.rack(id), self.may_leave(id, borrows));
-        // An unmanaged task is an asker. While there has been none, the many tasks need not be read.
+        // Tasks are many, and are read only to find the unmanaged ones. Those are askers, so there
+        // are none unless `has_asking_tasks` is set.
         let unread = if self.has_asking_tasks { 0 } else { nodes & rack.shared };
         let (mut load, mut largest) = (rack.load_for(borrows) - rack.load_on(unread), 1);
         for resident in self.residents(id, nodes & !unread, borrows) {
@@ -193,7 +195,7 @@ impl Fleet {
         let (size, load) = (self.rack(id).size, self.rack(id).load_for(borrows));
         for lane in lanes {
             let free = self.index(lane, View::Free).class_of(id.0);
-            // An exclusive job that looks has room in its own racks.
+            // Seen through an exclusive job's lens, that job's own racks have room.
             let own = Lane { owner: self.lens.owner(), ..lane };
             let is_own = lane.is_exclusive() && load.asks.exclusive > 0 && !load.excludes(own);
             let seen = if is_own { own } else { lane };

@@ -15,7 +15,8 @@ use crate::topology::RackId;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lanes {
-    /// Those that are not plain. An exclusive one is owned by nobody.
+    /// The lanes beyond the three plain ones. Exclusive jobs share theirs, so it is listed with the
+    /// owner `Lane::NOBODY`.
     pub made: Vec<Lane>,
     /// How many jobs ask for less than the policy's count of spares.
     lenient_jobs: u32,
@@ -55,7 +56,8 @@ impl Fleet {
             && lane.spares != Some(0)
     }
 
-    /// Takes them from a job that holds nothing, as if it had come to a fleet that never fails.
+    /// Takes the automatic spares from a job that holds nothing, as if it had come to a fleet that
+    /// never fails.
     pub fn forgo_automatic_spares(&mut self, slot: Slot) {
         let hazard = Some(Hazard { rate: 0.0, down: 0.0 });
         self.set_life(slot, Life { hazard, ..self.jobs[slot].life });

@@ -293,7 +293,8 @@ impl Fleet {
             self.totals.thin += u32::from(rack.has_few_tasks());
             self.reindex(id);
         }
-        // A task that leaves the reserve to the policy may have hidden one that asks for less.
+        // The askers list only the strictest task of a node. So when a task with the policy's
+        // reserve leaves, one that asks for less may have to be listed.
         let may_uncover = !IN && after[0] && self.has_asking_tasks;
         if role.asks || may_uncover || self.rack(id).askers.is_some() {
             self.has_asking_tasks |= role.asks;

@@ -1,8 +1,9 @@
 //! Seeing the fleet as one job does.
 //!
-//! While room is sought for a job, the nodes that it avoids are unusable, those that it would leave
-//! before their maintenance are usable, and the racks that it has to itself have room. Placement,
-//! clearing and recovery then need know nothing of these, and other jobs pay nothing for them.
+//! While room is sought for a job, that job **looks**: the nodes that it avoids are unusable, those
+//! that it would leave before their maintenance are usable, and the racks that it has to itself
+//! have room. Placement, clearing and recovery then need know nothing of these, and other jobs pay
+//! nothing for them.
 
 use std::collections::BTreeMap;
 
@@ -99,7 +100,8 @@ impl Fleet {
         self.lens.has_flipped() && self.has_windows_ahead()
     }
 
-    /// The available nodes of a rack that only the job that looks may have.
+    /// The available nodes of a rack that await maintenance, and that the lens shows to the job
+    /// that looks.
     pub fn briefly_available(&self, id: RackId) -> Mask {
         self.rack(id).available() & self.lens.flipped.get(&id).copied().unwrap_or(0)
     }

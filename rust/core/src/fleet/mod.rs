@@ -24,10 +24,21 @@
 //! rack's load counts its nodes for each size of reserve, so that the largest can be read from a
 //! sum.
 //!
-//! While room is sought for a job, the fleet is seen through its `lens`: the nodes that it avoids
-//! are unusable, those that it would leave before their maintenance are usable, and its exclusive
-//! racks have room. So no search knows of these, and other jobs pay nothing for them. A rack's
-//! holds are for several jobs, so they count such nodes themselves.
+//! While room is sought for a job, the fleet is seen through its `lens`, which shows the nodes and
+//! racks as that job may use them. A rack's holds are for several jobs, so they do without the lens
+//! and count each job's nodes themselves.
+//!
+//! Other words that the whole crate uses:
+//!
+//! - A **gang** is a protected job whose slices have more than one node. It is **rigid** if it
+//!   cannot shrink, and so stalls when it finds no node.
+//! - A **seat** is one rank's place in a slice, with or without a node.
+//! - A **turn** is a claim's place in the order of service. A **hold** is the room that a claim has
+//!   reserved in one rack for one slice.
+//! - There are two **sides**, borrowers and all other work. A hold binds only its own side.
+//! - A **whole** rack has room for a standby slice, and work that takes that room **breaks** it.
+//! - Sorted sets keep a time **by its bits**: `f64::to_bits` keeps the order of numbers that are
+//!   not negative.
 
 mod askers;
 mod audit;

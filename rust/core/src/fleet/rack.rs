@@ -165,8 +165,9 @@ impl Rack {
         rarely(move || tiers.iter().fold(0, add))
     }
 
-    /// How many of its available nodes cannot be counted on: one for each repeat offender. An offender
-    /// in use will soon need a spare. Besides, which nodes are in use depends on the borrowers.
+    /// How many of its usable nodes are repeat offenders. Each counts against its spares even while
+    /// in use: it will soon need a spare, and which nodes are in use depends on the borrowers, who
+    /// must have no say.
     #[inline]
     pub fn offender_count(&self) -> u8 {
         bits::count(self.usable & self.offenders)

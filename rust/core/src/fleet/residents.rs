@@ -128,7 +128,7 @@ impl Fleet {
         self.vacancies.range(range).map(|(_, slot, index)| (*slot, *index))
     }
 
-    /// The node that the host's mirror has for each rank.
+    /// For each rank, the node that the host was last told it has.
     pub fn nodes_of(&self, slot: Slot) -> Vec<Option<NodeId>> {
         let mut nodes = Vec::with_capacity(self.jobs[slot].ranks() as usize);
         for slice in &self.jobs[slot].slices {

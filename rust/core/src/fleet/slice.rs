@@ -25,7 +25,7 @@ impl Seat {
         }
     }
 
-    /// The node that the host's mirror has for this rank.
+    /// The node that the host was last told this rank has.
     pub fn shown(self) -> Option<NodeId> {
         match self {
             Self::Held(node) => Some(node),

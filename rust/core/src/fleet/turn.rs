@@ -80,7 +80,8 @@ impl Turn {
         self.standing >> 33 == 1
     }
 
-    /// Borrowers have claims on one another alone, so much is kept twice: at 0, and for them at 1.
+    /// 1 for a borrower, and 0 for other work. A hold binds only its own side, so many tables have
+    /// one half for each.
     #[inline]
     pub fn side(self) -> usize {
         usize::from(self.borrows())

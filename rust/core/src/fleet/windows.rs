@@ -57,7 +57,8 @@ impl Fleet {
         self.review_lens();
     }
 
-    /// The next node whose ranks the clock has told to leave: those that would not end in time, or all.
+    /// Takes the next node whose window has come within `drain_deadline_s`, so that the ranks which
+    /// would not end in time must leave, or whose window has begun, so that all must.
     pub fn pop_window(&mut self) -> Option<NodeId> {
         let Windows { ahead, distant, .. } = &mut self.health.windows;
         let (windows, _) = [(distant, self.policy.drain_deadline_s), (ahead, 0.0)]
