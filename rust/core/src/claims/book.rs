@@ -55,7 +55,7 @@ impl Claims {
     pub(super) fn enqueue(&mut self, fleet: &mut Fleet, slot: Slot) {
         let turn = fleet.jobs().turn(slot, ClaimKind::Queued);
         match self.queue.insert(fleet.record(slot), turn) {
-            // It may be short enough to pass the first.
+            // With a duration it may be able to backfill, which is looked for when the first wakes.
             Some(first) if first < turn => {
                 self.woken.extend(fleet.job(slot).duration_s.map(|_| first))
             }
@@ -181,7 +181,8 @@ impl Claims {
         }
     }
 
-    /// Wakes every claim of a running job, to see anew which others it is like.
+    /// Wakes the claims of all running jobs, so that each works out again which others it is like:
+    /// see `watch`.
     pub fn wake_running(&mut self) {
         self.woken.extend(
             self.open.range(..).map(|(turn, _)| turn).filter(|turn| turn.kind != ClaimKind::Queued),
@@ -242,7 +243,8 @@ impl Claims {
         turn.kind != ClaimKind::Queued && !self.open.contains_key(&turn)
     }
 
-    /// Notes a change to a rack's health or its protected work. All of that may leave borrowers more.
+    /// Notes a change to a rack's health or its protected work. Borrowers cannot count on the end
+    /// of protected work, so to them anything beyond `Touched` is `Enlarged`.
     pub fn note(&mut self, fleet: &Fleet, rack: RackId, change: Change) {
         self.note_for(fleet, 0, rack, change);
         self.note_for(

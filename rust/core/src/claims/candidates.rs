@@ -10,9 +10,10 @@ use crate::load::Lane;
 use crate::placement::most_in_view;
 use crate::topology::RackId;
 
-/// So few racks are all weighed.
+/// In a range of no more racks than this, all are weighed.
 pub(super) const FEW_RACKS: usize = 64;
-/// A job of more slices than this is taken to be in its own way wherever it is.
+/// The eventual room includes that of the claim's own slices, which will not leave. `could_reserve`
+/// allows for those only in a job of more slices than this.
 const FEW_SLICES: usize = 64;
 
 /// The members of `classes` that are in the range.

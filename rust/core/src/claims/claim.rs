@@ -13,8 +13,9 @@ pub struct Claim {
     pub since: f64,
     /// See `outlook::period`.
     pub period: u8,
-    /// Whether it is new, or its job has changed, since it was last tried and last reserved for.
+    /// Whether it is new, or its job has changed since it was last tried.
     pub is_untried: bool,
+    /// The same since it last reserved, or one of its holds has got worse.
     pub is_unplanned: bool,
     pub retry: Option<Retry>,
     pub wake_at: Option<f64>,

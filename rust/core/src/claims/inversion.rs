@@ -11,8 +11,9 @@ use crate::fleet::{ClaimKind, Fleet, Part, Prospect, Slot, Turn, Viewer};
 use crate::load::{Lane, Load};
 use crate::topology::RackId;
 
-/// The viewer of a recovery in the turn of the first claim that binds it and waits for its job.
-/// O(the job's slices), if any reservation binds it.
+/// For a stalled or draining job: a viewer that may take the room of the first claim which waits
+/// for that job, and of all behind it. `None` if no such claim binds it. O(the job's slices), if
+/// any reservation binds it.
 pub(super) fn promoted(fleet: &Fleet, viewer: Viewer) -> Option<Viewer> {
     rescue(viewer.turn).filter(|_| !viewer.turn.borrows())?;
     fleet.holds().between(Turn::first(false)..viewer.first_unbound).next()?;

@@ -1,7 +1,7 @@
 //! Booking what a call has done: which jobs came and went, and what that means for each rack.
 //!
-//! A call's decisions can be taken back; the books cannot. So they are written only from changes that
-//! stand.
+//! To **book** a change is to enter it in `Claims` and in the job's `Life`. A call's decisions can
+//! be taken back, but a booking cannot, so only the changes that stand are booked.
 
 use super::timers::{MAX_FLAPS, damper_s};
 use super::{Change, Claims, Waits};
@@ -141,7 +141,8 @@ fn arrival(call: &Call, job: &Job, slice: &Slice, id: RackId) -> Change {
         let held = fleet.gpus_of(node);
         let held = if job.borrows() { held.borrowed } else { held.protected };
         let has_more = held.count_ones() < fleet.topology().gpus_per_node().into();
-        // A node that keeps a task need not be taken anew, so its other tasks may now be preempted.
+        // In a rack this full, preemption may not take all of a node's tasks: the node could not be
+        // taken again. With this task staying, the others may now be preempted.
         let is_full = || {
             let rack = fleet.rack(id);
             let without = rack.load() - rack.load_on(rack.bit(node));

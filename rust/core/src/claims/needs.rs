@@ -127,7 +127,8 @@ impl Needs {
         vacancy.home().map(|(rack, nodes)| (rack, Want { part, nodes, home: Some(index) }))
     }
 
-    /// Whether a rack may take only one of this part's holds, and none beside its like.
+    /// Whether the claim may have only one such hold in a rack, as for the standby and a spread
+    /// job.
     pub fn is_one_to_a_rack(&self, part: Part) -> bool {
         part == Part::Standby || self.request.spread
     }

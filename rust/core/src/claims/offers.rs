@@ -14,7 +14,7 @@ const MAX_DECLINES: u8 = 8;
 /// Racks, each with at most how much the next claim could reserve there.
 #[derive(Default)]
 pub(super) struct Racks {
-    /// Also how often each has been declined.
+    /// That room, and how often the rack has been declined.
     by_rack: BTreeMap<RackId, (u8, u8)>,
     by_room: BTreeSet<(u8, RackId)>,
     /// For each level asked about: their domains, each with at most how much room it has in all.
@@ -51,7 +51,8 @@ impl Racks {
         self.by_room.last().is_some_and(|(room, _)| *room >= least)
     }
 
-    /// Whether any has this much of the room that `room_in` gives, which later claims have no more of.
+    /// Whether `room_in` gives at least `least` for any of them. Each rack that is read keeps that
+    /// answer as its room, so it must be a bound for later claims too.
     pub fn any(&mut self, least: u8, room_in: impl Fn(RackId) -> u8) -> bool {
         while let Some(&(_, rack)) = self.by_room.last().filter(|(room, _)| *room >= least) {
             let room = room_in(rack);

@@ -16,7 +16,8 @@ use crate::recovery::Vacancy;
 use crate::topology::RackId;
 
 const FIRST_PERIOD_S: f64 = 3600.0;
-/// A known end is soon if it comes this long after the claim's start, or within the present period.
+/// A known end is soon if it comes within this long of when the claim began to wait, or within the
+/// present period.
 const SOON_S: f64 = 86_400.0;
 
 /// The number of the period that a wait of this length is in.
@@ -33,7 +34,7 @@ pub(super) fn waiting_lane(fleet: &Fleet, turn: Turn, slot: Slot) -> Lane {
     rescue(turn).map_or_else(|| fleet.waiting_lane(slot), |rescue| rescue.lane(fleet))
 }
 
-/// A claim, so far as waiting cares.
+/// All about a claim that decides how long it would wait in a rack.
 #[derive(Clone, Copy)]
 pub(super) struct Waiter {
     pub turn: Turn,
@@ -255,12 +256,13 @@ impl Outlook {
             (wait, freed, closed) =
                 (then(wait, exit.wait), freed + freed_by(exit), closed | exit.shared);
         }
-        // Without dates, all that is sure is that the first to leave is no smaller than the smallest.
+        // With no known ends, any resident may be the first to leave. So count on no more room than
+        // the smallest would hand back.
         if matches!(wait.prospect, Prospect::Recent | Prospect::Unknown) {
             freed = self.exits.iter().map(freed_by).max_by_key(|load| load.available)?;
         }
         let first_end = if wait.until == 0 { 0 } else { first_end };
-        // Later work might leave it just the nodes that it avoids.
+        // The free nodes that it avoids are kept too, or later work might leave it only those.
         let kept = ahead + load + unusable - freed;
         Some(Hold { turn, slot, part, home, nodes, load, wait, first_end, kept, closed })
     }
@@ -269,7 +271,8 @@ impl Outlook {
 /// Whether the slice's own rack would have the nodes for a swap once other managed jobs had left.
 pub(super) fn could_swap(fleet: &Fleet, vacancy: &Vacancy) -> bool {
     vacancy.home().is_some_and(|(rack, nodes)| {
-        // The kind makes no difference to a swap, and this one costs least.
+        // The kind of claim makes no difference to a swap, and this kind's `Waiter` is quickest to
+        // make.
         let turn = fleet.jobs().turn(vacancy.slot, ClaimKind::Shrunk);
         let want = Want { part: Part::Full, nodes, home: Some(vacancy.index) };
         let outlook = || Waiter::new(fleet, turn, 0.0, 0).outlook(fleet, rack);

@@ -16,7 +16,7 @@ pub struct Retry {
     pub nodes_free: u32,
     pub failed_at: f64,
     pub doublings: u8,
-    /// Whether something has changed since.
+    /// Whether something has changed since, so that the search is repeated when it is `due`.
     pub is_owed: bool,
 }
 
@@ -48,7 +48,7 @@ impl Searches {
         let (fleet, now) = (&*call.fleet, call.fleet.now());
         let nodes_free = fleet.index(fleet.rules().widest_lane(), View::Free).total_room()
             + fleet.clearable().total_room();
-        // The end of a job's rest after a move is a change too.
+        // The end of a job's `move_cooldown_s` is a change too.
         let is_owed = now < self.moved_at + fleet.policy().move_cooldown_s;
         let mut doublings = 0;
         if let Some(last) = retry {

@@ -4,7 +4,7 @@ use super::watch::Line;
 use super::{Claim, Claims};
 use crate::fleet::{ClaimKind, Fleet, NEVER, Slot, Turn};
 
-/// A job that flaps waits up to 2⁴ times as long before it grows again.
+/// A job that keeps shrinking soon after growing waits up to 2⁴ times as long to grow again.
 pub(super) const MAX_FLAPS: u8 = 4;
 
 /// How long after a change of size the job may not grow.
@@ -84,7 +84,7 @@ impl Claims {
             && f64::from_bits(time) <= now
         {
             self.set_timer(turn, None);
-            // Which claims a running job's is like depends on the time.
+            // Its line depends on whether it is due, so it leaves that until it sleeps again.
             let mut watches = self.open[&turn].watches.clone();
             watches.retain(|watch| !matches!(watch.line, Line::Alike(_)));
             self.set_watches(turn, watches);

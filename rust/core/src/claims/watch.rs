@@ -1,8 +1,9 @@
 //! Finding the sleeping claims that a freed rack could serve, without reading the others.
 //!
-//! A claim watches the places where it could run, from a line of claims that are alike. A freed rack
-//! wakes only the first of each line that watches it. If the rack is of no use to that one, it is of
-//! none to those behind it; if it is, the next is woken in turn.
+//! A sleeping claim **watches** the places where it could run. The claims of running jobs that
+//! watch one place and have one `Shape` stand in a line, by their turns. A freed rack wakes only
+//! the first of each line that watches it. If the rack is of no use to that one, it is of none to
+//! those behind it; if it is, the next is woken in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -94,6 +95,7 @@ impl Watchers {
     }
 }
 
+/// The least of all lines, at which a range of watches starts.
 const FIRST_LINE: Line = Line::Alike(Shape {
     kind: ClaimKind::Stalled,
     is_due: false,

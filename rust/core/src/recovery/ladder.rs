@@ -1,4 +1,5 @@
 //! The recovery ladder, for one job's stalled slices or for those that must leave draining nodes.
+//! The rungs have the numbers that docs/policy.md gives them.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +30,8 @@ pub struct Damage {
 }
 
 /// Takes the first rung that helps any of the slices, and returns whether there was one. What that
-/// leaves behind may mend another slice by a lower rung, so the caller starts again from the bottom.
+/// leaves behind may mend another slice by an earlier rung, so the caller starts again from the
+/// first.
 ///
 /// The `crowded` slices try again to move their neighbours before others are disturbed.
 /// `defragment` is tried before preemption, since it loses no work. The fleet must be seen as the
@@ -83,7 +85,7 @@ fn preempt(call: &mut Call, rescue: Rescue, damage: &Damage) -> bool {
     is_mended || preempt_for_group(call, rescue)
 }
 
-/// The rungs below the shrink, which would take the slice `top`.
+/// Rungs 1 to 4, for the first slice that they mend. `top` is the slice that a shrink would drop.
 fn mend_one(call: &mut Call, rescue: Rescue, damage: &mut Damage, top: u32) -> bool {
     let (fleet, slot) = (&*call.fleet, rescue.slot);
     let may_drop = |index| ranks_without(fleet, slot, index).is_some();
@@ -118,6 +120,7 @@ fn use_other_rack(call: &mut Call, vacancy: &Vacancy) -> bool {
     }
 }
 
+/// Rungs 1 to 4, for one slice.
 fn by_own_means(call: &mut Call, vacancy: &Vacancy) -> bool {
     swap(call, vacancy)
         || swap_for_neighbours(call, vacancy)

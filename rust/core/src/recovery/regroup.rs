@@ -14,7 +14,7 @@ use crate::placement::{
 };
 use crate::topology::RackId;
 
-/// A rack with the nodes may still not suit every member. So many are tried.
+/// How many racks are tried, since one with the nodes may still not suit every member.
 const RACKS_TRIED: usize = 16;
 
 /// Whether this call has given nodes to a job of the group, which it may then not move again.

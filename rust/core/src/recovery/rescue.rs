@@ -86,8 +86,9 @@ impl Rescue {
         regroup_request(fleet, self.slot, terms).or_else(|| self.request(fleet, terms, indexes))
     }
 
-    /// If the job has to leave some node for maintenance anyway: the soonest window that it may go to
-    /// rather than shrink or wait. A rank that leaves a draining node must get some rest there.
+    /// If the job has to leave some node for maintenance anyway: the soonest window that it may go
+    /// to rather than shrink or wait. For a drain that is over `drain_deadline_s` away, or the rank
+    /// would be told to leave again at once.
     pub fn floor(self, fleet: &Fleet) -> Option<f64> {
         let rest_s = if self.cause == Cause::Drain { fleet.policy().drain_deadline_s } else { 0.0 };
         let floor = fleet.has_windows_ahead().then(|| (fleet.now() + rest_s).next_up())?;

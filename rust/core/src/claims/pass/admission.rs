@@ -12,6 +12,7 @@ use crate::placement::{fits, new_request, open_room, start};
 const READ_AHEAD: usize = 32;
 /// How far down a line backfill looks in order of arrival before it takes the shortest job.
 const BACKFILL_DEPTH: usize = 32;
+/// `is_gathering` is for jobs with more holds than this.
 const MANY_SLICES: u32 = 32;
 
 impl Pass<'_, '_> {

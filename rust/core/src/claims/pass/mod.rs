@@ -42,7 +42,8 @@ pub struct Pass<'a, 'f> {
     call: &'a mut Call<'f>,
     claims: &'a mut Claims,
     occasion: Occasion,
-    /// The last turn of the job that has checkpointed, which the pass may evict.
+    /// The last turn of the job that has checkpointed. It is worked out at the start, since the
+    /// pass may evict that job and forget it.
     saver: Option<Turn>,
     awake: BTreeMap<Turn, Waking>,
     offers: [Offers; 2],
@@ -136,7 +137,8 @@ impl<'a, 'f> Pass<'a, 'f> {
             && !self.claims.open.contains_key(&turn)
             && !self.leads_line(turn)
         {
-            // Otherwise it led its line until an evicted job came back ahead of it.
+            // It is awake to backfill, or else it led its line until an evicted job came back ahead
+            // of it.
             if self.backfillers.remove(&turn) {
                 self.backfill(turn);
             }
@@ -278,6 +280,7 @@ pub(super) fn queued_viewer(fleet: &Fleet, turn: Turn) -> Viewer {
     Viewer::new(turn, fleet.now() + others.map(duration_s).fold(duration_s(turn.slot), f64::max))
 }
 
+/// Whether the claim has holds for full slices, and the room for all of those is free.
 fn is_ready(fleet: &Fleet, turn: Turn) -> bool {
     fleet.holds().of(turn).is_some_and(|held| {
         held.worst(Part::Full).is_some_and(|it| it.0.prospect == Prospect::Ready)

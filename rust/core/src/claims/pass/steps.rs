@@ -118,8 +118,9 @@ impl Pass<'_, '_> {
         })
     }
 
-    /// Once all protected work is asleep: a part of a draining slice swaps, or a job whose time is up is evicted.
-    /// That is the last in line, and only one, since what it frees may save the others.
+    /// For when no protected claim is awake: evicts one job that has been stalled for too long, or
+    /// else swaps those ranks of a draining job that their racks have nodes for. The job that is
+    /// evicted is the last in line, since what it frees may save the others.
     pub(super) fn take_last_resort(&mut self) -> bool {
         while let Some(turn) = self.timed_out.pop_last() {
             if self.claims.stalled.contains(&turn) {

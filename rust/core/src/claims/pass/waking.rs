@@ -105,7 +105,8 @@ impl Pass<'_, '_> {
             return true;
         }
         let job = fleet.job(turn.slot);
-        // The rest are few, or need no more than a part of a node or of a rack.
+        // The finer test below is only for a queued job of several slices, with no group, window or
+        // standby to allow for. Any other claim searches again once any rack has been offered.
         if turn.kind != ClaimKind::Queued
             || job.least_ranks() <= job.slice_size
             || fleet.record(turn.slot).group.is_some()

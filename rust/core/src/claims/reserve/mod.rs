@@ -205,7 +205,8 @@ impl Claims {
                 size > 0 && hold.nodes != size || !needs.permits(fleet, hold.part, &domain, rack)
             })
         };
-        // One hold of each part speaks for all, but for the racks that a spread job has come to.
+        // It is enough to check one hold of each part, unless the job or its group is spread: a
+        // slice that has moved may then rule out any one rack.
         let mut samples =
             PARTS.into_iter().filter_map(|part| held.worst(part)).map(|(_, rack)| rack);
         if is_unplanned
