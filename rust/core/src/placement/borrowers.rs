@@ -121,7 +121,7 @@ fn reclaim(call: &mut Call, by: Slot, id: RackId, wanted: u8, idle_after: u8) {
     for mut resident in call.fleet.residents(id, available, true) {
         resident.nodes &= available;
         let slot = resident.slots[0];
-        // A borrower that starts with a group displaces none of that.
+        // A borrower that starts with a group displaces no other member of it.
         if call.fleet.job(by).borrows()
             && resident.slots.iter().any(|it| call.fleet.are_siblings(by, *it))
         {

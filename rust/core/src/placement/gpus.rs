@@ -92,8 +92,8 @@ pub fn may_join(fleet: &Fleet, request: &Request, id: RackId) -> bool {
     fleet.admits_task(request.lane, id) && !request.lane.spares.is_some_and(breaks_standby)
 }
 
-/// Which node an earlier task of this call opened depends on the borrowers, so a request that
-/// ignores them joins it even if it is a repeat offender.
+/// Whether a protected task should pass over the node as a repeat offender. A request that ignores
+/// borrowers does not, since they decide which node an earlier task of this call has opened.
 #[inline]
 fn is_shunned(fleet: &Fleet, request: &Request, node: NodeId) -> bool {
     !request.lane.borrows() && request.spares_borrowers() && {
@@ -110,7 +110,7 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
     }
     let part_used = part_used_node(call.fleet, request, gpus, |_| true);
     if let Some(node) = part_used.filter(|node| !is_shunned(call.fleet, request, *node)) {
-        // One such rack is no more than the last to be filled.
+        // If only one rack is thinly used, it is just the one that is being filled.
         let may_empty = call.fleet.totals().thin > 1
             && !request.lane.borrows()
             && is_thinly_used(call.fleet, node);
@@ -127,8 +127,8 @@ pub fn node_for_task(call: &mut Call, by: Slot, request: &Request, gpus: u8) -> 
     }
 }
 
-/// Whether the node's rack has only tasks, on no more than half its nodes. Such a rack is whole
-/// again as soon as they end, unless new ones keep taking their GPUs.
+/// Whether the protected work in the node's rack is only tasks, on no more than half its nodes. The
+/// rack is whole again as soon as they end, unless new ones keep taking their GPUs.
 #[inline]
 fn is_thinly_used(fleet: &Fleet, node: NodeId) -> bool {
     let rack = fleet.rack(fleet.topology().rack_of(node));

@@ -49,7 +49,8 @@ pub fn in_order(fleet: &Fleet, group: GroupId) -> Vec<(Slot, u32)> {
 /// The request for a member of a group that starts, in the domain chosen for that.
 pub fn member_request(call: &Call, slot: Slot, ranks: u32, domain: Option<&Range<u32>>) -> Request {
     let mut request = new_request(call.fleet, slot, ranks, call.terms());
-    // A borrower delays no protected claim, and this one has the standing of its group.
+    // No reservation binds it: protected claims do not wait for a borrower, and its group's turn
+    // comes before every borrower's.
     if call.fleet.waiting_lane(slot).work == Work::Escorted {
         request.view = View::Free;
     }

@@ -16,7 +16,7 @@ use crate::topology::RackId;
 
 const MAX_SITES: usize = 64;
 const MAX_SLICES: u32 = 64;
-/// About a rack's read each.
+/// The bound on a search. One step tries one slice in one rack.
 const MAX_STEPS: u32 = 20_000;
 
 pub(super) struct Member {

@@ -47,7 +47,7 @@ pub fn plain_seat(fleet: &Fleet, slot: Slot) -> Option<(RackId, Mask)> {
     Some((rack, take_idle(fleet, request.lane, rack, request.slice_size)))
 }
 
-/// The same, for a request of the job's full size.
+/// `start`, with a request that the caller has made. An elastic job may get fewer slices than that.
 #[inline(always)]
 pub fn start_as(call: &mut Call, slot: Slot, mut request: Request, cause: Cause) -> bool {
     if let Size::Gpus(gpus) = call.fleet.job(slot).size {

@@ -8,8 +8,8 @@ use crate::action::{ActionKind, Cause, Why};
 use crate::call::Call;
 use crate::fleet::{Fleet, Seat, Slice, Slot};
 
-/// Grows a job to `target` ranks. With `partly`, it grows by as many whole slices as fit and leave
-/// that many on standby.
+/// Grows a job to `target` ranks, or not at all. With `partly`, it grows by as many whole slices as
+/// fit, and `partly` is the number of standby slices that it must leave.
 pub fn grow(call: &mut Call, slot: Slot, target: u32, partly: Option<u32>, cause: Cause) -> bool {
     call.seen_by(slot, |call| grow_as_seen(call, slot, target, partly, cause))
 }

@@ -32,6 +32,7 @@ pub fn standby_for(fleet: &Fleet, slot: Slot, ranks: u32) -> u32 {
     }
 }
 
+/// The standby slices that the policy wants once rigid gangs have so many more nodes.
 #[inline]
 pub fn standby_with(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
     match fleet.policy().standby {
@@ -40,7 +41,8 @@ pub fn standby_with(fleet: &Fleet, more_rigid_nodes: u32) -> u32 {
     }
 }
 
-/// Whether the job needs the standby, and the racks that it may use have room for any.
+/// Whether the job needs the standby, and the racks that it may use could hold one slice more than
+/// it asks for.
 #[inline(never)]
 pub fn wants_standby(fleet: &Fleet, slot: Slot) -> bool {
     let (record, job) = (fleet.record(slot), fleet.job(slot));

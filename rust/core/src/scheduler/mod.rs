@@ -1,4 +1,4 @@
-//! The facade: it checks each call's input, runs the decision, and settles the books.
+//! The facade: it checks each call's input, runs the decision, and has the claims served.
 
 mod adopt;
 mod explain;

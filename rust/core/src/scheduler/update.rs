@@ -93,7 +93,7 @@ impl Scheduler {
     }
 }
 
-/// Takes a job out of the books before any change to it, which may matter to all in its racks.
+/// Takes a job out of `Claims` before any change to it, which may matter to all in its racks.
 pub(super) fn detach(call: &mut Call, claims: &mut Claims, slot: Slot) -> Waits {
     note_racks(call, claims, slot);
     claims.detach(call.fleet, slot)
@@ -111,7 +111,7 @@ pub(super) fn attach(call: &mut Call, claims: &mut Claims, slot: Slot, waits: Wa
 fn note_racks(call: &Call, claims: &mut Claims, slot: Slot) {
     if !claims.nothing_sleeps() {
         claims.wake_siblings(call.fleet, slot);
-        // Its priority is that of all its group, to those who would preempt them.
+        // A group is preempted at its highest priority, so the change matters in all its racks.
         for rack in
             call.fleet.siblings(slot).chain([slot]).flat_map(|slot| call.fleet.all_racks_of(slot))
         {

@@ -1,5 +1,6 @@
-//! Format version 1, in postcard's encoding, where order is meaning. These types are frozen: a
-//! change of state needs a `v2` beside them, and a migration from this one.
+//! Format version 1, in postcard's encoding, where the order of fields is their meaning. These
+//! types are frozen, and `v2` builds on them. Nothing reads `cycle_due`, `reservations` and
+//! `retries`, but they keep their places.
 //!
 //! Nodes and racks are numbered in input order. Times are seconds, and -∞ is never.
 
