@@ -8,6 +8,7 @@ use crate::arguments::Any;
 use crate::tuples::{self, NodeNames, Tuple};
 use crate::values::{Word, plain_fields};
 
+/// For how many actions at once the node names are brought into the cache.
 const READ_AHEAD: usize = 32;
 
 /// Rank `ranks[i]` of `job` goes from node `old[i]` to node `new[i]`.

@@ -1,4 +1,4 @@
-//! Tuples of ranks and node names. Where it can be, one is cut from a longer that is kept.
+//! Tuples of ranks and node names. Where possible, each is a slice of a longer tuple that is kept.
 
 use std::ops::Range;
 

@@ -77,7 +77,7 @@ struct Engine<'a> {
     changes: Changes,
     faults: Timeline,
     calendar: Calendar<'a>,
-    /// By node: for how many reasons it is down, of a fault and maintenance.
+    /// By node: how many things keep it down. A fault and maintenance may overlap.
     outages: Vec<u8>,
     sources: Vec<Arrivals<'a>>,
     jobs: Jobs,

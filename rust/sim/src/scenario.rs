@@ -28,11 +28,11 @@ pub struct Stream {
 pub struct Costs {
     pub detection_s: f64,
     pub restart_s: f64,
-    /// More when an evicted job must leave first.
+    /// Added to the pause when an evicted job must leave first.
     pub eviction_s: f64,
-    /// More when recovery moves a slice to another rack.
+    /// Added when recovery moves a slice to another rack.
     pub slice_move_s: f64,
-    /// More when the job went back through the queue.
+    /// Added when the job went back through the queue.
     pub requeue_s: f64,
     /// Running time between checkpoints. Zero means that no work is ever lost.
     pub checkpoint_s: f64,

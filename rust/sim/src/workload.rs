@@ -192,7 +192,8 @@ impl<'a> Arrivals<'a> {
         self.next_s
     }
 
-    /// The next job, if it is due, given how many of this source's jobs have yet to start.
+    /// The next job, if it is due. `waiting` is how many jobs of its kind, protected or borrowing,
+    /// have yet to start, from all the streams.
     pub fn take_due(&mut self, now: f64, waiting: u64) -> Option<Arrival> {
         let due = match self.source {
             Source::Mix { pace: Pace::Backlog(backlog), .. } => waiting < *backlog,
@@ -227,7 +228,7 @@ impl<'a> Arrivals<'a> {
                 (&class.shapes, class.group, run_s, Some(run_s))
             }
         };
-        // The scheduler takes only positive durations, and logs hold jobs that ran for 0 s.
+        // Logs hold jobs that ran for 0 s. Their limit is taken to be a second.
         let limit_s = limit_s.map(|limit_s| limit_s.max(1.0));
         let request = |&shape: &Shape| Request {
             shape,

@@ -19,7 +19,8 @@ impl Requeue {
         Self { holders: vec![Vec::new(); nodes as usize], again: Vec::new() }
     }
 
-    /// Half a step of priority puts a requeued job ahead of those that came after it.
+    /// Doubles each job's priority, and adds one for when it is submitted again. A requeued job is
+    /// then ahead of its equals in the queue, and still behind every higher priority.
     pub fn enter(&mut self, submission: &mut Submission) {
         let change = |submission: &mut Submission, priority: fn(i32) -> i32| {
             submission.jobs_mut().iter_mut().for_each(|job| job.priority = priority(job.priority));

@@ -87,7 +87,7 @@ impl Shipped {
         job.duration_s = request.limit_s;
         job.exclusive = shape.exclusive && !blind;
         job.spares = match (self.model, self.scheduler.policy().spares) {
-            // These have no use for a spare in the rack, so more of them would only be a burden.
+            // These models have no use for a spare in the rack, so a job may ask only for fewer.
             (Model::Requeue | Model::Blind, Spares::Count(most)) => {
                 shape.spares.filter(|&own| own < most)
             }
