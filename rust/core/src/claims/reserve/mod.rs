@@ -205,8 +205,8 @@ impl Claims {
                 size > 0 && hold.nodes != size || !needs.permits(fleet, hold.part, &domain, rack)
             })
         };
-        // It is enough to check one hold of each part, unless the job or its group is spread: a
-        // slice that has moved may then rule out any one rack.
+        // It is enough to check one hold of each part, unless the job is spread or barred from some
+        // racks. Any one of its racks may then have been ruled out.
         let mut samples =
             PARTS.into_iter().filter_map(|part| held.worst(part)).map(|(_, rack)| rack);
         if is_unplanned
