@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::without_holds;
 use crate::call::Terms;
 use crate::claims::candidates::domains;
 use crate::claims::needs::{Needs, PARTS};
@@ -74,17 +75,10 @@ impl Claims {
             return false;
         }
         let racks = BTreeSet::from_iter(held.into_iter().flat_map(|held| held.racks()));
-        let saved =
-            Vec::from_iter(racks.into_iter().map(|id| (id, fleet.holds().in_rack(id).to_vec())));
-        let own = waits(
-            saved.iter().flat_map(|(_, holds)| holds).copied().filter(|hold| hold.turn == turn),
-        );
-        for (rack, holds) in &saved {
-            fleet
-                .set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
-        }
-        let picks = self.pick_for_group(fleet, turn, &self.open[&turn]);
-        saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
+        let holds = racks.into_iter().flat_map(|id| fleet.holds().in_rack(id));
+        let own = waits(holds.copied().filter(|hold| hold.turn == turn));
+        let picks =
+            without_holds(fleet, turn, |fleet| self.pick_for_group(fleet, turn, &self.open[&turn]));
         let picks =
             picks.filter(|picks| !is_whole || waits(picks.iter().map(|(_, hold)| *hold)) < own);
         if picks.is_some() || !is_whole {

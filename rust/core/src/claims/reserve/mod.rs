@@ -6,6 +6,7 @@
 mod groups;
 mod trades;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::candidates::{FEW_RACKS, could_reserve, domains};
@@ -324,6 +325,20 @@ impl Claims {
         let best = promising.into_iter().filter_map(pick).min_by_key(longest_wait);
         best.or_else(|| others.into_iter().find_map(pick))
     }
+}
+
+/// Runs `pick` as if the claim held nothing, and then gives it back its holds.
+fn without_holds<T>(fleet: &mut Fleet, turn: Turn, pick: impl FnOnce(&mut Fleet) -> T) -> T {
+    let racks =
+        BTreeSet::from_iter(fleet.holds().of(turn).into_iter().flat_map(|held| held.racks()));
+    let saved =
+        Vec::from_iter(racks.into_iter().map(|id| (id, fleet.holds().in_rack(id).to_vec())));
+    for (rack, holds) in &saved {
+        fleet.set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
+    }
+    let picks = pick(fleet);
+    saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
+    picks
 }
 
 /// The most room that a hold leaves to later claims.

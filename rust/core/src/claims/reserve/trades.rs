@@ -1,8 +1,8 @@
 //! Trading the holds of a whole reservation for ones that are ready sooner, or leave less idle.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::without_holds;
 use crate::bits::Mask;
 use crate::claims::Claims;
 use crate::claims::candidates::{FEW_RACKS, sample};
@@ -175,16 +175,9 @@ impl Claims {
         if !held.racks_from(Part::Tail).any(is_better) {
             return false;
         }
-        let (worst, racks) = (held.prospect(), BTreeSet::from_iter(held.racks()));
+        let worst = held.prospect();
         let count = PARTS.map(|part| held.count(part)).iter().sum::<u32>() as usize;
-        let saved =
-            Vec::from_iter(racks.into_iter().map(|id| (id, fleet.holds().in_rack(id).to_vec())));
-        for (rack, holds) in &saved {
-            fleet
-                .set_holds(*rack, holds.iter().filter(|hold| hold.turn != turn).copied().collect());
-        }
-        let picks = self.pick_afresh(fleet, needs);
-        saved.into_iter().for_each(|(rack, holds)| fleet.set_holds(rack, holds));
+        let picks = without_holds(fleet, turn, |fleet| self.pick_afresh(fleet, needs));
         let is_sooner =
             |picks: &Picks| picks.len() >= count && longest_wait(picks).prospect < worst;
         let Some(picks) = picks.filter(is_sooner) else { return false };
