@@ -34,13 +34,6 @@ pub struct Buckets {
     pub down: f64,
 }
 
-impl Buckets {
-    pub fn total(&self) -> f64 {
-        let held = self.protected + self.borrowed + self.lost + self.restarting + self.stalled;
-        held + self.reserve + self.stranded + self.no_demand + self.down
-    }
-}
-
 #[derive(Debug, Default, Serialize)]
 pub struct Counts {
     /// Node outages that began during the run.
