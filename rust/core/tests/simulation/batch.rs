@@ -42,6 +42,7 @@ impl Batch {
 
     /// Stops at the first seed that fails, unless `KEEP_GOING` is set.
     pub fn run(&self, mut run_seed: impl FnMut(u64)) {
+        assert!(!self.seeds.is_empty(), "SEEDS={:?} has no seed", self.seeds);
         let (started, mut failed) = (Instant::now(), Vec::new());
         for (done, seed) in (1_u64..).zip(self.seeds.clone()) {
             if catch_unwind(AssertUnwindSafe(|| run_seed(seed))).is_err() {
