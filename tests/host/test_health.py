@@ -173,7 +173,6 @@ def test_nodes_may_leave_the_topology_and_return():
         (lambda pool: pool.filter.report("r0-n00", []), InvalidValueError),
         (lambda pool: pool.filter.report(None, OK), InvalidTypeError),
         (lambda pool: HealthFilter(pool.scheduler, patience_s=float("nan")), InvalidValueError),
-        (lambda pool: HealthFilter(pool.scheduler, brake_ranks=-1), InvalidValueError),
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(call, error):

@@ -12,6 +12,8 @@ from rackslice import Action, ActionKind, Scheduler
 _CALM_S = 60
 # Nodes that go bad at a steady pace may be reported a little late.
 _MEMORY_S = 70
+# What one burst may disturb before the brake comes on: the ranks of two whole racks.
+_MOST_RANKS = 36
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -24,8 +26,7 @@ class Brake:
     failures pass until they would disturb too many ranks. The brake is then on until it ends.
     """
 
-    def __init__(self, scheduler: Scheduler, most_ranks: int) -> None:
-        self._most_ranks = most_ranks
+    def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._rack_of: dict[str, str] = {}
         self.bad_in: Counter[str] = Counter()
@@ -150,7 +151,7 @@ class Brake:
         return len(racks.union(self._rack_of[node] for node in due)) > 1
 
     def _harms_too_many(self, rehearse: Callable[[], Iterable[Action]]) -> bool:
-        limit = max(self._most_ranks, len(self._scheduler.topology.nodes) // 100)
+        limit = max(_MOST_RANKS, len(self._scheduler.topology.nodes) // 100)
         ranks = self._ranks(rehearse())
         if self._inherited_at > -math.inf:
             # Unless the limit is out of reach, take it to be spent.

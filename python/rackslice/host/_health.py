@@ -49,24 +49,21 @@ class HealthFilter:
     """Owns the failed and draining flags of the nodes that are reported to it.
 
     A node that has failed stays so until it is reported `OK`. While nodes go bad faster than
-    hardware does, a brake lets them disturb `brake_ranks` ranks, or 1% of a large pool, and only
-    closes the rest. It reads the scheduler's clock, and keeps nothing that a host would need to
-    store: after a restart, report every node to a new one. Call it from one thread.
+    hardware does, a brake lets them disturb 36 ranks, or 1% of a large pool, and only closes the
+    rest. It reads the scheduler's clock, and keeps nothing that a host would need to store: after
+    a restart, report every node to a new one. Call it from one thread.
     """
 
-    def __init__(
-        self, scheduler: Scheduler, *, patience_s: float = 60.0, brake_ranks: int = 36
-    ) -> None:
-        if not (patience_s >= 0 and brake_ranks >= 0):
-            raise InvalidValueError("patience_s and brake_ranks must be at least 0")
+    def __init__(self, scheduler: Scheduler, *, patience_s: float = 60.0) -> None:
+        if not patience_s >= 0:
+            raise InvalidValueError(f"patience_s must be at least 0, not {patience_s!r}")
         self._scheduler = scheduler
         self._topology = scheduler.topology
         self._reports: dict[str, _Report] = {}
         self._news: dict[str, _Report] = {}
         waits_s = {Health.BROKEN: 0, Health.SILENT: 0, Health.UNREADY: patience_s}
         self._kinds = {
-            health: _Kind(wait_s, Brake(scheduler, brake_ranks))
-            for health, wait_s in waits_s.items()
+            health: _Kind(wait_s, Brake(scheduler)) for health, wait_s in waits_s.items()
         }
         self._held: frozenset[str] | None = None
         self._blackouts: Collection[Health] = ()
