@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from rackslice._formats.fleet import read_fleet, read_health
-from rackslice._formats.kubernetes.health import node_failure
 from rackslice._formats.kubernetes.labels import detect_levels, kueue_levels
 from tests.readers.support import FILES, assert_refused, racks_of
 
@@ -119,31 +118,33 @@ def test_a_list_without_conditions_has_no_failures(write):
 
 
 @pytest.mark.parametrize(
-    ("conditions", "taint", "gpus", "failure"),
+    ("conditions", "taint", "gpus", "has_failed"),
     [
-        ({"GpuMemWatch": "False", "AcceleratedHardwareReady": "True"}, "nvidia.com/gpu", "4", None),
-        ({}, None, None, None),
-        ({"Ready": "Unknown"}, None, "4", "Ready is Unknown"),
-        ({"GpuNvlinkWatch": "True"}, None, "4", "GpuNvlinkWatch is True"),
-        ({"AcceleratedHardwareReady": "False"}, None, "4", "AcceleratedHardwareReady is False"),
         (
-            {},
-            "node.kubernetes.io/unreachable",
+            {"GpuMemWatch": "False", "AcceleratedHardwareReady": "True"},
+            "nvidia.com/gpu",
             "4",
-            "it has the taint node.kubernetes.io/unreachable",
+            False,
         ),
-        ({}, None, "3", "3 of 4 GPUs are allocatable"),
+        ({}, None, None, False),
+        ({"Ready": "Unknown"}, None, "4", True),
+        ({"GpuNvlinkWatch": "True"}, None, "4", True),
+        ({"AcceleratedHardwareReady": "False"}, None, "4", True),
+        ({}, "node.kubernetes.io/unreachable", "4", True),
+        ({}, None, "3", True),
     ],
 )
-def test_health(conditions, taint, gpus, failure):
+def test_health(write, conditions, taint, gpus, has_failed):
     status = {
         "conditions": [
             {"type": k, "status": v} for k, v in ({"Ready": "True"} | conditions).items()
         ],
+        "capacity": {"nvidia.com/gpu": "4"},
         "allocatable": {"nvidia.com/gpu": gpus} if gpus else {},
     }
     spec = {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else None}
-    assert node_failure({"spec": spec, "status": status}, gpus_per_node=4) == failure
+    health = read_health(write(listed(node("n", {}) | {"spec": spec, "status": status})))
+    assert health.failed == ({"n"} if has_failed else set())
 
 
 @pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])

@@ -9,8 +9,8 @@ from rackslice._formats.kubernetes.health import (
     Node,
     gpu_count,
     is_draining,
-    missing_gpus,
-    reported_failure,
+    lacks_gpus,
+    reports_failure,
 )
 from rackslice._formats.kubernetes.labels import (
     RACK_LABELS,
@@ -68,7 +68,7 @@ class Objects:
             failed = listed.intersection(self._failed).union(
                 node.name
                 for node in self.nodes
-                if missing_gpus(
+                if lacks_gpus(
                     self._allocatable.get(node.name, node.gpus), gpus_per_node or node.gpus
                 )
             )
@@ -78,7 +78,7 @@ class Objects:
         member = member_of(node)
         if not self._has_conditions:
             self._has_conditions = bool(mapping_at(node, "status").get("conditions"))
-        if reported_failure(node):
+        if reports_failure(node):
             self._failed.add(member.name)
         if is_draining(node):
             self._draining.add(member.name)

@@ -10,11 +10,10 @@ from rackslice._formats.text.documents import is_true, mapping_at, mappings_in, 
 
 Node = Mapping[str, Any]
 
-_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # The node works, but takes no new pod, and may soon go.
 _DRAIN_TAINTS = frozenset(
     (
-        _CORDON_TAINT,
+        "node.kubernetes.io/unschedulable",
         "ToBeDeletedByClusterAutoscaler",
         "karpenter.sh/disrupted",
         "node.kubernetes.io/disk-pressure",
@@ -52,22 +51,10 @@ class HealthRules:
 DEFAULT_RULES = HealthRules()
 
 
-def node_failure(
-    node: Node, rules: HealthRules = DEFAULT_RULES, gpus_per_node: int | None = None
-) -> str | None:
-    """Why the node counts as failed, or None if it does not."""
-    return reported_failure(node, rules) or missing_gpus(
-        gpu_count(node, "allocatable", rules.gpu_resource),
-        gpus_per_node or gpu_count(node, "capacity", rules.gpu_resource),
-    )
-
-
-def reported_failure(node: Node, rules: HealthRules = DEFAULT_RULES) -> str | None:
-    """The failure that its conditions or its taints show."""
+def reports_failure(node: Node) -> bool:
+    """Whether its conditions or its taints show a failure, by the default rules."""
     conditions = _conditions(node)
-    if (ready := conditions.get("Ready")) != "True":
-        return f"Ready is {ready or 'not reported'}"
-    return next((why for _, why in _signs(node, conditions, rules)), None)
+    return conditions.get("Ready") != "True" or any(_signs(node, conditions, DEFAULT_RULES))
 
 
 def signs_of_failure(node: Node, rules: HealthRules) -> Iterator[tuple[str, str]]:
@@ -99,22 +86,17 @@ def _signs(node: Node, conditions: dict[str, str], rules: HealthRules) -> Iterat
             yield key, f"it has the taint {key}"
 
 
-def missing_gpus(usable: int | None, expected: int | None) -> str | None:
+def lacks_gpus(usable: int | None, expected: int | None) -> bool:
     """A node whose GPUs come through DRA has no such resource, and that is no fault."""
-    if usable is not None and expected and usable < expected:
-        return f"{usable} of {expected} GPUs are allocatable"
-    return None
-
-
-def is_cordoned(node: Node) -> bool:
-    """A cordon is a drain."""
-    cordoned = is_true(mapping_at(node, "spec").get("unschedulable"))
-    return cordoned or _CORDON_TAINT in _taint_keys(node)
+    return usable is not None and usable < (expected or 0)
 
 
 def is_draining(node: Node) -> bool:
     """Is it cordoned, under pressure, or about to be removed by an autoscaler?"""
-    return "spec" in node and (is_cordoned(node) or not _DRAIN_TAINTS.isdisjoint(_taint_keys(node)))
+    if "spec" not in node:
+        return False
+    is_cordoned = is_true(mapping_at(node, "spec").get("unschedulable"))
+    return is_cordoned or not _DRAIN_TAINTS.isdisjoint(_taint_keys(node))
 
 
 def gpu_count(node: Node, field: str, resource: str = DEFAULT_RULES.gpu_resource) -> int | None:
