@@ -24,7 +24,7 @@ def _matching(pattern: str, expected: str) -> Any:
 
 
 def _group(*options: Decorator) -> Decorator:
-    return option_group(options, lambda arguments: None)
+    return option_group(options)
 
 
 _LABEL = r"[A-Za-z0-9][-\w./]*"

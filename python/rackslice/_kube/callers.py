@@ -6,11 +6,11 @@ from rackslice._kube.cache import Cache
 from rackslice._kube.client.api import Api
 from rackslice._kube.pods import Pod
 from rackslice._kube.workload import Workload
+from rackslice._reconcile.training import launcher_address
 from rackslice._reconcile.work import Ranks
 from rackslice._service.switchboard import Caller
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
-_LAUNCHER_PORT = 29400
 
 
 def identify(api: Api, cache: Cache, token: bytes) -> Caller:
@@ -31,18 +31,14 @@ def identify(api: Api, cache: Cache, token: bytes) -> Caller:
         raise InvalidValueError("this controller did not place its pod")
     if pod.ip is None:
         raise InvalidValueError("its pod has no IP address yet")
-    return Caller(pod.workload, pod.identity.uid, pod.rank, pod.node, _address(pod.ip))
+    return Caller(pod.workload, pod.identity.uid, pod.rank, pod.node, launcher_address(pod.ip))
 
 
 def addresses(workload: Workload, nodes: Ranks) -> dict[str, str]:
     """A pod that is told to end has none, so that its peers go on without waiting for it."""
     return {
-        pod.node: _address(pod.ip)
+        pod.node: launcher_address(pod.ip)
         for pod in workload.pods
         if pod.ip and pod.node and pod.rank is not None and pod.live and not pod.retired
         if pod.node in nodes[pod.rank : pod.rank + 1]
     }
-
-
-def _address(ip: str) -> str:
-    return f"[{ip}]:{_LAUNCHER_PORT}" if ":" in ip else f"{ip}:{_LAUNCHER_PORT}"

@@ -7,7 +7,7 @@ from itertools import chain
 
 from rackslice import Action, ActionKind, Cause, Scheduler
 from rackslice._reconcile.wording import REASONS, describe
-from rackslice._reconcile.work import Notice, Ranks, Record, Work
+from rackslice._reconcile.work import Notice, Ranks, Record, Work, keys_by_job
 from rackslice.host import Health
 
 _WARNINGS = (ActionKind.STALL, ActionKind.EVICT)
@@ -41,7 +41,7 @@ class Ledger:
         self.revision = 0
         """It rises whenever there is something new to store."""
         self._swap_budget = swap_budget
-        self._keys = {name: key for key, record in records.items() for name in record.jobs}
+        self._keys = keys_by_job(records)
         self._alarms: dict[str, float] = {}
         self._next_alarms: list[tuple[float, str]] = []
 

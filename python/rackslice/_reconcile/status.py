@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rackslice import ClaimKind, JobState, Scheduler
-from rackslice._reconcile.work import Record
+from rackslice._reconcile.work import Record, keys_by_job
 
 _SLOW_S = 120
 
@@ -20,7 +20,7 @@ class Idle(NamedTuple):
 
 def in_queue(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, Idle]:
     """The workloads that are "waiting" or "stalled" in the scheduler, without their reasons."""
-    keys = {name: key for key, record in records.items() for name in record.jobs}
+    keys = keys_by_job(records)
     states, found = {ClaimKind.QUEUED: "waiting", ClaimKind.STALLED: "stalled"}, {}
     for claim in scheduler.waiting():
         if claim.kind in states and (key := keys.get(claim.job)) and key not in found:
@@ -48,7 +48,7 @@ def explained(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, 
 
 def workloads(scheduler: Scheduler, records: Mapping[str, Record]) -> list[dict[str, Any]]:
     """In order of arrival."""
-    keys = {name: key for key, record in records.items() for name in record.jobs}
+    keys = keys_by_job(records)
     known = dict.fromkeys(keys[name] for name in scheduler.jobs if name in keys)
     return [_describe(scheduler, key, records[key]) for key in known]
 

@@ -11,6 +11,13 @@ from rackslice.host._reports import read_report
 
 # A silent node may only have been paused. One that is dead has usually been marked by then.
 _RETRY_S = 60
+_LAUNCHER_PORT = 29400
+
+
+def launcher_address(host: str, port_offset: int = 0) -> str:
+    """The "host:port" on which a rank's launcher listens, as its layout gives it."""
+    port = _LAUNCHER_PORT + port_offset
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 class Training:

@@ -111,6 +111,11 @@ class Notice(NamedTuple):
     """The log has the action itself, and need not repeat this."""
 
 
+def keys_by_job(records: Mapping[str, Record]) -> dict[str, str]:
+    """For each job's name in the scheduler, the key of its workload."""
+    return {name: key for key, record in records.items() for name in record.jobs}
+
+
 def jobs_of(request: Job | Group) -> tuple[Job, ...]:
     return request.jobs if isinstance(request, Group) else (request,)
 

@@ -22,7 +22,7 @@ from rackslice._slurm.goals import Goals
 from rackslice._slurm.history import emptied, open_scheduler
 from rackslice._slurm.jobs import Phase, read_jobs
 from rackslice._slurm.nodes import list_nodes, parse_nodes
-from rackslice._slurm.notes import Note
+from rackslice._slurm.notes import Note, lists_ranks
 from rackslice._slurm.observe import FOREIGN, FOREIGN_BORROWERS, Observer
 from rackslice._slurm.pace import Pace
 from rackslice._slurm.pool import read_pool
@@ -152,7 +152,7 @@ class Adapter:
         set_aside = {
             jobs[name].key: Note("waiting", ARRIVING)
             for name in unread
-            if " ranks=" not in jobs[name].admin_comment
+            if not lists_ranks(jobs[name].admin_comment)
         }
         set_aside |= self._timeouts.set_aside(jobs, time.monotonic())
         return survey(jobs, parse_nodes(self._nodes_text), site, set_aside)

@@ -65,6 +65,11 @@ class Note:
         return text
 
 
+def lists_ranks(admin_comment: str) -> bool:
+    """Has the job been given nodes? This does not parse the note."""
+    return " ranks=" in admin_comment
+
+
 def is_newer(admin_comment: str) -> bool:
     """Did a later version write this? Its job is left alone."""
     tag = _TAG.match(admin_comment)

@@ -10,11 +10,10 @@ from rackslice import Topology
 from rackslice._formats.slurm.hostlist import expand_hostlist
 from rackslice._formats.slurm.topology import is_slurm_topology, parse_slurm_topology
 from rackslice._formats.text.source import Source, quote
+from rackslice._reconcile.training import launcher_address
 from rackslice._slurm.commands import SlurmError, run
 from rackslice._slurm.jobs import count_gpus
 from rackslice._slurm.settings import Settings
-
-_LAUNCHER_PORT = 29400
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,6 @@ def read_addresses() -> dict[str, str]:
     hosts = dict(line.partition("|")[::2] for line in text.splitlines())
     addresses, earlier = {}, Counter[str]()
     for node, host in sorted(hosts.items()):
-        port = _LAUNCHER_PORT + earlier[host]
-        addresses[node] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        addresses[node] = launcher_address(host, port_offset=earlier[host])
         earlier[host] += 1
     return addresses

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rackslice._slurm.jobs import Phase, SlurmJob
-from rackslice._slurm.notes import Note
+from rackslice._slurm.notes import Note, lists_ranks
 from rackslice._slurm.requests import terms_of
 from rackslice._slurm.survey import Survey
 
@@ -51,7 +51,7 @@ class StartTimeouts:
         self._aside = {
             name: entry
             for name, entry in self._aside.items()
-            if name in waiting and (now < entry[0] or " ranks=" in waiting[name].admin_comment)
+            if name in waiting and (now < entry[0] or lists_ranks(waiting[name].admin_comment))
         }
         return {name: reason for name, (_, reason) in self._aside.items()}
 

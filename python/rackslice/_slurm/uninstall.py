@@ -9,7 +9,7 @@ from rackslice._slurm import commands
 from rackslice._slurm.commands import Command, SlurmError, SlurmRefusedError
 from rackslice._slurm.gate import Change, carry_out, to_let_go
 from rackslice._slurm.jobs import Phase, SlurmJob, read_jobs
-from rackslice._slurm.notes import parse_note
+from rackslice._slurm.notes import lists_ranks, parse_note
 from rackslice._slurm.pool import read_pool
 from rackslice._slurm.reporter import Reporter
 from rackslice._slurm.reservations import Reservations, read_reservations
@@ -47,7 +47,7 @@ def hand_back(settings: Settings, journal: Journal, *, dry_run: bool) -> None:
     running = [
         job.id
         for job in jobs.values()
-        if job.phase is not Phase.PENDING and site.is_ours(job) and " ranks=" in job.admin_comment
+        if job.phase is not Phase.PENDING and site.is_ours(job) and lists_ranks(job.admin_comment)
     ]
     message = "nothing of rackslice is left in the pool"
     if running:

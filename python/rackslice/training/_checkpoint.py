@@ -18,6 +18,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from rackslice._files import sync_folder
+
 _BEAT_EVERY_S = 0.25
 _PATIENCE_S = 2.0
 _log = logging.getLogger("rackslice.training")
@@ -99,11 +101,7 @@ class Checkpoint:
             if turn.exists():
                 raise
             return
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(self.path.parent)
 
 
 def _beat(turn: Path, done: threading.Event) -> None:
