@@ -11,6 +11,7 @@ from rackslice._cli.failures import failure_options
 from rackslice._cli.options import log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option
 from rackslice._cli.progress import progress_bar
+from rackslice._cli.report_option import report_option
 from rackslice._errors import InvalidTypeError, InvalidValueError
 from rackslice._formats.fleet import Fleet
 from rackslice._planner import wording
@@ -20,7 +21,6 @@ from rackslice._planner.result import Plan
 from rackslice._policy_file import write_policy
 from rackslice._printable import printable
 from rackslice._report import write_plan_report
-from rackslice._report.option import report_option
 from rackslice._simulation.check import check_plan, check_wording
 
 

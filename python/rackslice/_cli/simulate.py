@@ -12,13 +12,13 @@ from rackslice._cli.failures import failure_options, number_or_word
 from rackslice._cli.options import Decorator, log_options, option_group, topology_options
 from rackslice._cli.output import echo_json, echo_table, json_option
 from rackslice._cli.progress import progress_bar
+from rackslice._cli.report_option import report_option
 from rackslice._core import Policy
 from rackslice._errors import InvalidValueError
 from rackslice._formats.text.source import quote
 from rackslice._planner.rates import RACK_MTBF_H
 from rackslice._printable import printable
 from rackslice._report import write_simulation_report
-from rackslice._report.option import report_option
 from rackslice._simulation import tables
 from rackslice._simulation.account import account_of
 from rackslice._simulation.costs import COST_KEYS, RECOVERIES, Costs
