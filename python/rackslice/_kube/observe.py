@@ -149,7 +149,7 @@ class Observer:
             request=request and request.asked,
             uid=quota.owner_uid,
             tenant=key.partition("/")[0],
-            is_fresh=quota.pending and not found.running and not (owner and owner.resizable),
+            is_fresh=quota.pending and not found.running and not workload.is_resizable,
             is_fragile=workload.is_fragile,
             is_loose=bool(request and request.is_loose),
             done=found.done,

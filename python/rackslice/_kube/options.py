@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from rackslice import InvalidValueError
 from rackslice._formats.layout import level_names
@@ -31,6 +32,13 @@ _OTHERS = (
 _HOST = "kubernetes.io/hostname"
 
 
+class OuterSlice(NamedTuple):
+    """Each `size` ranks stay in one domain of `level`, which is above the rack."""
+
+    level: str
+    size: int
+
+
 def agreed(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
     """The options in these annotations, which must not contradict each other."""
     given: dict[str, str] = {}
@@ -52,8 +60,8 @@ class OptionReader:
         levels = level_names(len(labels))
         self._levels = dict(zip((*labels, *levels), levels * 2, strict=True))
 
-    def read(self, given: Mapping[str, str]) -> tuple[Options, tuple[str, int] | None]:
-        """With the level above the rack at which the ranks are cut too, and into what sizes."""
+    def read(self, given: Mapping[str, str]) -> tuple[Options, OuterSlice | None]:
+        """The options, in which `slice_size` is the rack's, and any slice above the rack."""
         options = self._options(given)
         if "nested_slices" in given:
             layers = self._layers(given["nested_slices"])
@@ -71,9 +79,9 @@ class OptionReader:
                 f"{names.NESTED_SLICES} may name the rack and one level above it; "
                 f"{names.WITHIN} keeps the whole in a third"
             )
-        outer = next(iter(layers.items()), None)
-        if outer and inner and outer[1] % inner:
-            raise InvalidValueError(f"{names.NESTED_SLICES}: {inner} does not divide {outer[1]}")
+        outer = next((OuterSlice(*layer) for layer in layers.items()), None)
+        if outer and inner and outer.size % inner:
+            raise InvalidValueError(f"{names.NESTED_SLICES}: {inner} does not divide {outer.size}")
         return self._options(given), outer
 
     def _options(self, given: Mapping[str, str]) -> Options:

@@ -1,4 +1,8 @@
-"""From a workload's pod sets, annotations and queue to the scheduler's `Job` or `Group`."""
+"""From a workload's pod sets, annotations and queue to the scheduler's `Job` or `Group`.
+
+Each `Run` of the workload's ranks becomes one job, or is split into several. A workload of more
+than one job is a `Group`.
+"""
 
 import re
 from bisect import bisect_right
@@ -13,18 +17,19 @@ from rackslice._kube.fit import Fit
 from rackslice._kube.kueue.queues import Flavor, Queue
 from rackslice._kube.kueue.workloads import KueueWorkload, PodSet
 from rackslice._kube.needs import Needs, Toleration
-from rackslice._kube.options import OptionReader, agreed
+from rackslice._kube.options import OptionReader, OuterSlice, agreed
 from rackslice._kube.ranks import group_ranks, natural_order
-from rackslice._kube.roles import Role, Run
+from rackslice._kube.roles import Run
 from rackslice._kube.settings import Settings
+from rackslice._kube.validation import check_claim, check_options, check_shape
 from rackslice._kube.workload import Workload
 from rackslice._reconcile.requests import DEFAULT_SLICE_SIZE, Options
 
-# Each is tried on every node of the pool.
+# Each of a pod's rules is tried on every node of the pool.
 _MOST_RULES = 128
-# Each is stored, and looked at whenever a pod of the workload changes.
+# Each of a workload's jobs is stored, and looked at whenever one of its pods changes.
 _MOST_JOBS = 4096
-# It may tolerate anything, so kube-scheduler is left to say.
+# A flavor that cannot be read may tolerate any taint, so kube-scheduler is left to say.
 _UNKNOWN_FLAVOR = Flavor({}, frozenset([Toleration("", None, "")]))
 
 
@@ -33,21 +38,23 @@ class Request(NamedTuple):
     needs: list[tuple[int, tuple[Needs, ...]]]
     """For each run, the first rank and what its pods need."""
     is_loose: bool
+    """As `Work.is_loose`: each pod is a job of its own."""
 
     def needs_at(self, rank: int) -> tuple[Needs, ...]:
         return self.needs[bisect_right(self.needs, rank, key=lambda it: it[0]) - 1][1]
 
 
-class _Cut(NamedTuple):
-    """One run of ranks, as so many jobs that differ only in their names and sizes."""
+class _Split(NamedTuple):
+    """One run of ranks, as copies of `template` that differ only in their names and sizes."""
 
-    job: Job
+    template: Job
     sizes: list[int]
     is_by_pod: bool = False
 
 
 class Requests:
     def __init__(self, cache: Cache, fit: Fit, labels: Sequence[str], settings: Settings) -> None:
+        """`labels` are the node labels that name the topology's levels."""
         self._cache = cache
         self._fit = fit
         self._settings = settings
@@ -55,79 +62,102 @@ class Requests:
 
     def read(self, workload: Workload) -> Request | None:
         """None if there is nothing to place, or not yet. Errors are in words for its author."""
-        claim, owner = workload.claim, workload.owner
+        claim = workload.claim
         assert claim is not None
-        _check_claim(claim, self._settings)
+        check_claim(claim, self._settings)
         queue = self._cache.queues.items.get(claim.cluster_queue)
-        if not claim.pod_sets or queue is None or not _is_in_sight(workload):
+        if not claim.pod_sets or queue is None or not _can_read_annotations(workload):
             return None
-        _check_shape(workload, claim, self._settings.gpus_per_node)
+        check_shape(workload, claim, self._settings.gpus_per_node)
         needs = {pod_set.name: self._needs(pod_set) for pod_set in claim.pod_sets}
         self._fit.watch(workload.key, needs.values())
-        terms = {"priority": _priority(claim, queue), "preemptible": not queue.protected}
-        common = agreed([owner.annotations] if owner else [])
+        fields = {
+            "priority": _priority(claim, queue),
+            "preemptible": not queue.protected,
+            "duration_s": claim.duration_s,
+        }
+        return self._request(workload, claim, needs, fields)
+
+    def _request(
+        self,
+        workload: Workload,
+        claim: KueueWorkload,
+        needs: Mapping[str, Needs],
+        fields: Mapping[str, object],
+    ) -> Request:
+        """`needs` are by pod set, and `fields` are set on every job."""
+        common = agreed([workload.owner.annotations] if workload.owner else [])
         runs = _runs(workload)
-        together, by_rank, are_pods = [self._options.read(common)[0]], [], []
+        # A group's `within` and `spread` are the workload's, or else those of a run that is split.
+        group_options = [self._options.read(common)[0]]
         jobs: list[Job] = []
+        needs_by_run, is_by_pod = [], False
         for run in runs:
-            given = common | agreed(role.annotations for role in run.roles)
-            options, outer = self._options.read(given)
-            _check_options(workload, options)
-            its_needs = tuple(needs[role.pod_set.name] for role in run.roles)
-            cut = self._cut(run, options, outer, needs, is_one_of_many=_has_replicas(workload))
-            if len(jobs) + len(cut.sizes) > _MOST_JOBS:
+            options, outer = self._options.read(common | agreed(it.annotations for it in run.roles))
+            check_options(workload, options)
+            split = self._split(workload, run, options, outer, needs)
+            if len(jobs) + len(split.sizes) > _MOST_JOBS:
                 raise InvalidValueError(
                     f"it has over {_MOST_JOBS:,} parts to place; run fewer at once"
                 )
-            together += [options] if len(cut.sizes) > 1 else []
-            its_names = _names(workload.key, run.name, len(cut.sizes), is_alone=len(runs) == 1)
-            job = cut.job.replace(name=its_names[0], duration_s=claim.duration_s, **terms)
-            job = self._fit.steer(job, its_needs)
-            for name, size in zip(its_names, cut.sizes, strict=True):
-                jobs.append(
-                    job.replace(name=name) if job.gpus else job.replace(name=name, nodes=size)
-                )
-            by_rank.append((run.roles[0].first, its_needs))
-            are_pods.append(cut.is_by_pod)
+            run_needs = tuple(needs[role.pod_set.name] for role in run.roles)
+            job_names = _job_names(workload.key, run, len(split.sizes), is_only_run=len(runs) == 1)
+            # Under the first job's name, `steer` finds the racks of a run that has started.
+            template = split.template.replace(name=job_names[0], **fields)
+            template = self._fit.steer(template, run_needs)
+            for name, size in zip(job_names, split.sizes, strict=True):
+                jobs.append(template.replace(name=name, nodes=None if template.gpus else size))
+            needs_by_run.append((run.roles[0].first, run_needs))
+            is_by_pod |= split.is_by_pod
+            if len(split.sizes) > 1:
+                group_options.append(options)
         if len(jobs) == 1:
-            return Request(jobs[0], by_rank, is_loose=False)
-        within = next(filter(None, (options.level("within") for options in together)), None)
-        spread = next(filter(None, (options.spread() for options in together)), None)
-        is_loose = any(are_pods) and len(jobs) == claim.size and not workload.is_fragile
-        return Request(Group(workload.key, jobs, within=within, spread=spread), by_rank, is_loose)
+            return Request(jobs[0], needs_by_run, is_loose=False)
+        within = next(filter(None, (options.level("within") for options in group_options)), None)
+        spread = next(filter(None, (options.spread() for options in group_options)), None)
+        group = Group(workload.key, jobs, within=within, spread=spread)
+        is_loose = is_by_pod and len(jobs) == claim.size and not workload.is_fragile
+        return Request(group, needs_by_run, is_loose)
 
-    def _cut(
+    def _split(
         self,
+        workload: Workload,
         run: Run,
         options: Options,
-        outer: tuple[str, int] | None,
+        outer: OuterSlice | None,
         needs: Mapping[str, Needs],
-        *,
-        is_one_of_many: bool,
-    ) -> _Cut:
-        whole, count, first = self._settings.gpus_per_node, run.size, run.roles[0]
-        is_part = all(role.pod_set.gpus < whole for role in run.roles)
-        is_sliced = bool(outer or options.number("slice_size") or options.flag("exclusive"))
-        if is_part and (count == 1 or not is_sliced):
-            sets = (role.pod_set for role in run.roles)
-            share = max(self._fit.share(needs[it.name], it.gpus, whole) for it in sets)
-            job = options.job(run.name, 1, gpus=share)
-            return _Cut(job, _pieces(count, 1), is_by_pod=count > 1)
-        if first.sweeps and not (is_sliced or options.level("within")):
-            return _Cut(options.job(run.name, 1), _pieces(count, 1), is_by_pod=True)
-        each = first.each if is_one_of_many and len(run.roles) == 1 else 1
-        usual = DEFAULT_SLICE_SIZE if each == 1 else min(each, DEFAULT_SLICE_SIZE)
-        job = options.job(run.name, count, slice_size=usual)
-        # One that is larger than the pool is refused, however it is cut.
-        if count > len(self._cache.nodes.items):
-            return _Cut(job, [count])
+    ) -> _Split:
+        """Small pods and a sweep's pods are a job each, unless the annotations ask for slices."""
+        gpus_per_node, pod_sets = self._settings.gpus_per_node, [it.pod_set for it in run.roles]
+        are_small = all(pod_set.gpus < gpus_per_node for pod_set in pod_sets)
+        wants_slices = bool(outer or options.number("slice_size") or options.flag("exclusive"))
+        if are_small and (run.size == 1 or not wants_slices):
+            gpus = max(self._fit.share(needs[it.name], it.gpus, gpus_per_node) for it in pod_sets)
+            template = options.job(run.name, 1, gpus=gpus)
+            return _Split(template, _pieces(run.size, 1), is_by_pod=run.size > 1)
+        if run.roles[0].sweeps and not (wants_slices or options.level("within")):
+            return _Split(options.job(run.name, 1), _pieces(run.size, 1), is_by_pod=True)
+        return self._split_sliced(run, options, outer, _replica_size(workload, run))
+
+    def _split_sliced(
+        self, run: Run, options: Options, outer: OuterSlice | None, replica_size: int
+    ) -> _Split:
+        """One job; or one for each outer slice; or one for each replica."""
+        slice_size = DEFAULT_SLICE_SIZE
+        if replica_size != 1:
+            slice_size = min(replica_size, DEFAULT_SLICE_SIZE)
+        job = options.job(run.name, run.size, slice_size=slice_size)
+        # A run that is larger than the pool is refused, however it is split.
+        if run.size > len(self._cache.nodes.items):
+            return _Split(job, [run.size])
         if outer:
-            return _Cut(job.replace(within=outer[0]), _pieces(count, outer[1]))
+            return _Split(job.replace(within=outer.level), _pieces(run.size, outer.size))
         # No slice may hold a part of two replicas.
-        is_aligned = each % job.slice_size == 0 or job.slice_size % each == 0
-        return _Cut(job, [count] if is_aligned else _pieces(count, each))
+        is_aligned = replica_size % job.slice_size == 0 or job.slice_size % replica_size == 0
+        return _Split(job, [run.size] if is_aligned else _pieces(run.size, replica_size))
 
     def _needs(self, pod_set: PodSet) -> Needs:
+        """Its template's, with what Kueue adds for its flavors."""
         needs = pod_set.needs
         if needs.rules > _MOST_RULES:
             raise InvalidValueError(
@@ -139,8 +169,8 @@ class Requests:
         return needs
 
 
-def _is_in_sight(workload: Workload) -> bool:
-    """Whether the objects that bear its annotations are."""
+def _can_read_annotations(workload: Workload) -> bool:
+    """Whether the watches have shown the objects that bear them: its owner, or all its pods."""
     if workload.plain:
         return any(pod.rank is not None for pod in workload.pods) or bool(group_ranks(workload))
     return workload.owner is not None or workload.is_fragile
@@ -151,75 +181,27 @@ def _runs(workload: Workload) -> list[Run]:
     if not workload.plain:
         return [run for run in workload.runs if run.size]
     pods = sorted((pod for pod in workload.pods if pod.gpus and pod.live), key=natural_order)
-    agreed(pod.annotations for pod in pods)
-    notes = {key: text for pod in pods for key, text in pod.annotations.items()}
-    roles: list[Role] = [role for run in workload.runs for role in run.roles]
-    return [Run("main", tuple(replace(role, annotations=notes) for role in roles))]
+    agreed(pod.annotations for pod in pods)  # Raises if two pods contradict each other.
+    annotations = {key: text for pod in pods for key, text in pod.annotations.items()}
+    roles = (role for run in workload.runs for role in run.roles)
+    return [Run("main", tuple(replace(role, annotations=annotations) for role in roles))]
 
 
-def _has_replicas(workload: Workload) -> bool:
-    return not workload.plain and workload.key.split("/")[1] != "job"
+def _replica_size(workload: Workload, run: Run) -> int:
+    """The pods of one replica, or 1 for a run that is not made of replicas."""
+    is_job = workload.key.split("/")[1] == "job"
+    return 1 if workload.plain or is_job or len(run.roles) > 1 else run.roles[0].each
 
 
 def _pieces(count: int, size: int) -> list[int]:
+    """`count` in pieces of `size`. It stops one past the limit, which is enough to be refused."""
     return [min(size, count - start) for start in range(0, count, size)[: _MOST_JOBS + 1]]
 
 
-def _names(key: str, run: str, count: int, *, is_alone: bool) -> list[str]:
+def _job_names(key: str, run: Run, count: int, *, is_only_run: bool) -> list[str]:
     if count > 1:
-        return [f"{key}/{run}/{index}" for index in range(count)]
-    return [key if is_alone else f"{key}/{run}"]
-
-
-def _check_claim(claim: KueueWorkload, settings: Settings) -> None:
-    """Raise for what is wrong whatever the annotations say."""
-    if claim.check is None and claim.parked_until is None:
-        raise InvalidValueError(
-            f"the ClusterQueue {claim.cluster_queue} does not list the AdmissionCheck "
-            f"{names.object_name(settings.pool)}"
-        )
-    if not settings.has_webhook and not all(pod_set.gated for pod_set in claim.pod_sets):
-        # Left to run, such pods could never be evicted, whatever their queue.
-        raise InvalidValueError(
-            f"its GPU pods lack the scheduling gate {names.gate(settings.pool)}; create it with "
-            f"the label {names.POOL_LABEL}={settings.pool}, or put the gate in its pod template"
-        )
-    if claim.pod_sets and claim.has_topology:
-        raise InvalidValueError("its ResourceFlavor has a topology, so Kueue would place it too")
-
-
-def _check_shape(workload: Workload, claim: KueueWorkload, whole: int) -> None:
-    resizable = bool(workload.owner and workload.owner.resizable)
-    if claim.is_elastic and not resizable:
-        raise InvalidValueError(f"only a Job may have {names.KUEUE_ELASTIC} in this queue")
-    for role in (role for run in workload.runs for role in run.roles):
-        gpus = role.pod_set.gpus
-        if gpus > whole:
-            raise InvalidValueError(f"a pod asks for {gpus} GPUs, and a node has {whole}")
-        if resizable and gpus < whole:
-            raise InvalidValueError(
-                f"each pod of an elastic Job takes a whole node, so it must ask for {whole} GPUs, "
-                f"not {gpus}"
-            )
-        if resizable and role.count and not role.numbering.label:
-            raise InvalidValueError(
-                "ranks are completion indexes: an elastic Job needs completionMode Indexed, "
-                "and completions equal to parallelism"
-            )
-        if not resizable and role.count > role.pod_set.count:
-            raise InvalidValueError(
-                f"Kueue gave quota for {role.pod_set.count} of its {role.count} GPU pods"
-            )
-
-
-def _check_options(workload: Workload, options: Options) -> None:
-    resizable = bool(workload.owner and workload.owner.resizable)
-    if options.number("min_nodes") and not resizable:
-        raise InvalidValueError(f'{names.MIN_NODES} needs a Job with {names.KUEUE_ELASTIC}: "true"')
-    if options.flag("movable") and workload.is_fragile:
-        raise InvalidValueError(
-            f"{names.MOVABLE} needs a kind that brings a pod back, such as a Job or JobSet"
-        )
+        return [f"{key}/{run.name}/{index}" for index in range(count)]
+    return [key if is_only_run else f"{key}/{run.name}"]
 
 
 def _priority(claim: KueueWorkload, queue: Queue) -> int:

@@ -60,6 +60,11 @@ class Workload:
         return not (self.owner or (self.claim and self.claim.has_owner))
 
     @property
+    def is_resizable(self) -> bool:
+        """Whether it is an elastic Job."""
+        return bool(self.owner and self.owner.resizable)
+
+    @property
     def uid(self) -> str | None:
         if self.claim:
             return self.claim.owner_uid
