@@ -172,6 +172,8 @@ def test_nodes_may_leave_the_topology_and_return():
         (lambda pool: pool.filter.report("r0-n00", "fine"), InvalidValueError),
         (lambda pool: pool.filter.report("r0-n00", []), InvalidValueError),
         (lambda pool: pool.filter.report(None, OK), InvalidTypeError),
+        # A date in nanoseconds, which `drain` would refuse in the middle of `apply`.
+        (lambda pool: pool.filter.report("r0-n00", OK, window=1.8e18), InvalidValueError),
         (lambda pool: HealthFilter(pool.scheduler, patience_s=float("nan")), InvalidValueError),
     ],
 )

@@ -13,6 +13,7 @@ from rackslice.host._brake import Brake
 
 # A node that says itself that it is broken is seldom wrong, even when many do.
 _LONGEST_HOLD_OF_BROKEN_S = 90
+_LATEST_TIME_S = 1e18
 
 
 class Health(StrEnum):
@@ -82,8 +83,8 @@ class HealthFilter:
 
         `window` is the time by which it must be empty for maintenance.
         """
-        if window is not None and not (isinstance(window, int | float) and window >= 0):
-            raise InvalidValueError(f"window must be a time or None, not {window!r}")
+        if window is not None and not _is_time(window):
+            raise InvalidValueError(f"window must be a time in seconds or None, not {window!r}")
         if not isinstance(node, str):
             raise InvalidTypeError(f"a node's name must be a str, not {node!r}")
         try:
@@ -236,6 +237,13 @@ class HealthFilter:
         self, nodes: Collection[str], give_up: Callable[[str], bool] | None
     ) -> list[Action]:
         return _fail(Scheduler.restore(self._scheduler.snapshot()), nodes, give_up)
+
+
+def _is_time(value: object) -> bool:
+    """Whether `drain` takes it. A refusal there would end `apply` half done."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return 0 <= value <= _LATEST_TIME_S or value == math.inf
 
 
 def _fail(
