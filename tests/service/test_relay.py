@@ -112,6 +112,13 @@ def test_the_command_keeps_its_status_and_a_missing_one_is_named(cli, arguments)
         assert "no command 'absent'" in cli(*own, "absent", "--flag", ok=False).stderr
 
 
+@pytest.mark.parametrize("number", [signal.SIGPIPE, signal.SIGXFSZ])
+def test_the_command_does_not_inherit_the_signals_that_python_ignores(cli, arguments, number):
+    with switchboard() as board:
+        script = f"ulimit -c 0; kill -{number:d} $$"
+        assert cli(*arguments(board.port), "sh", "-c", script, ok=False).returncode == -number
+
+
 @pytest.mark.parametrize(
     ("sent", "answer"),
     [

@@ -37,6 +37,9 @@ def run_relayed(
     relay = _Relay(folder, adapter, credential)
     if os.fork():
         files = {"RACKSLICE_LAYOUT": str(relay.layout), "RACKSLICE_REPORT": str(relay.report)}
+        # Python ignores these two, and an ignored signal stays ignored across exec.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
         os.execvpe(command[0], list(command), {**os.environ, **files, "RACKSLICE_NODE": node})
     try:
         # A job that is told to end may still have a checkpoint to report.
