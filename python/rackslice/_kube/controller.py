@@ -226,8 +226,8 @@ class Controller:
         metrics.last_turn.set(ledger.now)
         if self._is_due(_MEASURE_S):
             held_up = [*self._cache.held_up(), *unbound(ledger.records, ledger.now).values()]
-            if self._measured != (grounds := (ledger.revision, len(reconciler.waits), held_up)):
-                self._measured = grounds
+            if self._measured != (state := (ledger.revision, len(reconciler.waits), held_up)):
+                self._measured = state
                 metrics.measure(ledger, reconciler.waits, held_up)
 
     def _publish(self, notice: Notice) -> None:

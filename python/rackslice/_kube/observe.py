@@ -68,7 +68,7 @@ class Observer:
         plan.retire = [pod for pod in workload.all_pods if pod.pinned and pod.retired and pod.live]
         if record and record.evicted:
             # An unknown kind might take a lost pod for a failure. Kueue has it end them itself.
-            is_unknown = workload.is_fragile and not workload.plain
+            is_unknown = workload.is_fragile and not workload.is_bare_pods
             occupying = (pod for pod in workload.pods_of(record.uid) if pod.occupies)
             plan.retire += [pod for pod in occupying if pod.terminating or not is_unknown]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
@@ -153,7 +153,7 @@ class Observer:
             is_fragile=workload.is_fragile,
             is_loose=bool(request and request.is_loose),
             done=found.done,
-            needs=sum(it.count - it.pod_set.finished for it in roles if it.sweeps),
+            ranks_needed=sum(it.count - it.pod_set.finished for it in roles if it.is_sweep),
             noted=noted,
             running=found.running,
             stuck=self._stuck(plan, found, request),
@@ -171,7 +171,7 @@ class Observer:
             plan.verdict = None if quota.pending else self._sent_back(quota, record, record.evicted)
         elif record and nodes:
             # Kueue would let such a pod go anywhere, unless it is pinned first.
-            if not any(pod.slipped and pod.waits for pod in workload.pods):
+            if not any(pod.missed_webhook and pod.waits for pod in workload.pods):
                 plan.verdict = Verdict("Ready", f"placed on {len(set(nodes))} nodes")
             if owner and owner.resizable:
                 is_short = owner.size > quota.size

@@ -67,7 +67,7 @@ class Pod:
     identity: Identity
     gates: int
     """How many scheduling gates it has; 0 once this pool's is gone."""
-    slipped: bool
+    missed_webhook: bool
     """Kueue still holds it, but it was made while the webhook was away, and lacks the gate."""
     detachable: bool
     """Its owner would count its end as a failure."""
@@ -87,7 +87,7 @@ class Pod:
     @property
     def waits(self) -> bool:
         """Whether it is yet to be given a rank's node."""
-        return bool(self.gates or self.slipped) and bool(self.gpus) and self.live
+        return bool(self.gates or self.missed_webhook) and bool(self.gpus) and self.live
 
     @property
     def ended(self) -> bool:
@@ -106,14 +106,14 @@ def read_pod(raw: Json, settings: Settings, count: CountGpus) -> Pod | Bystander
     gated, labels = has_gate(spec, settings.pool), metadata.get("labels", {})
     noted = None if gated else _noted_identity(annotations, settings.pool)
     is_held = {"name": names.KUEUE_GATE} in spec.get("schedulingGates", ())
-    slipped = settings.has_webhook and is_held and not gated and not noted
-    matters = gated or slipped or noted or (node and phase not in _ENDED)
+    missed_webhook = settings.has_webhook and is_held and not gated and not noted
+    matters = gated or missed_webhook or noted or (node and phase not in _ENDED)
     gpus = count(metadata["namespace"], raw) if matters else 0
     terminating = "deletionTimestamp" in metadata
     if not (gated or gpus or (terminating and node and names.KUEUE_POD_SET in labels)):
         return Bystander(node, requests) if node and phase not in _ENDED else None
     identity = _identity(metadata, noted)
-    numbers = ((key, whole_number(text)) for key, text in labels.items() if gated or slipped)
+    numbers = ((key, whole_number(text)) for key, text in labels.items() if gated or missed_webhook)
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -135,14 +135,14 @@ def read_pod(raw: Json, settings: Settings, count: CountGpus) -> Pod | Bystander
         workload=workload_key(metadata["namespace"], identity.kind, identity.name),
         identity=identity,
         gates=len(spec["schedulingGates"]) if gated else 0,
-        slipped=slipped,
+        missed_webhook=missed_webhook,
         detachable=not _OWNERSHIP_LABELS.isdisjoint(labels),
         numbers={key: number for key, number in numbers if number is not None},
         pinned=noted is not None,
         retired=names.RETIRED in annotations,
         rank=whole_number(annotations.get(names.RANK)) if noted else None,
         annotations=own_annotations(metadata) if identity.kind in pods.NAMES else {},
-        affinity=spec.get("affinity", {}).get("nodeAffinity") if gated or slipped else None,
+        affinity=spec.get("affinity", {}).get("nodeAffinity") if gated or missed_webhook else None,
     )
 
 
@@ -197,7 +197,9 @@ def pin_patch(pod: Pod, pool: str, rank: int, node: str) -> Json:
         pin = {"key": "metadata.name", "operator": "In", "values": [node]}
         term.setdefault("matchFields", []).append(pin)
     kind, name, uid = pod.identity[:3]
-    patch: Json = {"metadata": {"uid": pod.uid}, "spec": {}} if pod.slipped else ungate_patch(pod)
+    patch: Json = (
+        {"metadata": {"uid": pod.uid}, "spec": {}} if pod.missed_webhook else ungate_patch(pod)
+    )
     patch["metadata"]["annotations"] = {
         names.NODE: node,
         names.RANK: str(rank),

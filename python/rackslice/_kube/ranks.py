@@ -54,7 +54,7 @@ def survey(
             if pod.phase == "Pending":
                 found.starting[rank, node] = pod
         elif pod.live:
-            if pod.bound or workload.plain:
+            if pod.bound or workload.is_bare_pods:
                 running.add((rank, node))
             # Its rank has nowhere else to go, and the pod may be running on.
             is_kept = rank < size and given is None and pod.bound and may_be_alive(node)
@@ -79,8 +79,8 @@ def survey(
                 found.held_back.add(rank)
             elif (rank, node) not in running:
                 found.pinnable[rank, node] = pod
-    sweeps = any(role.sweeps for run in workload.runs for role in run.roles)
-    found.done = set(range(size) if sweeps else (it for it, _ in succeeded if it < size)) - taken
+    is_sweep = any(role.is_sweep for run in workload.runs for role in run.roles)
+    found.done = set(range(size) if is_sweep else (it for it, _ in succeeded if it < size)) - taken
     # A pod that follows one that succeeded, as in a Job of one pod at a time, starts afresh.
     for rank, node in succeeded:
         if node and (rank, node) not in found.starting and (rank, node) not in found.pinnable:
@@ -115,7 +115,7 @@ def _ranks_of_gated(
     """Each pod that has a rank, and whether that is the only one that it could have."""
     if not gated or (workload.owner is None and not workload.is_fragile):
         return []
-    if workload.plain:
+    if workload.is_bare_pods:
         return [(rank, pod, True) for rank, pod in group_ranks(workload)]
     roles, found = [role for run in workload.runs for role in run.roles], []
     for role in roles:
@@ -125,7 +125,7 @@ def _ranks_of_gated(
                 continue
             rank = role.rank_of(pod.numbers)
             if rank is None or (
-                role.numbering.is_a_wish and (rank in used or rank not in role.ranks)
+                role.numbering.is_approximate and (rank in used or rank not in role.ranks)
             ):
                 unranked.append(pod)
             elif rank in role.ranks:

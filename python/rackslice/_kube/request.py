@@ -135,7 +135,7 @@ class Requests:
             gpus = max(self._fit.share(needs[it.name], it.gpus, gpus_per_node) for it in pod_sets)
             template = options.job(run.name, 1, gpus=gpus)
             return _Split(template, _pieces(run.size, 1), is_by_pod=run.size > 1)
-        if run.roles[0].sweeps and not (wants_slices or options.level("within")):
+        if run.roles[0].is_sweep and not (wants_slices or options.level("within")):
             return _Split(options.job(run.name, 1), _pieces(run.size, 1), is_by_pod=True)
         return self._split_sliced(run, options, outer, _replica_size(workload, run))
 
@@ -171,14 +171,14 @@ class Requests:
 
 def _can_read_annotations(workload: Workload) -> bool:
     """Whether the watches have shown the objects that bear them: its owner, or all its pods."""
-    if workload.plain:
+    if workload.is_bare_pods:
         return any(pod.rank is not None for pod in workload.pods) or bool(group_ranks(workload))
     return workload.owner is not None or workload.is_fragile
 
 
 def _runs(workload: Workload) -> list[Run]:
     """A pod group is one run, whose options are on its pods."""
-    if not workload.plain:
+    if not workload.is_bare_pods:
         return [run for run in workload.runs if run.size]
     pods = sorted((pod for pod in workload.pods if pod.gpus and pod.live), key=natural_order)
     agreed(pod.annotations for pod in pods)  # Raises if two pods contradict each other.
@@ -190,7 +190,7 @@ def _runs(workload: Workload) -> list[Run]:
 def _replica_size(workload: Workload, run: Run) -> int:
     """The pods of one replica, or 1 for a run that is not made of replicas."""
     is_job = workload.key.split("/")[1] == "job"
-    return 1 if workload.plain or is_job or len(run.roles) > 1 else run.roles[0].each
+    return 1 if workload.is_bare_pods or is_job or len(run.roles) > 1 else run.roles[0].replica_size
 
 
 def _pieces(count: int, size: int) -> list[int]:

@@ -16,10 +16,10 @@ class Role:
     pod_set: PodSet
     first: int
     count: int
-    each: int
+    replica_size: int
     numbering: Numbering
     annotations: Mapping[str, str]
-    sweeps: bool
+    is_sweep: bool
 
     @property
     def ranks(self) -> range:
@@ -30,7 +30,7 @@ class Role:
         index, replica, lowest, _ = self.numbering
         if not (index or replica) or any(it and it not in numbers for it in (index, replica)):
             return None
-        before = numbers[replica] * self.each if replica else 0
+        before = numbers[replica] * self.replica_size if replica else 0
         return self.first + before + (numbers[index] - lowest if index else 0)
 
 
@@ -60,9 +60,9 @@ def runs_of(owner: Owner | None, claim: KueueWorkload) -> list[Run]:
         roles = []
         for pod_set, hint, annotations in each:
             count = pod_set.count if hint.count is None else hint.count
-            size = hint.each or max(1, count // pod_set.replicas)
+            size = hint.replica_size or max(1, count // pod_set.replicas)
             numbering = hint.numbering or pod_set.numbering
-            roles.append(Role(pod_set, first, count, size, numbering, annotations, hint.sweeps))
+            roles.append(Role(pod_set, first, count, size, numbering, annotations, hint.is_sweep))
             first += count
         runs.append(Run("+".join(role.pod_set.name for role in roles)[:200], tuple(roles)))
     return runs

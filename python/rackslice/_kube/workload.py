@@ -50,7 +50,7 @@ class Workload:
         return self.quota or self.parked
 
     @cached_property
-    def plain(self) -> bool:
+    def is_bare_pods(self) -> bool:
         """Whether it is made of pods that nothing brings back into the same workload."""
         return self.key.split("/")[1] in pods.NAMES and not (self.claim and self.claim.has_owner)
 

@@ -57,13 +57,13 @@ class StuckRanks:
             self._since[key] = since
         if cordoned:
             # A running rank may wait for a checkpoint. These have nothing to wait for.
-            self._hasten(key, cordoned)
+            self._leave_now(key, cordoned)
         for job, nodes in _by_job(ledger, key, unwell).items():
             ledger.vacate(job, nodes)
         if refusing:
             reject(ledger, key, "Unschedulable", refusing, _REJECTION_S)
 
-    def relent(self, key: str) -> None:
+    def expire_rejections(self, key: str) -> None:
         """For a workload that lacks nodes: let it try again those that it rejected long ago."""
         ledger, rejected = self._ledger, self._ledger.records[key].rejected
         for node in [node for node, until in rejected.items() if until <= ledger.now]:
@@ -74,7 +74,7 @@ class StuckRanks:
         if rejected:
             ledger.wake(key, min(rejected.values()))
 
-    def _hasten(self, key: str, nodes: list[str]) -> None:
+    def _leave_now(self, key: str, nodes: list[str]) -> None:
         ledger = self._ledger
         # A node's deadline is that of every job on it, and the others may be running.
         own = _by_job(ledger, key, nodes)

@@ -9,7 +9,7 @@ from rackslice._reconcile.work import Standing, Wait, Work, jobs_of
 
 # The queue is stored. So each tenant has this many jobs of one class and priority in it, and the
 # rest follow as those leave. A hundred avoided nodes weigh as much as a job.
-_SHARE = 100
+_MOST_JOBS_IN_A_LANE = 100
 _REVIEW_S = 5
 _Lane = tuple[str, bool, int]
 
@@ -28,11 +28,11 @@ class Waiting:
         """What each was last judged on: its request, if that was due, and if it was refused."""
         self._to_judge: dict[str, None] = {}
         self._next_review = 0.0
-        self._grounds = -1, 0
+        self._last_reviewed = -1, 0
         self._refusals: dict[str, str] = {}
         self._lane_of: dict[str, _Lane] = {}
-        self._inside: defaultdict[_Lane, dict[str, float]] = defaultdict(dict)
-        self._outside: defaultdict[_Lane, dict[str, None]] = defaultdict(dict)
+        self._queued: defaultdict[_Lane, dict[str, float]] = defaultdict(dict)
+        self._overflow: defaultdict[_Lane, dict[str, None]] = defaultdict(dict)
 
     def forget(self, key: str) -> None:
         """It has nodes, or asks for none."""
@@ -55,12 +55,12 @@ class Waiting:
             return
         else:
             self._since.setdefault(key, ledger.now)
-            if not self._is_due(key):
+            if not self._is_verdict_due(key):
                 ledger.wake(key, self._since[key] + self._patience_s)
             if not is_queued and not self._submit(key, work, request):
                 self._drop_request(key)
                 return
-        terms = request, self._is_due(key), key in self._refusals
+        terms = request, self._is_verdict_due(key), key in self._refusals
         if terms != self._requests.get(key):
             self._requests[key], self._to_judge[key] = terms, None
 
@@ -70,14 +70,16 @@ class Waiting:
         if ledger.now >= self._next_review:
             # All at one moment, so that they share the copies.
             self._next_review = ledger.now + _REVIEW_S
-            grounds = ledger.revision, len(outlook.expected_back)
-            if grounds != self._grounds:
-                self._grounds = grounds
-                self._to_judge.update(dict.fromkeys(filter(self._is_due, self._requests)))
+            state = ledger.revision, len(outlook.expected_back)
+            if state != self._last_reviewed:
+                self._last_reviewed = state
+                self._to_judge.update(dict.fromkeys(filter(self._is_verdict_due, self._requests)))
         keys, self._to_judge = self._to_judge, {}
         for key in keys:
             try:
-                wait = outlook.obstacle(self._requests[key][0]) if self._is_due(key) else None
+                wait = (
+                    outlook.obstacle(self._requests[key][0]) if self._is_verdict_due(key) else None
+                )
                 self._set(key, wait or Wait(Standing.WAITING, self._why(key)))
             except RacksliceError as error:
                 self._set(key, Wait(Standing.REFUSED, str(error)))
@@ -86,7 +88,7 @@ class Waiting:
         for known in (self._requests, self._to_judge, self._refusals):
             known.pop(key, None)
 
-    def _is_due(self, key: str) -> bool:
+    def _is_verdict_due(self, key: str) -> bool:
         """A moment's shortage, such as while nodes join, is no ground for a verdict."""
         return key not in self._since or self._ledger.now >= self._since[key] + self._patience_s
 
@@ -127,25 +129,25 @@ class Waiting:
         if self._lane_of.get(key) != lane:
             self._leave_lane(key)
             self._lane_of[key] = lane
-        inside = self._inside[lane]
-        if key in inside:
+        queued = self._queued[lane]
+        if key in queued:
             return True
-        if not is_queued and sum(inside.values()) >= _SHARE:
-            self._outside[lane][key] = None
+        if not is_queued and sum(queued.values()) >= _MOST_JOBS_IN_A_LANE:
+            self._overflow[lane][key] = None
             return False
-        self._outside[lane].pop(key, None)
-        inside[key] = sum(1 + len(job.avoid or ()) / 100 for job in jobs)
+        self._overflow[lane].pop(key, None)
+        queued[key] = sum(1 + len(job.avoid or ()) / 100 for job in jobs)
         self._call_next(lane)
         return True
 
     def _leave_lane(self, key: str) -> None:
         if lane := self._lane_of.pop(key, None):
-            self._inside[lane].pop(key, None)
-            self._outside[lane].pop(key, None)
+            self._queued[lane].pop(key, None)
+            self._overflow[lane].pop(key, None)
             self._call_next(lane)
-            if not self._inside[lane] and not self._outside[lane]:
-                del self._inside[lane], self._outside[lane]
+            if not self._queued[lane] and not self._overflow[lane]:
+                del self._queued[lane], self._overflow[lane]
 
     def _call_next(self, lane: _Lane) -> None:
-        if self._outside[lane] and sum(self._inside[lane].values()) < _SHARE:
-            self._ledger.to_follow[next(iter(self._outside[lane]))] = None
+        if self._overflow[lane] and sum(self._queued[lane].values()) < _MOST_JOBS_IN_A_LANE:
+            self._ledger.to_follow[next(iter(self._overflow[lane]))] = None

@@ -42,8 +42,8 @@ class Work:
     is_loose: bool = False
     """Each rank is a job of its own. They start together, and then come and go alone."""
     done: Collection[int] = ()
-    """The ranks of a loose workload that may be let go, while it has more than it `needs`."""
-    needs: int = 0
+    """The ranks of a loose workload that may be let go, while it has over `ranks_needed`."""
+    ranks_needed: int = 0
     can_reshape: bool = False
     """While it has nodes, a new slice size or domain holds for its repairs from then on."""
     leaves_avoided: bool = False

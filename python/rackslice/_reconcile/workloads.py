@@ -65,7 +65,7 @@ class Workloads:
         self.end_if_over(key)
         record, nodes = ledger.records.get(key), ledger.nodes_of(key)
         if record and not (nodes and all(nodes)):
-            self._stuck.relent(key)
+            self._stuck.expire_rejections(key)
         request = work.request if work and not (record and record.evicted) else None
         if record and request:
             request = _avoiding(request, record.rejected)
@@ -157,7 +157,7 @@ class Workloads:
         kept = {name for name in record.jobs if name in scheduler.jobs}
         done = [name for rank in work.done if (name := record.jobs[rank]) in kept]
         # One stays, or it would look like a workload that has yet to start.
-        excess = max(0, len(kept) - max(work.needs, 1))
+        excess = max(0, len(kept) - max(work.ranks_needed, 1))
         for name in sorted(done, key=lambda name: any(scheduler.nodes_of(name)))[:excess]:
             kept.remove(name)
             self._ledger.apply(scheduler.release(name).actions)

@@ -15,7 +15,7 @@ from rackslice._service.web import listen
 
 _CREDENTIAL_S = 5
 _BETWEEN_REPORTS_S = 0.1
-_MOST_STRANGERS_FROM_A_HOST = 4
+_MOST_UNIDENTIFIED_FROM_A_HOST = 4
 
 
 class Caller(NamedTuple):
@@ -76,7 +76,7 @@ class Switchboard:
         self._identify = identify
         self._wake = wake
         self._lines: dict[Caller, _Line] = {}
-        self._strangers: Counter[str] = Counter()
+        self._unidentified: Counter[str] = Counter()
         self._news = News({}, {})
         self._lock = threading.Lock()
         self._loop = asyncio.new_event_loop()
@@ -130,17 +130,17 @@ class Switchboard:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> Caller:
         host = (writer.get_extra_info("peername") or [""])[0]
-        if self._strangers[host] >= _MOST_STRANGERS_FROM_A_HOST:
+        if self._unidentified[host] >= _MOST_UNIDENTIFIED_FROM_A_HOST:
             raise InvalidValueError("too many are calling from this address")
-        self._strangers[host] += 1
+        self._unidentified[host] += 1
         try:
             async with asyncio.timeout(_CREDENTIAL_S):
                 _, credential = await read_frame(reader, frames.MOST_RELAY_BYTES)
             return await asyncio.to_thread(self._identify, credential)
         finally:
-            self._strangers[host] -= 1
-            if not self._strangers[host]:
-                del self._strangers[host]
+            self._unidentified[host] -= 1
+            if not self._unidentified[host]:
+                del self._unidentified[host]
 
     async def _hold(self, caller: Caller, reader: asyncio.StreamReader, line: _Line) -> None:
         if earlier := self._lines.get(caller):

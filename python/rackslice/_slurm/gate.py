@@ -40,10 +40,10 @@ class Gate:
         self._execute = execute
         self._stands = False
         self._retry_due = float("-inf")
-        self._turned_away: set[str] = set()
+        self._refused: set[str] = set()
 
     def takes(self, job: SlurmJob) -> bool:
-        return self._stands and job.key not in self._turned_away
+        return self._stands and job.key not in self._refused
 
     def keep(self, site: Site) -> None:
         self._stands = site.settings.gate in site.reservations.by_name
@@ -56,7 +56,7 @@ class Gate:
     def tend(self, goals: Mapping[str, Note], survey: Survey) -> list[str]:
         """Bring the jobs that are to have no nodes to their notes, and return what failed."""
         site, batches = survey.site, defaultdict[Change, list[SlurmJob]](list)
-        self._turned_away &= survey.parts.keys()
+        self._refused &= survey.parts.keys()
         # Before 26.05, a change to only some of an array's waiting tasks makes a record of each.
         placed = (survey.jobs[name] for name, goal in goals.items() if goal.ranks)
         starting = {job.array for job in placed if job.array and site.is_gated(job)}
@@ -78,7 +78,7 @@ class Gate:
                 for key, error in carry_out(change, batches[change], self._execute):
                     failures.append(f"job {key}: {error}")
                     if f"Reservation={site.settings.gate}" in change.fields:
-                        self._turned_away.add(key)
+                        self._refused.add(key)
         return failures
 
     def _to_wait(self, job: SlurmJob, goal: Note, site: Site) -> Change:

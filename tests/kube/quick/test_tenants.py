@@ -142,7 +142,7 @@ def test_a_borrower_cannot_escape_eviction_by_making_its_request_invalid(cluster
 
 
 def test_a_tenant_has_only_its_share_of_the_stored_queue_and_the_rest_follow(cluster, monkeypatch):
-    monkeypatch.setattr(waiting, "_SHARE", 3)
+    monkeypatch.setattr(waiting, "_MOST_JOBS_IN_A_LANE", 3)
     cluster.nodes.add_racks(1)
     cluster.start()
     cluster.launch(objects.job("first", 16))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-Said = Iterator[tuple[str, str]]
+Messages = Iterator[tuple[str, str]]
 """Levels and messages."""
 
 
@@ -14,6 +14,6 @@ class Finding(NamedTuple):
     message: str
 
 
-def some(things: Collection[str]) -> str:
+def short_list(things: Collection[str]) -> str:
     more = f" and {len(things) - 5} more" if len(things) > 5 else ""
     return ", ".join(sorted(things)[:5]) + more

@@ -1,7 +1,7 @@
 """Checks of an installed controller: its life, its permissions, and its hold on new pods."""
 
 from rackslice._kube import names
-from rackslice._kube.check.finding import Said, some
+from rackslice._kube.check.finding import Messages, short_list
 from rackslice._kube.client.api import Api, ApiError
 from rackslice._kube.inquiry import leader_of
 from rackslice._kube.install.manifests import cluster_rules, namespace_rules
@@ -12,7 +12,7 @@ from rackslice._kube.specs import has_gate
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
-def controller(api: Api, settings: Settings) -> Said:
+def controller(api: Api, settings: Settings) -> Messages:
     name = names.object_name(settings.pool)
     if (check := api.find(f"{names.KUEUE_API}/admissionchecks/{name}")) is None:
         yield "ok", "not installed yet"
@@ -23,10 +23,10 @@ def controller(api: Api, settings: Settings) -> Said:
         yield "error", f"the AdmissionCheck {name} is not active, so its queues admit nothing"
     yield from _gating(api, settings)
     if denied := _denied(api, settings):
-        yield "error", f"it may not {some(denied)}; apply the manifests again"
+        yield "error", f"it may not {short_list(denied)}; apply the manifests again"
 
 
-def _gating(api: Api, settings: Settings) -> Said:
+def _gating(api: Api, settings: Settings) -> Messages:
     """By a dry run, of a pod that any security standard allows."""
     confined = {
         "allowPrivilegeEscalation": False,

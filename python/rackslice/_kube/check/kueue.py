@@ -6,7 +6,7 @@ from collections import Counter
 import yaml
 
 from rackslice._kube import names
-from rackslice._kube.check.finding import Said, some
+from rackslice._kube.check.finding import Messages, short_list
 from rackslice._kube.check.fleet import gpu_nodes
 from rackslice._kube.client import Json
 from rackslice._kube.client.api import Api
@@ -20,12 +20,12 @@ from rackslice._kube.settings import Settings
 _CONFIG_MAP = "kueue-manager-config"
 
 
-def queues(api: Api, settings: Settings) -> Said:
+def queues(api: Api, settings: Settings) -> Messages:
     own, check = cluster_queues(api, settings.pool), names.object_name(settings.pool)
     if not own:
         yield "warning", f"no ClusterQueue lists the AdmissionCheck {check}; see deploy/queues.yaml"
         return
-    yield "ok", some([raw["metadata"]["name"] for raw in own])
+    yield "ok", short_list([raw["metadata"]["name"] for raw in own])
     if not local_queues(api, settings.pool):
         yield "warning", "no LocalQueue leads to them"
     if not any(read_queue(raw).protected for raw in own):
@@ -39,7 +39,7 @@ def queues(api: Api, settings: Settings) -> Said:
         covered = {name for group in groups for name in group["coveredResources"]}
         if lacking := _offered(nodes, config) - covered:
             name = raw["metadata"]["name"]
-            yield "warning", f"{name} never admits a pod that asks for {some(lacking)}"
+            yield "warning", f"{name} never admits a pod that asks for {short_list(lacking)}"
     for name in sorted(used):
         if name not in flavors:
             yield "error", f"the ResourceFlavor {name} does not exist"
@@ -49,7 +49,7 @@ def queues(api: Api, settings: Settings) -> Said:
             yield from _flavor(name, flavors[name], nodes, settings)
 
 
-def configuration(api: Api, settings: Settings) -> Said:
+def configuration(api: Api, settings: Settings) -> Messages:
     if (config := _config(api)) is None:
         yield "warning", f"found no readable ConfigMap {_CONFIG_MAP}, so its settings are unchecked"
         return
@@ -108,7 +108,7 @@ def _offered(nodes: list[Node], config: Json) -> set[str]:
     return {name for name in offered if not name.startswith(ignored)}
 
 
-def _flavor(name: str, raw: Json, nodes: list[Node], settings: Settings) -> Said:
+def _flavor(name: str, raw: Json, nodes: list[Node], settings: Settings) -> Messages:
     labels, tolerations = read_flavor(raw)
     matching = [node for node in nodes if node.labels.items() >= labels.items()]
     if nodes and not matching:

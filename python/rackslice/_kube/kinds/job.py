@@ -19,18 +19,18 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 
 def hint_of(spec: Json, replicas: int = 1, replica_label: str | None = None) -> Hint:
     parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
-    each = parallelism if completions is None else min(parallelism, completions)
-    is_ranked = spec.get("completionMode") == "Indexed" and each == completions
+    replica_size = parallelism if completions is None else min(parallelism, completions)
+    is_ranked = spec.get("completionMode") == "Indexed" and replica_size == completions
     numbering = Numbering()
     # A Job of one pod at a time runs through its indexes on the same node.
-    if is_ranked or each == 1:
+    if is_ranked or replica_size == 1:
         numbering = Numbering(_INDEX if is_ranked else None, replica_label)
     return Hint(
-        count=replicas * each,
-        each=each,
+        count=replicas * replica_size,
+        replica_size=replica_size,
         numbering=numbering,
         annotations=template_annotations(spec.get("template", {})),
-        sweeps=not is_ranked and each > 1,
+        is_sweep=not is_ranked and replica_size > 1,
     )
 
 

@@ -16,7 +16,7 @@ class Numbering(NamedTuple):
     replica_label: str | None = None
     first: int = 0
     """The lowest index."""
-    is_a_wish: bool = False
+    is_approximate: bool = False
     """The numbers may have gaps or repeats, and such a pod takes any free place."""
 
 
@@ -25,11 +25,11 @@ class Hint:
     """What an owner knows of a pod set that the Workload does not. None is the Workload's word."""
 
     count: int | None = None
-    each: int | None = None
+    replica_size: int | None = None
     """The pods of one replica."""
     numbering: Numbering | None = None
     annotations: Mapping[str, str] | None = None
-    sweeps: bool = False
+    is_sweep: bool = False
     """Its pods have no ranks: each does a piece of work, and another takes its place."""
 
 

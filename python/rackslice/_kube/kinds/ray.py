@@ -11,8 +11,8 @@ def _hints(field: str | None, spec: Json) -> dict[str, Hint]:
     for group in (spec.get(field) or {} if field else spec).get("workerGroupSpecs") or ():
         hosts = group.get("numOfHosts") or 1
         host_label = "ray.io/replica-host-index" if hosts > 1 else None
-        numbering = Numbering(host_label, "ray.io/worker-group-replica-index", is_a_wish=True)
-        hints[group["groupName"].lower()] = Hint(each=hosts, numbering=numbering)
+        numbering = Numbering(host_label, "ray.io/worker-group-replica-index", is_approximate=True)
+        hints[group["groupName"].lower()] = Hint(replica_size=hosts, numbering=numbering)
     return hints
 
 
