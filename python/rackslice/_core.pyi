@@ -113,7 +113,7 @@ class Policy:
         """`cycle` evicts a job that has been stalled for this long."""
     @property
     def regrow_after_s(self) -> float:
-        """The damper: how long after a change of size an elastic job may grow again."""
+        """How long after a change of size an elastic job may grow again."""
     @property
     def checkpoint_wait_s(self) -> float:
         """How long after its last checkpoint a job's regrowth still waits for the next."""
@@ -127,7 +127,7 @@ class Policy:
     def backfill(self) -> bool: ...
     @property
     def defrag(self) -> bool:
-        """May `cycle` move movable jobs to admit the head of the queue?"""
+        """May `cycle` move movable jobs to make room?"""
     @property
     def defrag_max_nodes(self) -> int | None:
         """The most nodes that one plan restarts; by default twice what it admits."""

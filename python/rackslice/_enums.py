@@ -50,7 +50,7 @@ class Reason(StrEnum):
     FRAGMENTED = auto()
     """Enough nodes are free, but not on the same racks. Defragmentation may help."""
     NO_DOMAIN = auto()
-    """The job fits the fleet, but no single domain of its `within` level."""
+    """The job fits the fleet, but not with its `within`, or its group's `spread`."""
     STANDBY = auto()
     """The job fits only by using the fleet's standby slices."""
     TOO_LARGE = auto()
@@ -81,4 +81,4 @@ class ClaimKind(StrEnum):
     SHRUNK = auto()
     """The nodes by which it is below its size."""
     QUEUED = auto()
-    """Its start."""
+    """Its first nodes, or new ones after an eviction."""

@@ -119,7 +119,7 @@ class JobStatus(_Value):
     """The name of the group that it came with."""
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        # Older pickles have no group.
+        # A pickle from version 0.1.0 has no group.
         self.__dict__.update(state, group=state.get("group"))
 
 

@@ -31,6 +31,7 @@ _TICK_S = 1
 _MEASURE_S = 5
 _RESYNC_S = 300
 _RETRY_S = 5
+# How many waiting workloads have their Event renewed in one tick.
 _REMINDERS = 5
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
 # this many rounds waits for the next turn, so that no fault can keep the state from being stored.
@@ -41,7 +42,7 @@ _STAND_INS = "other-pods/", "other-borrowers/"
 
 
 class NoRacksError(InvalidValueError):
-    """The cluster has none yet."""
+    """No node has a rack label yet."""
 
 
 def open_state(stored: State | None, cache: Cache, settings: Settings) -> State:

@@ -8,7 +8,7 @@ from rackslice import Job, Scheduler
 from rackslice._kube.cache import Cache
 from rackslice._kube.needs import Needs
 
-# Beyond this, it is cheaper to name the racks that are left.
+# With more nodes to avoid than this, it is cheaper to name the racks that are left.
 _LONGEST_AVOID = 1024
 
 

@@ -17,7 +17,7 @@ class Leader(NamedTuple):
 
 
 def leader_of(api: Api, namespace: str, pool: str) -> Leader:
-    """By this machine's clock."""
+    """Whether a controller holds the pool's Lease, judged by this machine's clock."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{names.object_name(pool)}"
     spec = (api.find(path) or {}).get("spec", {})
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
@@ -45,7 +45,7 @@ def local_queues(api: Api, pool: str) -> set[tuple[str, str]]:
 
 
 def held_up(api: Api, pool: str) -> dict[str, Idle]:
-    """As their Kueue Workloads say."""
+    """The pool's workloads that do not run, as their Kueue Workloads say."""
     queues = local_queues(api, pool)
     found = (
         idle_of(raw, pool)

@@ -17,7 +17,8 @@ Taint = tuple[str, str, str]
 
 # Kubernetes sets these from a node's conditions, which are judged here already.
 _OWN_TAINTS = "node.kubernetes.io/"
-# Any other sign of failure is sure. A network plugin reports this one each time that it restarts.
+# Any other sign of failure means BROKEN. A network plugin reports NetworkUnavailable each time that
+# it restarts.
 _UNSURE = {
     "node.kubernetes.io/unreachable": Health.SILENT,
     "NetworkUnavailable": Health.UNREADY,

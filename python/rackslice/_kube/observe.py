@@ -56,7 +56,7 @@ class Observer:
         self.revisit: dict[str, float] = {}
         """When to look at workloads again though nothing has changed."""
         self.is_taking_over = True
-        """Only then does a pod's word count for what the stored state lacks."""
+        """True in a leader's first turn, when pods' annotations may stand in for lost records."""
 
     def observe(self, key: str) -> Plan:
         plan, record = Plan(self._cache.workload(key)), self._ledger.records.get(key)
@@ -68,7 +68,7 @@ class Observer:
         plan.retire = [pod for pod in workload.all_pods if pod.pinned and pod.retired and pod.live]
         if record and record.evicted:
             # An unknown kind might take a lost pod for a failure. Kueue has it end them itself.
-            is_unknown = workload.is_fragile and not workload.is_bare_pods
+            is_unknown = workload.is_fragile and not workload.is_plain_pods
             occupying = (pod for pod in workload.pods_of(record.uid) if pod.occupies)
             plan.retire += [pod for pod in occupying if pod.terminating or not is_unknown]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
@@ -219,7 +219,7 @@ class Observer:
         return requeue(quota, why) if wait.standing is Standing.BLOCKED else None
 
     def _sent_back(self, quota: KueueWorkload, record: Record, why: str) -> Verdict:
-        """Not before its swap budget has room again."""
+        """Requeue it, and not before its swap budget has room again."""
         now = self._ledger.now
         is_spent = self._ledger.budget_spent(quota.workload)
         return requeue(

@@ -34,7 +34,7 @@ class Bystander(NamedTuple):
 
 
 class Delay(NamedTuple):
-    """Why a pod has not started, and for how many bind time-outs that is borne."""
+    """Why a pod has not started, and how many bind time-outs to wait before it loses its node."""
 
     why: str
     timeouts: int
@@ -42,7 +42,7 @@ class Delay(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """One that this pool's gate holds, anyone's that has GPUs, or one of Kueue's that ends."""
+    """A pod that has this pool's gate, or has GPUs, or is Kueue's and is being deleted."""
 
     namespace: str
     name: str
@@ -76,6 +76,7 @@ class Pod:
     pinned: bool
     """It says that this pool's controller pinned it."""
     retired: bool
+    """It has been detached from its owner, so only the controller will delete it."""
     rank: int | None
     annotations: dict[str, str]
     affinity: Json | None

@@ -35,7 +35,7 @@ class Pool:
         self._to_review: set[str] = set()
         self.fit = Fit(cache, state.scheduler)
         self._see_all()
-        cache.changed_labels.add("")
+        cache.changed_labels.add("")  # As if a node had come, so that the racks are read again.
 
     def follow_nodes(self, *, tick: bool) -> None:
         cache, ledger, quarantined = self._cache, self._ledger, self._state.quarantined

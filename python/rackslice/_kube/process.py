@@ -30,7 +30,7 @@ from rackslice.host._backoff import Backoff
 _IDLE_S = 0.25
 # A turn costs as much for one pod of a workload as for all. While pods pour in, the loop rests for
 # so many times its last turn, and leaves the processor to the webhook and the writes.
-_REST = 30
+_REST_FACTOR = 30
 _LONGEST_REST_S = 0.25
 _HUNG_S = 120
 _WARN_AGAIN_S = 30
@@ -144,7 +144,7 @@ class Process:
                     raise
 
     def _check_flavors(self) -> None:
-        """The roles of an earlier install do not cover them."""
+        """Go on without ResourceFlavors if they are forbidden, as by an older install's roles."""
         try:
             if self._cache.flavors:
                 self._cache.flavors.check(self._api)
@@ -192,7 +192,7 @@ class Process:
                 if self._controller:
                     began = time.thread_time()
                     self._controller.turn()
-                    stop.wait(min(_REST * (time.thread_time() - began), _LONGEST_REST_S))
+                    stop.wait(min(_REST_FACTOR * (time.thread_time() - began), _LONGEST_REST_S))
                 backoff.reset()
             except ApiError as error:
                 self._failed("state", error)

@@ -47,6 +47,7 @@ class Racks:
         self._levels = levels
         self._settings = settings
         self._astray: set[str] = set()
+        """Nodes that are deleted or out of the pool, or whose label no longer names their rack."""
 
     def judge(self, name: str) -> tuple[Health, str]:
         """The health of a node of the topology, given what its labels now say."""

@@ -54,7 +54,7 @@ def survey(
             if pod.phase == "Pending":
                 found.starting[rank, node] = pod
         elif pod.live:
-            if pod.bound or workload.is_bare_pods:
+            if pod.bound or workload.is_plain_pods:
                 running.add((rank, node))
             # Its rank has nowhere else to go, and the pod may be running on.
             is_kept = rank < size and given is None and pod.bound and may_be_alive(node)
@@ -115,7 +115,7 @@ def _ranks_of_gated(
     """Each pod that has a rank, and whether that is the only one that it could have."""
     if not gated or (workload.owner is None and not workload.is_fragile):
         return []
-    if workload.is_bare_pods:
+    if workload.is_plain_pods:
         return [(rank, pod, True) for rank, pod in group_ranks(workload)]
     roles, found = [role for run in workload.runs for role in run.roles], []
     for role in roles:

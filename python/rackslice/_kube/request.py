@@ -171,14 +171,14 @@ class Requests:
 
 def _can_read_annotations(workload: Workload) -> bool:
     """Whether the watches have shown the objects that bear them: its owner, or all its pods."""
-    if workload.is_bare_pods:
+    if workload.is_plain_pods:
         return any(pod.rank is not None for pod in workload.pods) or bool(group_ranks(workload))
     return workload.owner is not None or workload.is_fragile
 
 
 def _runs(workload: Workload) -> list[Run]:
     """A pod group is one run, whose options are on its pods."""
-    if not workload.is_bare_pods:
+    if not workload.is_plain_pods:
         return [run for run in workload.runs if run.size]
     pods = sorted((pod for pod in workload.pods if pod.gpus and pod.live), key=natural_order)
     agreed(pod.annotations for pod in pods)  # Raises if two pods contradict each other.
@@ -190,7 +190,9 @@ def _runs(workload: Workload) -> list[Run]:
 def _replica_size(workload: Workload, run: Run) -> int:
     """The pods of one replica, or 1 for a run that is not made of replicas."""
     is_job = workload.key.split("/")[1] == "job"
-    return 1 if workload.is_bare_pods or is_job or len(run.roles) > 1 else run.roles[0].replica_size
+    return (
+        1 if workload.is_plain_pods or is_job or len(run.roles) > 1 else run.roles[0].replica_size
+    )
 
 
 def _pieces(count: int, size: int) -> list[int]:

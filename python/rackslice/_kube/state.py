@@ -21,7 +21,7 @@ class State:
     """The node labels that name the racks. Detected once: new labels must not rename them."""
     records: dict[str, Record] = field(default_factory=dict)
     quarantined: dict[str, float] = field(default_factory=dict)
-    """The nodes that version 1 had closed, and until when."""
+    """Nodes that a state of format 1 had closed, and until when. Nothing adds to it."""
     layouts: Json = field(default_factory=dict)
     """What is kept of the layouts that training jobs have been told."""
     braked: frozenset[str] = frozenset()

@@ -20,6 +20,7 @@ class Workload:
     key: str
     owner: Owner | None
     quota: KueueWorkload | None
+    """Its Kueue Workload, while that holds quota."""
     parked: KueueWorkload | None
     outsiders: list[Outsider]
     failed: str
@@ -47,10 +48,11 @@ class Workload:
 
     @property
     def claim(self) -> KueueWorkload | None:
+        """Its Kueue Workload, with quota or parked. This is not the scheduler's `Claim`."""
         return self.quota or self.parked
 
     @cached_property
-    def is_bare_pods(self) -> bool:
+    def is_plain_pods(self) -> bool:
         """Whether it is made of pods that nothing brings back into the same workload."""
         return self.key.split("/")[1] in pods.NAMES and not (self.claim and self.claim.has_owner)
 

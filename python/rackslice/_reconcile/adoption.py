@@ -21,7 +21,7 @@ class Adoption:
         self._damaged: list[tuple[str, Job, Ranks]] = []
 
     def close_nodes(self) -> None:
-        """Those that may pass between a workload and a stand-in, and so have no holder a moment."""
+        """Close the nodes that may change holders in this turn, so that no third job takes one."""
         ledger, scheduler = self._ledger, self._scheduler
         noted = {node for key in self._orphans() for node in self._noted(key)}
         shared = filter(ledger.workloads_on, filter(self._foreign.is_on, ledger.touched_nodes))
@@ -38,7 +38,7 @@ class Adoption:
             ledger.apply(scheduler.repair(*back).actions)
 
     def hold(self) -> None:
-        """In order: what runs, other people's work, what is only noted, and their borrowers."""
+        """Adopt in order: what runs, others' work, what has yet to start, and others' borrowers."""
         ledger, orphans = self._ledger, self._orphans()
         for key in orphans:
             self._make_way(key)
@@ -51,6 +51,7 @@ class Adoption:
         self._foreign.follow()
 
     def recover(self) -> None:
+        """Adopt the jobs that have lost nodes, now that their ranks can safely be given others."""
         ledger, damaged, self._damaged = self._ledger, self._damaged, []
         # Borrowers go first, as they would otherwise stand in the way.
         damaged.sort(key=lambda each: (not each[1].preemptible, -each[1].priority))
@@ -77,7 +78,7 @@ class Adoption:
         return [node for node in ledger.seen[key].noted if node and node in ledger.health]
 
     def _make_way(self, key: str) -> None:
-        """Until now it may have counted as other people's work, or not at all."""
+        """Clear its nodes. Until now it may have counted as other people's work, or not at all."""
         work = self._ledger.seen[key]
         if work.request:
             gpus = jobs_of(work.request)[0].gpus or self._scheduler.topology.gpus_per_node
@@ -106,6 +107,7 @@ class Adoption:
         kept = [node for node in ranks if node]
         if len(kept) < len(ranks):
             self._damaged.append((key, job, ranks))
+            # An unmanaged job holds its other nodes until `recover`.
             job = Job(job.name, max(len(kept), 1), slice_size=1, managed=False)
         if kept:
             self._ledger.apply(self._scheduler.adopt(job, kept).actions)

@@ -37,7 +37,9 @@ class Ledger:
         self.changed: set[str] = set(records)
         """Workloads that the adapter should look at again, and then act on."""
         self.to_follow: dict[str, None] = {}
+        """Workloads to decide on again, in order."""
         self.touched_nodes: set[str] = set()
+        """Nodes whose stand-ins may have to change."""
         self.revision = 0
         """It rises whenever there is something new to store."""
         self._swap_budget = swap_budget
@@ -51,7 +53,7 @@ class Ledger:
 
     @contextmanager
     def guarding(self, name: str) -> Iterator[None]:
-        """One workload or node must not stop the others. It is tried again in a second."""
+        """Log an error, so that it stops nothing else. A workload is tried again in a second."""
         try:
             yield
         except Exception as error:
@@ -59,7 +61,7 @@ class Ledger:
             self.wake(name, self.now + 1)
 
     def key_of(self, job: str) -> str | None:
-        """None for a stand-in of other people's work."""
+        """The job's workload. None for a stand-in of other people's work."""
         return self._keys.get(job)
 
     def is_open(self, node: str) -> bool:
@@ -70,7 +72,7 @@ class Ledger:
         return [key for job in self.scheduler.node(node).jobs if (key := self.key_of(job))]
 
     def nodes_of(self, key: str) -> Ranks:
-        """In the order of its ranks. Empty unless all its jobs have started, or any loose one."""
+        """By rank. Empty until all its jobs have started or, if it is loose, any of them."""
         names = self.records[key].jobs if key in self.records else ()
         known = self.scheduler.jobs
         parts = [self.scheduler.nodes_of(name) if name in known else () for name in names]
@@ -100,7 +102,7 @@ class Ledger:
         self.touch(key)
 
     def send_back(self, key: str, reason: str, message: str) -> None:
-        """Have it leave, and ask anew."""
+        """Take its nodes away. It asks anew once its ranks have stopped."""
         self.tell(key, reason, message, warning=True)
         self.records[key].evicted = message[:_MOST_CHARACTERS]
         self.release(key)

@@ -33,6 +33,7 @@ class Outlook:
 
     @cached_property
     def expected_back(self) -> list[str]:
+        """The nodes that have been unwell for less than `DOUBT_S`, and are not cordoned."""
         ledger = self._ledger
         lately = (node for node, it in ledger.unwell.items() if ledger.now < it[1] + DOUBT_S)
         return [node for node in lately if node not in ledger.cordoned]

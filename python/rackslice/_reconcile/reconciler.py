@@ -1,4 +1,4 @@
-"""One turn of deciding, in an order in which no decision is made on news that is still to come."""
+"""One turn of deciding. All news is taken in before any rank is given a node."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -140,7 +140,8 @@ class Reconciler:
             with ledger.guarding(key):
                 self._workloads.end_if_over(key)
                 self._workloads.keep_off_unfit_nodes(key)
-        # No stand-in is made on a node that is failed or closed, and that may be about to end.
+        # A failed or closed node gets no stand-in. The health filter may be about to open it, so
+        # these nodes are looked at again afterwards.
         touched = set(ledger.touched_nodes)
         adoption.hold()
         take_back(ledger, self._returned)

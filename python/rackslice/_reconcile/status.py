@@ -36,7 +36,7 @@ def unbound(records: Mapping[str, Record], now: float) -> dict[str, Idle]:
 
 
 def explained(scheduler: Scheduler, records: Mapping[str, Record]) -> dict[str, Idle]:
-    """As `in_queue`, at the cost of a dry run for each."""
+    """As `in_queue`, with their reasons. Each costs a dry run."""
 
     def why(key: str) -> str:
         known = (scheduler.job(name) for name in records[key].jobs if name in scheduler.jobs)

@@ -75,6 +75,7 @@ class StuckRanks:
             ledger.wake(key, min(rejected.values()))
 
     def _leave_now(self, key: str, nodes: list[str]) -> None:
+        """Move its ranks off these cordoned nodes, without waiting for the drain's deadline."""
         ledger = self._ledger
         # A node's deadline is that of every job on it, and the others may be running.
         own = _by_job(ledger, key, nodes)
@@ -110,7 +111,7 @@ def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str], retry_s
 
 
 def _by_job(ledger: Ledger, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
-    """Ranks of a loose workload share nodes, and those that run there are left alone."""
+    """Its jobs on these nodes, each with its nodes. A loose workload's that run are left out."""
     found, record, work = defaultdict(list), ledger.records[key], ledger.seen[key]
     running = (seat[0] for seat in work.running if seat not in work.stuck)
     spared = {job for it in running for job in record.jobs[it : it + 1]} if record.is_loose else ()

@@ -7,11 +7,12 @@ from rackslice._reconcile.ledger import Ledger
 from rackslice._reconcile.outlook import Outlook
 from rackslice._reconcile.work import Standing, Wait, Work, jobs_of
 
-# The queue is stored. So each tenant has this many jobs of one class and priority in it, and the
-# rest follow as those leave. A hundred avoided nodes weigh as much as a job.
+# The queue is stored, so its size is limited. A lane has this many jobs in it, and the rest follow
+# as those leave. A hundred avoided nodes weigh as much as a job.
 _MOST_JOBS_IN_A_LANE = 100
 _REVIEW_S = 5
 _Lane = tuple[str, bool, int]
+"""A tenant, whether its jobs borrow, and their priority."""
 
 
 class Waiting:
@@ -89,7 +90,10 @@ class Waiting:
             known.pop(key, None)
 
     def _is_verdict_due(self, key: str) -> bool:
-        """A moment's shortage, such as while nodes join, is no ground for a verdict."""
+        """Whether it has waited long enough to be told that it is blocked or refused.
+
+        A shortage may last only a moment, as while nodes join.
+        """
         return key not in self._since or self._ledger.now >= self._since[key] + self._patience_s
 
     def _why(self, key: str) -> str:
@@ -122,6 +126,7 @@ class Waiting:
             self._ledger.changed.add(key)
 
     def _take_place(self, key: str, work: Work, request: Job | Group, *, is_queued: bool) -> bool:
+        """Give it a place in its lane. False if that is full."""
         if work.tenant is None:
             return True
         jobs = jobs_of(request)

@@ -30,9 +30,9 @@ class Work:
     request: Job | Group | None
     """With None, it keeps any nodes that it has, and asks for nothing."""
     uid: str = ""
-    """Another one under the same key is another workload. Without one, a namesake is the same."""
+    """Tells apart workloads that have had the same key. If it is empty, they count as one."""
     tenant: str | None = None
-    """Each has only so many places in the queue."""
+    """Whose it is. Each tenant has only so many places in the queue."""
     may_start: bool = True
     """If not, it stays out of the queue, and only learns whether it could be served."""
     is_fresh: bool = False
@@ -49,7 +49,7 @@ class Work:
     leaves_avoided: bool = False
     """While none of it runs, it gives up the nodes that its request has come to avoid."""
     noted: Ranks = ()
-    """Where it is adopted, if the scheduler does not know it."""
+    """The nodes that the cluster says it has. It is adopted there if the scheduler lacks it."""
     running: Collection[Seat] = frozenset()
     """The ranks that are on a node, or have finished there."""
     stuck: Mapping[Seat, Stuck] = field(default_factory=dict)

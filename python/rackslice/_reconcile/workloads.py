@@ -47,7 +47,10 @@ class Workloads:
             ledger.touch(key)
 
     def keep_off_unfit_nodes(self, key: str) -> None:
-        """Before any node fails or opens. Nodes that have become fit wait for `follow`."""
+        """Add the nodes that its request now avoids to its jobs, before any rank is recovered.
+
+        Those that it no longer avoids are left to `follow`.
+        """
         ledger, work = self._ledger, self._ledger.seen.get(key)
         if not (work and work.request and key in ledger.records):
             return
@@ -178,7 +181,7 @@ class Workloads:
         self._ledger.wake(key, self._ledger.now + 1)
 
     def _claim_ahead_of(self, job: Job) -> str | None:
-        """`resize` takes any free room, and that must not be room which such a claim reserves."""
+        """A waiting job of higher priority, if any. `resize` would take the room that it needs."""
         for claim in self._scheduler.waiting():
             other = self._scheduler.job(claim.job).job
             is_ahead = other.priority > job.priority and claim.kind is not ClaimKind.SHRUNK
@@ -193,7 +196,11 @@ def _on_terms(job: Job, wanted: Job) -> Job:
 
 
 def _counterparts(request: Job | Group) -> Callable[[str], Job]:
-    """The job of each name; or all in one, if the workload was placed as other jobs."""
+    """Finds the request's job by its name.
+
+    A workload may have been placed as other jobs than it now asks for. For such a name, this gives
+    the first job, which then avoids all that any of them avoids.
+    """
     jobs = {job.name: job for job in jobs_of(request)}
 
     @cache
@@ -205,7 +212,7 @@ def _counterparts(request: Job | Group) -> Callable[[str], Job]:
 
 
 def _avoiding(request: Job | Group, nodes: Collection[str]) -> Job | Group:
-    """The scheduler forgets what a job has rejected when it is released."""
+    """The request, kept off these nodes. The scheduler forgets a released job's rejections."""
     if not nodes:
         return request
     jobs = [

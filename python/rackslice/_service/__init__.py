@@ -1,1 +1,1 @@
-"""What both adapters need as processes: a log, and a stop between two turns."""
+"""What both adapters need as processes: a log, metrics, signals, and training jobs' relays."""

@@ -13,6 +13,8 @@ from rackslice._service.switchboard import Caller, Switchboard
 
 @dataclass
 class _Audience:
+    """The relays of one workload."""
+
     sent: dict[Caller, bytes] = field(default_factory=dict)
     """The layout that each has, if any. Those of one job share the object."""
     inquired_at: float = float("-inf")

@@ -15,6 +15,7 @@ from rackslice._service.web import listen
 
 _CREDENTIAL_S = 5
 _BETWEEN_REPORTS_S = 0.1
+# Connections whose credential is still to be checked.
 _MOST_UNIDENTIFIED_FROM_A_HOST = 4
 
 

@@ -36,7 +36,7 @@ POLICIES: Mapping[str, Mapping[str, Any]] = {
 """Each holds fields of `Policy`, and what a policy cannot say: how the host behaves."""
 
 LATER_NAMES = ("auto", "best-fit-elastic")
-"""Scenario files may have tables of their own by these names, from before they were presets."""
+"""Presets that version 0.1.0 lacks. A scenario's table of such a name is its own policy."""
 
 FOR_TRAINING = ("whole-racks", "best-fit", "swap-only", "spares", "lending", "full", *LATER_NAMES)
 FOR_JOBS = ("slurm", "best-fit", "spares", "lending", "full", "auto", "blind")

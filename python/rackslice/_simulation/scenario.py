@@ -24,17 +24,8 @@ from rackslice._toml import load_toml
 _VERSION = 1
 _KEYS = (
     *("version", "preset", "days", "seed", "runs", "policies", "policy"),
-    *(
-        "fleet",
-        "faults",
-        "training",
-        "jobs",
-        "borrowers",
-        "maintenance",
-        "costs",
-        "prices",
-        "sweep",
-    ),
+    *("fleet", "faults", "training", "jobs", "borrowers", "maintenance"),
+    *("costs", "prices", "sweep"),
 )
 _DAY_S = 86_400.0
 _MOST_DAYS = 36_500

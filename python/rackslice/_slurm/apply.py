@@ -105,7 +105,7 @@ class Applier:
         return [f"job {step.job}: {error}" for step, error in failures]
 
     def _hold_stale(self, turn: _Turn) -> list[tuple[_Step, Exception]]:
-        """Until its step has its turn, Slurm could start a job on the nodes that it has lost."""
+        """Hold pending jobs whose pins are stale, or Slurm could start them on their old nodes."""
         failures: list[tuple[_Step, Exception]] = []
         for key in sorted(self.busy):
             pairs = turn.pairs(key)

@@ -34,13 +34,14 @@ class Change(NamedTuple):
 
 
 class Gate:
-    """Without it, as in a dry run, jobs stay held and are served in order of submission."""
+    """While the reservation is missing, jobs stay held, and are served in order of submission."""
 
     def __init__(self, execute: Callable[[Command], None]) -> None:
         self._execute = execute
         self._stands = False
         self._retry_due = float("-inf")
         self._refused: set[str] = set()
+        """The keys of the jobs that Slurm would not put in it."""
 
     def takes(self, job: SlurmJob) -> bool:
         return self._stands and job.key not in self._refused

@@ -15,16 +15,8 @@ FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "Partition", "QOS", "NumNodes", "MaxNodes"),
     *("NodeList", "ReqNodes", "ExcNodes", "OverSubscribe", "Exclusive", "SegmentSize"),
     *("BatchFlag", "Requeue", "RestartCnt", "TimeLimit", "SubmitTime", "EligibleTime"),
-    *(
-        "StartTime",
-        "AccrueTime",
-        "Dependency",
-        "NumTasks",
-        "UserID",
-        "GroupID",
-        "Account",
-        "AssocID",
-    ),
+    *("StartTime", "AccrueTime", "Dependency", "NumTasks"),
+    *("UserID", "GroupID", "Account", "AssocID"),
     *("Reservation", "Licenses", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task"),
     *("Comment", "admin_comment"),
 )
@@ -77,7 +69,7 @@ class SlurmJob:
     nodes: tuple[str, ...]
     required: str
     excluded: str
-    """Hostlists, as is `required`."""
+    """A hostlist, as is `required`."""
     reservation: str
     exclusive: bool
     exclusive_racks: bool

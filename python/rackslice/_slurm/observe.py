@@ -48,7 +48,8 @@ class Observer:
     def _report_nodes(self, survey: Survey) -> None:
         see_node, abnormal = self._reconciler.see_node, survey.down | survey.doubtful
         site = survey.site
-        # Before the notice jobs only avoid the nodes, which so still count toward the standby.
+        # Until `drain_deadline_s` before their maintenance, nodes are only avoided, and so still
+        # count toward the standby.
         # Maintenance that begins without notice is a drain, and jobs get time for a checkpoint.
         windows = self._windows = {
             node: start
@@ -86,7 +87,7 @@ class Observer:
 
 
 def _timed(managed: ManagedJob, start: float) -> ManagedJob:
-    """The scheduler counts from its own start of the job, and Slurm from that of this run."""
+    """Count its time limit from `start`, as the scheduler does. Slurm counts from each restart."""
     if managed.job.end_time is None:
         return managed
     request = managed.request.replace(duration_s=max(managed.job.end_time - start, 1))

@@ -63,7 +63,7 @@ class Relays:
         self._courier.collect(now)
 
     def deliver(self, survey: Survey) -> None:
-        """A run that is to be restarted hears no more, so one that has checkpointed stays still."""
+        """A run that is to be restarted gets no more layouts, so it waits at its checkpoint."""
         ledger, changed = self.layouts.ledger, []
         for name, run in self.layouts.runs.items():
             is_saving = self.layouts.is_saving(name)

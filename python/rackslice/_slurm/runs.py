@@ -85,8 +85,12 @@ class RunLayouts(Training):
             run.unasked[rank] = report.checkpoint
         is_answer = report.checkpoint != run.unasked.get(rank)
         fields = {
-            **{"version": 1, "job": key, "generation": run.inner_generation, "beat": report.beat},
-            **{"heard": sorted(report.heard), "silent": sorted(report.silent)},
+            "version": 1,
+            "job": key,
+            "generation": run.inner_generation,
+            "beat": report.beat,
+            "heard": sorted(report.heard),
+            "silent": sorted(report.silent),
             "checkpoint": report.checkpoint if is_answer else None,
         }
         return super().report(key, uid, rank, node, address, json.dumps(fields).encode())

@@ -101,7 +101,7 @@ def updates(jobs: Iterable[SlurmJob], fields: Collection[str]) -> list[Command]:
 
 
 def lists(jobs: Iterable[SlurmJob], *, whole: bool = False) -> Iterator[str]:
-    """Their ids, joined. With `whole`, a heterogeneous job is named as one."""
+    """Their ids, in lists that scontrol takes. With `whole`, a job's parts are named as one."""
     names: dict[str, None] = {}
     tasks: dict[str, list[str]] = {}
     for job in jobs:

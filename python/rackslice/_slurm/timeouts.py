@@ -13,9 +13,10 @@ from rackslice._slurm.survey import Survey
 _MOST_REFUSALS = 4
 # slurmd revokes a requeued job's credential, and takes a new one only from a later second.
 _REVOCATION_S = 1.0
-# These reasons are answers, where others only say that Slurm has not got to the job yet.
+# With these reasons Slurm has tried the job, and said no. Others say that it has not got to it yet.
 _ANSWER = re.compile(r"Assoc|QOS|Max|Account|Invalid|Partition|Licenses|JobArray")
-# Meanwhile Slurm starts no job of lower priority in the same reservation, but by backfill.
+# How long such a reason must last. It is short, since Slurm meanwhile starts no job of lower
+# priority in the same reservation, but by backfill.
 _ANSWER_S = 5.0
 
 

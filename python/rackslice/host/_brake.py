@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from rackslice import Action, ActionKind, Scheduler
 
-# Kubernetes marks a dead block's nodes within half a minute, which is then recovered in two.
+# A burst ends after this long without news. Kubernetes marks a dead block's nodes within half a
+# minute, so that block is recovered within two.
 _CALM_S = 60
-# Nodes that go bad at a steady pace may be reported a little late.
+# How long a change is remembered. Nodes that go bad at a steady pace may be reported a little late.
 _MEMORY_S = 70
 # What one burst may disturb before the brake comes on: the ranks of two whole racks.
 _MOST_RANKS = 36
@@ -61,7 +62,7 @@ class Brake:
         self._note((node, False), now, rack)
 
     def inherit(self, node: str, now: float, *, is_failed: bool) -> None:
-        """An earlier filter failed this node lately, or held it. How much harm it did is lost."""
+        """Before a restart, this node was failed or held. How many ranks that cost is unknown."""
         self._note((node, True), now, self._rack_of[node])
         self._inherited_at = now
         if is_failed:
@@ -154,7 +155,8 @@ class Brake:
         limit = max(_MOST_RANKS, len(self._scheduler.topology.nodes) // 100)
         ranks = self._ranks(rehearse())
         if self._inherited_at > -math.inf:
-            # Unless the limit is out of reach, take it to be spent.
+            # The count from before the restart is lost. Take the limit to be spent, unless the pool
+            # is too small ever to reach it.
             return bool(ranks) and limit < len(self._scheduler.topology.nodes)
         return len(self._disturbed.keys() | ranks) > limit
 

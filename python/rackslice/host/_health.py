@@ -131,7 +131,10 @@ class HealthFilter:
         return actions + followed
 
     def _clear_marks(self, nodes: Collection[str]) -> list[Action]:
-        """A failed node stays closed while it counts toward a burst, for a new filter to see."""
+        """Undrain failed nodes that no longer count toward a burst.
+
+        Until then they stay marked as draining, which is how a new filter learns of the burst.
+        """
         marked = [
             node
             for node in nodes
@@ -163,6 +166,7 @@ class HealthFilter:
                 kind.brake.went_bad(node, status.rack, scheduler.now, is_news=not status.failed)
                 if not status.failed:
                     kind.waiting[node] = scheduler.now
+                # A node that is closed before its first report was closed by an earlier filter.
                 is_planned = report.draining or (report.window is not None and not status.failed)
                 is_closed = not earlier and status.draining and not is_planned
                 if is_closed and node not in added and (status.failed or not kind.wait_s):
@@ -190,7 +194,7 @@ class HealthFilter:
                     kind.brake.false_alarm()
 
     def _is_blackout(self, health: Health) -> bool:
-        """A real outage follows the racks. What is in all of them has some other cause."""
+        """Whether most nodes have this news, in every rack. A real outage spares some racks."""
         bad_in, topology = self._kinds[health].brake.bad_in, self._topology
         if len(topology.racks) == 1 or bad_in.total() <= max(2, len(topology.nodes) / 2):
             return False

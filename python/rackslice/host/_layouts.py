@@ -204,7 +204,7 @@ class Layouts:
         return self._reject(name, silent)
 
     def _may_reject(self, name: str, nodes: Sequence[str]) -> bool:
-        """A silent rank may yet answer, so the job is better off with it than with none."""
+        """False if the job would stall or be evicted: a silent rank may yet answer."""
         copy, until = self._copy()
         kinds = {action.kind for action in copy.reject(name, *nodes).actions if action.job == name}
         if kinds.isdisjoint((ActionKind.STALL, ActionKind.EVICT)):

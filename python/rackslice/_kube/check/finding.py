@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 Messages = Iterator[tuple[str, str]]
-"""Levels and messages."""
+"""What one check yields: pairs of a level and a message."""
 
 
 class Finding(NamedTuple):
@@ -15,5 +15,6 @@ class Finding(NamedTuple):
 
 
 def short_list(things: Collection[str]) -> str:
+    """The first five in order, and how many more there are."""
     more = f" and {len(things) - 5} more" if len(things) > 5 else ""
     return ", ".join(sorted(things)[:5]) + more

@@ -66,7 +66,7 @@ class Api:
             raise
 
     def items(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[Json]:
-        """None if the cluster lacks the kind."""
+        """Every object of a list. It is empty if the cluster lacks the kind."""
         try:
             for page in self.pages(path, query or {}):
                 yield from page["items"]

@@ -43,6 +43,7 @@ class Table(Generic[Item]):
         self.items: dict[str, Item] = {}
         self.versions: dict[str, int] = {}
         self.current = False
+        """Whether it has been listed, and its watch is open."""
         self.is_forbidden = False
         self.unreadable: deque[str] = deque(maxlen=100)
         """Complaints about objects that were passed over, for whoever logs them."""

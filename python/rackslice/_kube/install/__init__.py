@@ -1,1 +1,1 @@
-"""What `rackslice kube manifests` prints."""
+"""What `rackslice kube manifests` prints, and `rackslice kube uninstall` removes."""

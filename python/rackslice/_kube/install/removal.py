@@ -39,7 +39,7 @@ def remove(api: Api, pool: str, namespace: str) -> Iterator[str]:
 
 
 def _refuse_gated_templates(api: Api, pool: str) -> None:
-    """Their next pod would wait for ever, and the template of a Job that runs cannot change."""
+    """With no controller, a pod from a template that has the gate would wait for ever."""
     stranded = [
         whose(raw["metadata"])
         for raw in api.items(_WORKLOADS)

@@ -35,7 +35,7 @@ def hint_of(spec: Json, replicas: int = 1, replica_label: str | None = None) -> 
 
 
 def _identify(metadata: Json) -> Identity | None:
-    # The reference outlasts the labels for a moment.
+    # A pod that was detached from its Job keeps the owner reference for a moment.
     if names.RETIRED in metadata.get("annotations", {}) and _UID not in metadata.get("labels", {}):
         return None
     owner = controller_of(metadata, "batch/v1", "Job")

@@ -22,7 +22,7 @@ class Numbering(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Hint:
-    """What an owner knows of a pod set that the Workload does not. None is the Workload's word."""
+    """What an owner says of a pod set, beyond its Workload. None keeps the Workload's."""
 
     count: int | None = None
     replica_size: int | None = None
@@ -43,6 +43,7 @@ class Owner:
     annotations: dict[str, str]
     is_joined: bool
     resizable: bool
+    """It is a Job with Kueue's elastic annotation."""
     finished: bool
 
     @property
@@ -51,7 +52,7 @@ class Owner:
 
     @property
     def size(self) -> int:
-        """Of an elastic Job."""
+        """The pods that an elastic Job asks for now."""
         return sum(hint.count or 0 for hint in self.hints.values())
 
 
@@ -65,7 +66,7 @@ class Part(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """A pod's workload, and its place there. One that is named after its Workload has no UID."""
+    """A pod's workload, and its place there. `uid` is "" where `name` is a Kueue Workload's."""
 
     kind: str
     name: str

@@ -1,4 +1,4 @@
-"""Whose a Kueue Workload is."""
+"""Which workload a Kueue Workload stands for, and which object owns it."""
 
 from typing import NamedTuple
 

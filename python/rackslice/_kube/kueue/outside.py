@@ -52,7 +52,7 @@ def read_outsider(raw: Json, pool: str) -> Outsider | None:
 
 
 def reason_note(pool: str, why: str) -> str:
-    """Kueue forgets an AdmissionCheck's message when it evicts."""
+    """An annotation that keeps the reason, as Kueue forgets a check's message when it evicts."""
     return json.dumps({"pool": pool, "since": timestamp(), "why": why[:1000]})
 
 

@@ -25,7 +25,7 @@ from rackslice._reconcile.status import Idle
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
-    """Like pods that use GPUs."""
+    """The pods of one template, if they use GPUs."""
 
     name: str
     count: int
