@@ -31,6 +31,7 @@ _TICK_S = 1
 _MEASURE_S = 5
 _RESYNC_S = 300
 _RETRY_S = 5
+# How many waiting workloads have their Event renewed in one tick.
 _REMINDERS = 5
 # One decision leads to another, as when an eviction needs an answer to Kueue. What is left after
 # this many rounds waits for the next turn, so that no fault can keep the state from being stored.
@@ -41,7 +42,7 @@ _STAND_INS = "other-pods/", "other-borrowers/"
 
 
 class NoRacksError(InvalidValueError):
-    """The cluster has none yet."""
+    """No node has a rack label yet."""
 
 
 def open_state(stored: State | None, cache: Cache, settings: Settings) -> State:
@@ -226,8 +227,8 @@ class Controller:
         metrics.last_turn.set(ledger.now)
         if self._is_due(_MEASURE_S):
             held_up = [*self._cache.held_up(), *unbound(ledger.records, ledger.now).values()]
-            if self._measured != (grounds := (ledger.revision, len(reconciler.waits), held_up)):
-                self._measured = grounds
+            if self._measured != (state := (ledger.revision, len(reconciler.waits), held_up)):
+                self._measured = state
                 metrics.measure(ledger, reconciler.waits, held_up)
 
     def _publish(self, notice: Notice) -> None:

@@ -56,7 +56,7 @@ class Observer:
         self.revisit: dict[str, float] = {}
         """When to look at workloads again though nothing has changed."""
         self.is_taking_over = True
-        """Only then does a pod's word count for what the stored state lacks."""
+        """True in a leader's first turn, when pods' annotations may stand in for lost records."""
 
     def observe(self, key: str) -> Plan:
         plan, record = Plan(self._cache.workload(key)), self._ledger.records.get(key)
@@ -68,7 +68,7 @@ class Observer:
         plan.retire = [pod for pod in workload.all_pods if pod.pinned and pod.retired and pod.live]
         if record and record.evicted:
             # An unknown kind might take a lost pod for a failure. Kueue has it end them itself.
-            is_unknown = workload.is_fragile and not workload.plain
+            is_unknown = workload.is_fragile and not workload.is_plain_pods
             occupying = (pod for pod in workload.pods_of(record.uid) if pod.occupies)
             plan.retire += [pod for pod in occupying if pod.terminating or not is_unknown]
         holding = {(pod.rank or 0, pod.node) for pod in own if pod.live and pod.node}
@@ -149,11 +149,11 @@ class Observer:
             request=request and request.asked,
             uid=quota.owner_uid,
             tenant=key.partition("/")[0],
-            is_fresh=quota.pending and not found.running and not (owner and owner.resizable),
+            is_fresh=quota.pending and not found.running and not workload.is_resizable,
             is_fragile=workload.is_fragile,
             is_loose=bool(request and request.is_loose),
             done=found.done,
-            needs=sum(it.count - it.pod_set.finished for it in roles if it.sweeps),
+            ranks_needed=sum(it.count - it.pod_set.finished for it in roles if it.is_sweep),
             noted=noted,
             running=found.running,
             stuck=self._stuck(plan, found, request),
@@ -171,7 +171,7 @@ class Observer:
             plan.verdict = None if quota.pending else self._sent_back(quota, record, record.evicted)
         elif record and nodes:
             # Kueue would let such a pod go anywhere, unless it is pinned first.
-            if not any(pod.slipped and pod.waits for pod in workload.pods):
+            if not any(pod.missed_webhook and pod.waits for pod in workload.pods):
                 plan.verdict = Verdict("Ready", f"placed on {len(set(nodes))} nodes")
             if owner and owner.resizable:
                 is_short = owner.size > quota.size
@@ -219,7 +219,7 @@ class Observer:
         return requeue(quota, why) if wait.standing is Standing.BLOCKED else None
 
     def _sent_back(self, quota: KueueWorkload, record: Record, why: str) -> Verdict:
-        """Not before its swap budget has room again."""
+        """Requeue it, and not before its swap budget has room again."""
         now = self._ledger.now
         is_spent = self._ledger.budget_spent(quota.workload)
         return requeue(

@@ -57,13 +57,13 @@ class StuckRanks:
             self._since[key] = since
         if cordoned:
             # A running rank may wait for a checkpoint. These have nothing to wait for.
-            self._hasten(key, cordoned)
+            self._leave_now(key, cordoned)
         for job, nodes in _by_job(ledger, key, unwell).items():
             ledger.vacate(job, nodes)
         if refusing:
             reject(ledger, key, "Unschedulable", refusing, _REJECTION_S)
 
-    def relent(self, key: str) -> None:
+    def expire_rejections(self, key: str) -> None:
         """For a workload that lacks nodes: let it try again those that it rejected long ago."""
         ledger, rejected = self._ledger, self._ledger.records[key].rejected
         for node in [node for node, until in rejected.items() if until <= ledger.now]:
@@ -74,7 +74,8 @@ class StuckRanks:
         if rejected:
             ledger.wake(key, min(rejected.values()))
 
-    def _hasten(self, key: str, nodes: list[str]) -> None:
+    def _leave_now(self, key: str, nodes: list[str]) -> None:
+        """Move its ranks off these cordoned nodes, without waiting for the drain's deadline."""
         ledger = self._ledger
         # A node's deadline is that of every job on it, and the others may be running.
         own = _by_job(ledger, key, nodes)
@@ -110,7 +111,7 @@ def reject(ledger: Ledger, key: str, reason: str, nodes: dict[str, str], retry_s
 
 
 def _by_job(ledger: Ledger, key: str, nodes: Collection[str]) -> dict[str, list[str]]:
-    """Ranks of a loose workload share nodes, and those that run there are left alone."""
+    """Its jobs on these nodes, each with its nodes. A loose workload's that run are left out."""
     found, record, work = defaultdict(list), ledger.records[key], ledger.seen[key]
     running = (seat[0] for seat in work.running if seat not in work.stuck)
     spared = {job for it in running for job in record.jobs[it : it + 1]} if record.is_loose else ()

@@ -30,9 +30,9 @@ class Work:
     request: Job | Group | None
     """With None, it keeps any nodes that it has, and asks for nothing."""
     uid: str = ""
-    """Another one under the same key is another workload. Without one, a namesake is the same."""
+    """Tells apart workloads that have had the same key. If it is empty, they count as one."""
     tenant: str | None = None
-    """Each has only so many places in the queue."""
+    """Whose it is. Each tenant has only so many places in the queue."""
     may_start: bool = True
     """If not, it stays out of the queue, and only learns whether it could be served."""
     is_fresh: bool = False
@@ -42,14 +42,14 @@ class Work:
     is_loose: bool = False
     """Each rank is a job of its own. They start together, and then come and go alone."""
     done: Collection[int] = ()
-    """The ranks of a loose workload that may be let go, while it has more than it `needs`."""
-    needs: int = 0
+    """The ranks of a loose workload that may be let go, while it has over `ranks_needed`."""
+    ranks_needed: int = 0
     can_reshape: bool = False
     """While it has nodes, a new slice size or domain holds for its repairs from then on."""
     leaves_avoided: bool = False
     """While none of it runs, it gives up the nodes that its request has come to avoid."""
     noted: Ranks = ()
-    """Where it is adopted, if the scheduler does not know it."""
+    """The nodes that the cluster says it has. It is adopted there if the scheduler lacks it."""
     running: Collection[Seat] = frozenset()
     """The ranks that are on a node, or have finished there."""
     stuck: Mapping[Seat, Stuck] = field(default_factory=dict)
@@ -109,6 +109,11 @@ class Notice(NamedTuple):
     warning: bool = False
     of_action: bool = False
     """The log has the action itself, and need not repeat this."""
+
+
+def keys_by_job(records: Mapping[str, Record]) -> dict[str, str]:
+    """For each job's name in the scheduler, the key of its workload."""
+    return {name: key for key, record in records.items() for name in record.jobs}
 
 
 def jobs_of(request: Job | Group) -> tuple[Job, ...]:

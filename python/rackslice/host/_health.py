@@ -13,6 +13,7 @@ from rackslice.host._brake import Brake
 
 # A node that says itself that it is broken is seldom wrong, even when many do.
 _LONGEST_HOLD_OF_BROKEN_S = 90
+_LATEST_TIME_S = 1e18
 
 
 class Health(StrEnum):
@@ -49,24 +50,21 @@ class HealthFilter:
     """Owns the failed and draining flags of the nodes that are reported to it.
 
     A node that has failed stays so until it is reported `OK`. While nodes go bad faster than
-    hardware does, a brake lets them disturb `brake_ranks` ranks, or 1% of a large pool, and only
-    closes the rest. It reads the scheduler's clock, and keeps nothing that a host would need to
-    store: after a restart, report every node to a new one. Call it from one thread.
+    hardware does, a brake lets them disturb 36 ranks, or 1% of a large pool, and only closes the
+    rest. It reads the scheduler's clock, and keeps nothing that a host would need to store: after
+    a restart, report every node to a new one. Call it from one thread.
     """
 
-    def __init__(
-        self, scheduler: Scheduler, *, patience_s: float = 60.0, brake_ranks: int = 36
-    ) -> None:
-        if not (patience_s >= 0 and brake_ranks >= 0):
-            raise InvalidValueError("patience_s and brake_ranks must be at least 0")
+    def __init__(self, scheduler: Scheduler, *, patience_s: float = 60.0) -> None:
+        if not patience_s >= 0:
+            raise InvalidValueError(f"patience_s must be at least 0, not {patience_s!r}")
         self._scheduler = scheduler
         self._topology = scheduler.topology
         self._reports: dict[str, _Report] = {}
         self._news: dict[str, _Report] = {}
         waits_s = {Health.BROKEN: 0, Health.SILENT: 0, Health.UNREADY: patience_s}
         self._kinds = {
-            health: _Kind(wait_s, Brake(scheduler, brake_ranks))
-            for health, wait_s in waits_s.items()
+            health: _Kind(wait_s, Brake(scheduler)) for health, wait_s in waits_s.items()
         }
         self._held: frozenset[str] | None = None
         self._blackouts: Collection[Health] = ()
@@ -85,8 +83,8 @@ class HealthFilter:
 
         `window` is the time by which it must be empty for maintenance.
         """
-        if window is not None and not (isinstance(window, int | float) and window >= 0):
-            raise InvalidValueError(f"window must be a time or None, not {window!r}")
+        if window is not None and not _is_time(window):
+            raise InvalidValueError(f"window must be a time in seconds or None, not {window!r}")
         if not isinstance(node, str):
             raise InvalidTypeError(f"a node's name must be a str, not {node!r}")
         try:
@@ -133,7 +131,10 @@ class HealthFilter:
         return actions + followed
 
     def _clear_marks(self, nodes: Collection[str]) -> list[Action]:
-        """A failed node stays closed while it counts toward a burst, for a new filter to see."""
+        """Undrain failed nodes that no longer count toward a burst.
+
+        Until then they stay marked as draining, which is how a new filter learns of the burst.
+        """
         marked = [
             node
             for node in nodes
@@ -165,6 +166,7 @@ class HealthFilter:
                 kind.brake.went_bad(node, status.rack, scheduler.now, is_news=not status.failed)
                 if not status.failed:
                     kind.waiting[node] = scheduler.now
+                # A node that is closed before its first report was closed by an earlier filter.
                 is_planned = report.draining or (report.window is not None and not status.failed)
                 is_closed = not earlier and status.draining and not is_planned
                 if is_closed and node not in added and (status.failed or not kind.wait_s):
@@ -192,7 +194,7 @@ class HealthFilter:
                     kind.brake.false_alarm()
 
     def _is_blackout(self, health: Health) -> bool:
-        """A real outage follows the racks. What is in all of them has some other cause."""
+        """Whether most nodes have this news, in every rack. A real outage spares some racks."""
         bad_in, topology = self._kinds[health].brake.bad_in, self._topology
         if len(topology.racks) == 1 or bad_in.total() <= max(2, len(topology.nodes) / 2):
             return False
@@ -239,6 +241,13 @@ class HealthFilter:
         self, nodes: Collection[str], give_up: Callable[[str], bool] | None
     ) -> list[Action]:
         return _fail(Scheduler.restore(self._scheduler.snapshot()), nodes, give_up)
+
+
+def _is_time(value: object) -> bool:
+    """Whether `drain` takes it. A refusal there would end `apply` half done."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return 0 <= value <= _LATEST_TIME_S or value == math.inf
 
 
 def _fail(

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-Said = Iterator[tuple[str, str]]
-"""Levels and messages."""
+Messages = Iterator[tuple[str, str]]
+"""What one check yields: pairs of a level and a message."""
 
 
 class Finding(NamedTuple):
@@ -14,6 +14,7 @@ class Finding(NamedTuple):
     message: str
 
 
-def some(things: Collection[str]) -> str:
+def short_list(things: Collection[str]) -> str:
+    """The first five in order, and how many more there are."""
     more = f" and {len(things) - 5} more" if len(things) > 5 else ""
     return ", ".join(sorted(things)[:5]) + more

@@ -16,20 +16,20 @@ class Numbering(NamedTuple):
     replica_label: str | None = None
     first: int = 0
     """The lowest index."""
-    is_a_wish: bool = False
+    is_approximate: bool = False
     """The numbers may have gaps or repeats, and such a pod takes any free place."""
 
 
 @dataclass(frozen=True, slots=True)
 class Hint:
-    """What an owner knows of a pod set that the Workload does not. None is the Workload's word."""
+    """What an owner says of a pod set, beyond its Workload. None keeps the Workload's."""
 
     count: int | None = None
-    each: int | None = None
+    replica_size: int | None = None
     """The pods of one replica."""
     numbering: Numbering | None = None
     annotations: Mapping[str, str] | None = None
-    sweeps: bool = False
+    is_sweep: bool = False
     """Its pods have no ranks: each does a piece of work, and another takes its place."""
 
 
@@ -43,6 +43,7 @@ class Owner:
     annotations: dict[str, str]
     is_joined: bool
     resizable: bool
+    """It is a Job with Kueue's elastic annotation."""
     finished: bool
 
     @property
@@ -51,7 +52,7 @@ class Owner:
 
     @property
     def size(self) -> int:
-        """Of an elastic Job."""
+        """The pods that an elastic Job asks for now."""
         return sum(hint.count or 0 for hint in self.hints.values())
 
 
@@ -65,7 +66,7 @@ class Part(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """A pod's workload, and its place there. One that is named after its Workload has no UID."""
+    """A pod's workload, and its place there. `uid` is "" where `name` is a Kueue Workload's."""
 
     kind: str
     name: str
