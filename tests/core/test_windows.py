@@ -276,3 +276,15 @@ def test_a_node_that_need_never_be_empty_takes_nothing_and_loses_nothing():
     scheduler.undrain(first)
     assert scheduler.explain(Job("borrower", 1, preemptible=True)).nodes == (first,)
     scheduler.audit()
+
+
+@pytest.mark.parametrize("now", [0, 10_000])
+def test_a_plain_drain_does_not_put_off_a_nearer_window(now):
+    scheduler = fleet(2)
+    scheduler.cycle(now)
+    scheduler.place(Job("train", 16))
+    scheduler.drain("r0-n00", at=now + 100)
+    scheduler.drain("r0-n00")
+    scheduler = Scheduler.restore(scheduler.snapshot())
+    assert told(scheduler.cycle(now + 99)) == []
+    assert told(scheduler.cycle(now + 100)) == ["swap train"]

@@ -138,10 +138,10 @@ impl Fleet {
         let (since, deadline_s) =
             (*self.health.drained_at.get(&node)?, self.policy.drain_deadline_s);
         let Some(time) = self.health.windows.of(node) else {
-            return Some((since, since + deadline_s));
+            return Some((since.max(0.0), (since + deadline_s).max(0.0)));
         };
         let is_in_time = self.job(slot).borrows() || self.gone_by(slot) <= time;
         let from = if is_in_time { time } else { time - deadline_s };
-        (from <= self.now).then_some((since.max(from), time))
+        (from <= self.now).then_some((since.max(from).max(0.0), time))
     }
 }

@@ -42,10 +42,11 @@ impl Scheduler {
 
     pub fn drain(&mut self, nodes: &[NodeId]) -> Result<Decision> {
         self.set_draining(nodes, Change::Touched, |fleet, node| {
-            // A drain from now puts off no window that is nearer than its deadline.
+            // A drain from now puts off no window that is nearer than its deadline. It is dated back
+            // for that, if need be to before the clock's 0.
             let by_window =
                 fleet.health().windows.of(node).map(|time| time - fleet.policy().drain_deadline_s);
-            let since = by_window.map(|since| since.clamp(0.0, fleet.now()).abs());
+            let since = by_window.map(|since| since.min(fleet.now()));
             (since.or(fleet.health().drained_at.get(&node).copied()).or(Some(fleet.now())), None)
         })
     }

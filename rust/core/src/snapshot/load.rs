@@ -51,7 +51,7 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
         fleet.set_failed(node(&fleet, id)?, true);
     }
     for (id, time) in saved.drained_at {
-        fleet.set_drained_at(node(&fleet, id)?, Some(past(&fleet, time)?));
+        fleet.set_drained_at(node(&fleet, id)?, Some(drain_time(&fleet, time)?));
     }
     for (id, time) in whole.windows {
         let node = node(&fleet, id)?;
@@ -81,7 +81,7 @@ pub fn state(whole: v2::State) -> Result<Scheduler> {
     for saved in whole.absent {
         let is_absent = fleet.topology().find_node(saved.name).is_none();
         ensure!(is_absent, Invalid, "node {:?} is both absent and present", saved.name);
-        let drained_at = saved.drained_at.map(|time| past(&fleet, time)).transpose()?;
+        let drained_at = saved.drained_at.map(|time| drain_time(&fleet, time)).transpose()?;
         let history = saved.history.map(|(failures, streak, repaired_at)| {
             Ok(History { failures, streak, repaired_at: past_or_never(&fleet, repaired_at)? })
         });
@@ -276,6 +276,11 @@ pub fn rack(fleet: &Fleet, id: u32) -> Result<RackId> {
 pub fn past(fleet: &Fleet, time: f64) -> Result<f64> {
     ensure!((0.0..=fleet.now()).contains(&time), Invalid, "the time {time:?} is not in the past");
     Ok(time.abs())
+}
+
+/// A drain may be dated back to before the clock's 0.
+fn drain_time(fleet: &Fleet, time: f64) -> Result<f64> {
+    if time.is_finite() && time < 0.0 { Ok(time) } else { past(fleet, time) }
 }
 
 fn past_or_never(fleet: &Fleet, time: f64) -> Result<f64> {

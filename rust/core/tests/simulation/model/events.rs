@@ -86,7 +86,7 @@ impl Mirror {
             }),
             (Call::Reject(_, nodes), Some(at)) => self.reject(at, nodes),
             (Call::Drain(nodes), _) => each(nodes, &|node| {
-                let by_window = node.window.take().map(|at| (at - deadline_s).clamp(0.0, now));
+                let by_window = node.window.take().map(|at| (at - deadline_s).min(now));
                 node.drained_at = by_window.or(node.drained_at).or(Some(now));
             }),
             (Call::DrainAt(nodes, at), _) => each(nodes, &|node| {

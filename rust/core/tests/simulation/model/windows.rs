@@ -63,9 +63,11 @@ impl Mirror {
 
     pub fn notice_on(&self, job: &Job, node: usize) -> Option<(f64, f64)> {
         let (since, deadline_s) = (self.health[node].drained_at?, self.policy.drain_deadline_s);
-        let Some(at) = self.health[node].window else { return Some((since, since + deadline_s)) };
+        let Some(at) = self.health[node].window else {
+            return Some((since.max(0.0), (since + deadline_s).max(0.0)));
+        };
         let is_in_time = Kind::of(job) == Kind::Borrower || self.gone_by(job) <= at;
         let from = if is_in_time { at } else { at - deadline_s };
-        (from <= self.now).then_some((since.max(from), at))
+        (from <= self.now).then_some((since.max(from).max(0.0), at))
     }
 }
