@@ -12,7 +12,7 @@ use crate::action::{ActionKind, Cause};
 use crate::call::Call;
 use crate::fleet::{Fleet, Slot};
 use crate::index::View;
-use crate::placement::{Request, cheapest_tasks, fits, may_join};
+use crate::placement::{Request, fits, may_join};
 use crate::policy::Victims;
 use crate::topology::{NodeId, RackId};
 
@@ -22,14 +22,35 @@ const NODES_TRIED: usize = 64;
 
 type Tasks = SmallVec<[Slot; 4]>;
 
-/// Those of a node's protected tasks that `may_go` and that leave `gpus` free at least cost.
+/// Those of a node's protected tasks that `may_go` and that leave `gpus` free: with the fewest GPUs,
+/// then the lowest priority, then the least unsaved work.
 fn leavers(fleet: &Fleet, node: NodeId, gpus: u8, may_go: impl Fn(Slot) -> bool) -> Option<Tasks> {
     let held = fleet.gpus_of(node).protected;
-    let missing = gpus.checked_sub(fleet.topology().gpus_per_node() - held.count_ones() as u8)?;
-    let mut tasks = fleet.tasks_on(node, held);
-    tasks.retain(|task| fleet.job(*task).is_protected() && may_go(*task));
-    let tasks = cheapest_tasks(fleet, &tasks, missing);
-    (!tasks.is_empty() && gpus_of(fleet, &tasks) >= missing.into()).then_some(tasks)
+    let in_use = held.count_ones() as u8;
+    let missing =
+        gpus.checked_sub(fleet.topology().gpus_per_node() - in_use).filter(|it| *it > 0)?;
+    let price = |tasks: &Tasks| {
+        let unsaved = |task: &Slot| {
+            fleet.record(*task).unsaved_s(fleet.now()) * f64::from(fleet.gpus_held(*task))
+        };
+        let highest = tasks.iter().map(|task| fleet.priority_as_victim(*task)).max();
+        (highest, tasks.iter().map(unsaved).sum::<f64>(), tasks.len())
+    };
+    // By the GPUs that they hold: the cheapest tasks so far.
+    let mut best = vec![None; usize::from(in_use) + 1];
+    best[0] = Some(Tasks::new());
+    let tasks = fleet.tasks_on(node, held).into_iter();
+    for task in tasks.filter(|task| fleet.job(*task).is_protected() && may_go(*task)) {
+        let size = fleet.gpus_held(task) as usize;
+        for total in (size..best.len()).rev() {
+            let Some(mut tasks) = best[total - size].clone() else { continue };
+            tasks.push(task);
+            if best[total].as_ref().is_none_or(|known| price(&tasks) < price(known)) {
+                best[total] = Some(tasks);
+            }
+        }
+    }
+    best.into_iter().skip(missing.into()).flatten().next()
 }
 
 fn gpus_of(fleet: &Fleet, tasks: &[Slot]) -> u32 {

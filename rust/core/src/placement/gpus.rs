@@ -230,15 +230,11 @@ fn free_gpus(fleet: &Fleet, node: NodeId) -> u16 {
 /// The borrowers that must leave a shared node for `gpus` of its GPUs to be free.
 fn tasks_in_the_way(fleet: &Fleet, node: NodeId, gpus: u8) -> SmallVec<[Slot; 4]> {
     let missing = gpus.saturating_sub(free_gpus(fleet, node).count_ones() as u8);
-    cheapest_tasks(fleet, &fleet.tasks_on(node, fleet.gpus_of(node).borrowed), missing)
-}
-
-/// The tasks that lose least in giving up `gpus` between them.
-pub fn cheapest_tasks(fleet: &Fleet, tasks: &[Slot], gpus: u8) -> SmallVec<[Slot; 4]> {
+    let tasks = fleet.tasks_on(node, fleet.gpus_of(node).borrowed);
     let price =
         |slot: &Slot| (fleet.gpus_held(*slot) as u8, loss_of(fleet, *slot, fleet.gpus_held(*slot)));
     let prices: SmallVec<[(u8, Loss); 4]> = tasks.iter().map(price).collect();
-    cheapest(&prices, gpus).into_iter().map(|position| tasks[position]).collect()
+    cheapest(&prices, missing).into_iter().map(|position| tasks[position]).collect()
 }
 
 /// Frees GPUs of a node, where protected work leaves enough, as a slice to `put`.

@@ -30,7 +30,7 @@ mod standby;
 
 pub use borrowers::{displace, make_way};
 pub use capacity::{fits, most, most_in_view, standby_budget, whole_if_empty};
-pub use gpus::{cheapest_tasks, may_join, open_node, part_used_node, take_gpus};
+pub use gpus::{may_join, open_node, part_used_node, take_gpus};
 pub use groups::{group_fits, in_order, member_request, members_fit, start_group, start_member};
 pub use racks::nearest_rack;
 pub use refuse::{group_bounds, never_fits, refuse_growth, refuse_start};
