@@ -14,7 +14,6 @@ use crate::job::Size;
 use crate::load::Lane;
 use crate::placement::{Request, move_request, nearest_rack, standby_budget};
 use crate::policy::Victims;
-
 use crate::topology::RackId;
 
 pub(super) fn model<'a>(
@@ -54,7 +53,13 @@ struct Builder<'a, 'g> {
     model: Model<'a>,
     racks: BTreeSet<RackId>,
     /// The tenant of each job of several slices, and of each group.
-    tenants: BTreeMap<Result<Slot, GroupId>, usize>,
+    tenants: BTreeMap<Owner, usize>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Job(Slot),
+    Group(GroupId),
 }
 
 impl Builder<'_, '_> {
@@ -150,7 +155,7 @@ impl Builder<'_, '_> {
             self.model.evicts && record.job.min_nodes.is_none() && resident.index.is_some()
         });
         if record.slices.len() > 1 || group.is_some() {
-            let key = group.map_or(Ok(slot), Err);
+            let key = group.map_or(Owner::Job(slot), Owner::Group);
             let known = *self.tenants.entry(key).or_insert(next);
             if known != next {
                 return known;

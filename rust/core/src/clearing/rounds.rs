@@ -21,8 +21,8 @@ pub(super) fn in_rounds(
     extent: Extent,
     mut clear: impl FnMut(&mut Call, &Request) -> Option<Plan>,
 ) -> Option<Request> {
-    // Rounds could not agree on a domain that is still to be chosen.
     let whole = if call.fleet.topology().rack_count() <= SMALL_FLEET { WHOLE } else { ROUND };
+    // Rounds could not agree on a domain that is still to be chosen.
     if extent == Extent::All
         && (request.slices <= whole && request.apart.is_none() || request.open_level().is_some())
     {

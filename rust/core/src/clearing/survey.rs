@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::builder::model;
 use super::model::GPU_COST;
 use super::{Goal, Means, Plan, search};
-use crate::load::{Lane, Load};
-
-use super::builder::model;
 use crate::fleet::{Fleet, Resident, Slot, Turn};
 use crate::index::{Class, View};
+use crate::load::{Lane, Load};
 use crate::placement::{Request, standby_budget};
 use crate::topology::RackId;
 
@@ -59,7 +58,7 @@ pub fn plan_clearing(fleet: &mut Fleet, goal: Goal) -> Option<Plan> {
             racks *= 8;
         }
     };
-    // That index counts room for new work, which a rack that needs a swap may well lack.
+    // `clearable` counts room for new work, which a rack that needs a swap may well lack.
     if goal.swap_in.is_none() && !fleet.clearable().has_members() {
         return None;
     }
@@ -210,7 +209,7 @@ fn targets(fleet: &Fleet, goal: Goal, range: Range<u32>, wanted: usize) -> (Vec<
     };
     match goal.means {
         Means::Move { .. } => {
-            // That index counts the policy's reserve, which the goal may do without.
+            // `clearable` counts the policy's reserve, which the goal may do without.
             let spared =
                 fleet.rules().spares_for(Lane::SINGLE) - fleet.rules().spares_for(request.lane);
             let least = size.saturating_sub(spared.max(0) as u8).max(1);
@@ -319,8 +318,8 @@ pub(super) fn may_lift_job(fleet: &Fleet, goal: Goal, slot: Slot, index: u32) ->
                     && record.ranks() <= max_nodes
                     && record.seated_in != goal.call
                     && !goal.moved.contains(&slot)
-// A member that has just started with the goal's group stays where it is.
-&& fleet.waiting_group(slot).is_none()
+                    // A member that has just started with the goal's group stays where it is.
+                    && fleet.waiting_group(slot).is_none()
             }
         }
 }

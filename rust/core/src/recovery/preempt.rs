@@ -1,4 +1,4 @@
-//! The ladder's last rung: taking room from jobs of lower priority.
+//! The ladder's last rung before a stall: taking room from jobs of lower priority.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,7 @@ use crate::clearing::{
     Extent, Goal, Means, Victims, evict_for, evict_tasks, most_if_evicting, plan_clearing,
     reprieve, with_lowest_victims,
 };
+use crate::fleet::Slot;
 use crate::job::Size;
 use crate::placement;
 
@@ -56,7 +57,7 @@ pub fn preempt_for_one(call: &mut Call, vacancy: &Vacancy) -> bool {
 /// Displaces the victims that `mend` cannot do without, and runs it. All or nothing.
 fn displace_needed(
     call: &mut Call,
-    slot: crate::fleet::Slot,
+    slot: Slot,
     victims: Victims,
     mend: impl Fn(&mut Call) -> bool,
 ) -> bool {
