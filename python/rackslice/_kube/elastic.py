@@ -4,6 +4,7 @@ from rackslice._kube import names
 from rackslice._kube.client import Json
 from rackslice._kube.kinds.kind import Owner
 from rackslice._kube.kueue.workloads import KueueWorkload
+from rackslice._kube.pods import Pod
 from rackslice._kube.ranks import Survey
 from rackslice._reconcile.requests import whole_number
 
@@ -31,6 +32,15 @@ def parallelism_for(owner: Owner, quota: KueueWorkload, found: Survey, held: int
     if queued_for_more and not _must_withdraw(quota, found):
         return max(owner.size, held)
     return held
+
+
+def is_left_over(pod: Pod, size: int) -> bool:
+    """Whether a Job of this size deletes the pod itself.
+
+    Nobody else may, meanwhile. If the Job loses the pod just as it sets out to delete it, it waits
+    five minutes to see the pod go, and until then makes no other.
+    """
+    return pod.live and pod.detachable and (pod.rank or 0) >= size
 
 
 def resize_patch(owner: Owner, size: int, wanted: int) -> list[Json] | None:

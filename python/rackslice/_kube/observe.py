@@ -262,6 +262,7 @@ class Observer:
         wanted = noted if noted and is_own else owner.size
         parallelism = elastic.parallelism_for(owner, quota, found, len(status.nodes))
         plan.size = parallelism, wanted
+        plan.retire = [pod for pod in plan.retire if not elastic.is_left_over(pod, parallelism)]
         if record.wanted != (kept := 0 if parallelism == owner.size == wanted else wanted):
             record.wanted = kept
             self._ledger.revision += 1

@@ -108,6 +108,25 @@ def test_an_elastic_job_grows_shrinks_and_regrows(cluster):
     assert changed(small, cluster.wait_running("train", 32)) == list(range(16, 32))
 
 
+@pytest.mark.parametrize("lost", [slice(16), slice(16, 32)], ids=["first", "last"])
+def test_the_pods_that_a_shrink_leaves_over_are_deleted_by_their_job(cluster, lost):
+    cluster.nodes.add_racks(2)
+    cluster.start()
+    notes = {**objects.ELASTIC, "rackslice.io/min-nodes": "16"}
+    nodes = nodes_of(cluster.launch(objects.job("train", 32, annotations=notes)))
+    taken = set()
+
+    def see(old, new):
+        if old and new and raw.live(old) and raw.labels_of(old) != raw.labels_of(new):
+            taken.add(int(old["metadata"]["annotations"].get("rackslice.io/rank", 0)))
+
+    cluster.server.watchers["pods"].append(see)
+    cluster.nodes.fail(*nodes[lost])
+    cluster.wait_running("train", 16, off=nodes[lost])
+    assert taken == set(range(16)) & set(range(32)[lost])
+    assert cluster.failures("train") == 0
+
+
 @pytest.mark.parametrize("state_lost", [False, True])
 def test_a_restart_touches_no_pod(cluster, train, state_lost):
     cluster.stop()
