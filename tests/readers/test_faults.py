@@ -35,6 +35,15 @@ def test_unpaired_events(write):
     assert_refused(read_faults, write("node,time,event\na,1,sideways"), "'sideways'", line=2)
 
 
+@pytest.mark.parametrize(("last_end", "is_noted"), [("01-31", False), ("", False), ("07-01", True)])
+def test_one_slow_repair_that_draws_the_log_out_is_noted(write, last_end, is_noted):
+    rows = [f"n{day},2026-01-{day:02},2026-01-{day + 1:02}" for day in range(1, 30)]
+    slow = f"slow,2026-01-15,{last_end and '2026-' + last_end}"
+    log = read_faults(write("\n".join(["node,start,end", *rows, slow])))
+    assert any("in the last 153 of its 181 days" in note for note in log.notes) == is_noted
+    assert any("calm" in note for note in log.notes) == is_noted
+
+
 def test_sacctmgr(write):
     log = read_faults(FILES / "sacctmgr.txt")
     assert outages(log, HOUR_S) == [("n1", 0, 3), ("n2", 2, 3)]

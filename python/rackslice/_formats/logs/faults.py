@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rackslice._formats.logs.fault_rows import (
     is_sacctmgr,
@@ -165,6 +166,7 @@ def _log(table: Table, faults: list[_Fault], earliest: float, latest: float) -> 
         table.notes.append(
             f"took {counted(unended, 'outage')} with no end to last as long as the log"
         )
+    table.notes += _quiet_end(starts - origin, latest - origin)
     return FaultLog(
         source=table.source.name,
         skipped=dict(table.skipped),
@@ -178,3 +180,15 @@ def _log(table: Table, faults: list[_Fault], earliest: float, latest: float) -> 
         span_s=float(latest - origin),
         faults=len(faults),
     )
+
+
+def _quiet_end(starts_s: NDArray[np.float64], span_s: float) -> list[str]:
+    """One slow repair draws out a log of the faults that began in a period, and thins them out."""
+    quiet_s = span_s - starts_s[-1]
+    if quiet_s <= span_s / 5 or quiet_s * len(starts_s) <= 10 * span_s:
+        return []
+    days = f"{quiet_s / 86_400:,.4g} of its {span_s / 86_400:,.4g} days"
+    return [
+        f"no fault begins in the last {days}, which count as calm; "
+        "if the log was meant to stop sooner, leave the later ends empty"
+    ]
