@@ -7,19 +7,24 @@ import enum
 import inspect
 import json
 import re
+import sys
 from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import click
 
 import rackslice
 from rackslice._cli import cli
+from rackslice._kube.check.finding import Finding
 from rackslice._policy_file import PRESETS
+from rackslice._reconcile.status import Idle
 from rackslice._simulation.presets import POLICIES, SCENARIOS
 from rackslice._simulation.settings import Settings
+from rackslice._slurm.status import Status
 from tests.commands import run
 
 RELEASED = Path(__file__).with_name("names.txt")
@@ -32,6 +37,7 @@ TESTS = Path(__file__).resolve().parents[1]
 PACKAGE = Path(rackslice.__file__).parent
 MODULES = ("rackslice", "rackslice.host", "rackslice.training")
 SCENARIO = TESTS / "simulation" / "scenario-v1.toml"
+REFERENCE = TESTS.parent / "examples" / "simulation" / "reference.toml"
 FAULTS = TESTS / "readers" / "files" / "faults.csv"
 
 
@@ -62,17 +68,17 @@ def class_names(name, cls):
                 yield f"{name}.{member}()", arguments(method)
 
 
+def without_torch(module, name):
+    """Only its signatures are read, so torch need not be installed."""
+    with patch.dict(sys.modules, dict.fromkeys(("torch", "torch.distributed"), MagicMock())):
+        return getattr(module, name)
+
+
 def python_names():
     for module in map(import_module, MODULES):
         yield f"import {module.__name__}", module.__all__
         for name in module.__all__:
-            try:
-                value = getattr(module, name)
-            except ModuleNotFoundError as error:
-                # Without torch, only the names of what needs it are held.
-                if error.name != "torch":
-                    raise
-                continue
+            value = without_torch(module, name) if name == "Replica" else getattr(module, name)
             if inspect.isclass(value):
                 yield from class_names(name, value)
             elif callable(value):
@@ -113,6 +119,11 @@ def json_names():
     yield from printed_keys("place", "--racks", 2, "--nodes", 16)
     yield from printed_keys("place", "--racks", 2, "--nodes", 64, status=3)
     yield from printed_keys("plan", "--racks", 4, "--faults", FAULTS, "--fault-nodes", 40)
+    yield from printed_keys(
+        "place", "--racks", 2, "--member", "a --nodes 2", "--member", "b --nodes 2"
+    )
+    yield from printed_keys("plan", "--racks", 4, "--fault-model", "fitted", "--check")
+    yield from printed_keys("simulate", "--racks", 4, "--days", 2, "--sweep", "restart-s=60,300")
     yield from printed_keys("bench", "--racks", 32, "--samples", 3)
 
     state = json.loads((TESTS / "kube" / "state-v1.json").read_text())
@@ -122,11 +133,24 @@ def json_names():
     )
     with patch("rackslice._cli.kube._connect", return_value=api):
         yield from printed_keys("kube status")
+        with patch("rackslice._kube.check.findings", return_value=[Finding("ok", "", "")]):
+            yield from printed_keys("kube check")
+
+    scheduler = rackslice.Scheduler(rackslice.Topology.nvl72(1))
+    status = Status(0, scheduler, [], [Idle("1", "waiting", "", 0)])
+    with patch("rackslice._cli.slurm_status.read_status", return_value=status):
+        yield from printed_keys("slurm status", "--state", "nodes")
 
 
 def simulator_names():
-    with patch.object(Settings, "check_keys", autospec=True) as check:
+    with (
+        patch.object(Settings, "check_keys", autospec=True) as check,
+        TemporaryDirectory() as folder,
+    ):
         yield from printed_keys("simulate", SCENARIO)
+        swept = Path(folder, "swept.toml")
+        swept.write_text(f'{REFERENCE.read_text()}[sweep]\nsetting = "seed"\nvalues = [1, 2]\n')
+        run("simulate", swept, "--days", 1, "--runs", 1)
     for call in check.call_args_list:
         table, known = call.args
         section = re.sub(r"\[\d+\]", "", table._dotted("")).replace("careful", "NAME")
