@@ -1,6 +1,7 @@
 """Make report.png from a report on the public trace that docs/results.md names.
 
-rackslice simulate --racks 22 --faults fault_trace.json --fault-nodes 400 --report out.html
+rackslice simulate --racks 22 --faults fault_trace.json --fault-nodes 400 --runs 40 \
+    --report out.html
 python -m docs.images.make_report out.html
 """
 

@@ -6,6 +6,6 @@ configMapGenerator:
   - name: train
     files: [train.py]
 images:
-  # Any image that has `pip install "rackslice[training]"`.
+  # Any image that has rackslice with its extra `training`.
   - name: trainer
     newName: example.com/trainer

@@ -29,7 +29,7 @@ class Site:
         self.ranks, self.started, self.twice = set(), [], []
         self.refusing, self.hanging, self.unreachable = set(), set(), set()
         self.now, self.steps, self.crash_at = 0, 0, crash_at
-        self.is_down = False
+        self.is_down, self.maintenance = False, {}
 
     def step(self):
         """A point at which the host may die. It then does nothing more until it is restarted."""
@@ -46,6 +46,9 @@ class Site:
 
     async def health(self):
         return self.nodes
+
+    async def windows(self):
+        return self.maintenance
 
     async def running(self):
         return set(self.ranks)
@@ -87,7 +90,7 @@ class Site:
         if self.host is None:
             self.host = self.host_class(self, self.path, TOPOLOGY, Policy(spares=1))
             self.host.start_timeout_s = 0
-            await self.host.recover()
+            await self.host.recover(self.now)
         if decision := request(self.host.scheduler):
             self.host.record(decision.actions)
         for _ in range(turns):
@@ -160,6 +163,16 @@ def test_a_stop_that_fails_is_tried_again_before_its_node_is_given_away(site, mo
     monkeypatch.setattr("builtins.print", lambda message: site.unreachable.clear())
     assert site.kill(0) == [0]
     assert not site.unreachable
+
+
+def test_a_maintenance_window_outlives_a_restart(site):
+    site.submit(Job("train", nodes=2, slice_size=2))
+    (node,) = (node for _, rank, node in site.ranks if rank == 0)
+    site.maintenance[node] = site.now + 250
+    assert site.settle() == []
+    site.host = None
+    assert site.settle() == []
+    assert site.settle() == [0]
 
 
 def story(site):

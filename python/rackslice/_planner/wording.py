@@ -126,7 +126,8 @@ def trace_comparison(plan: Plan) -> tuple[str, Table, list[str]] | None:
     else:
         moral = (
             f"Independence would have said {naive.standby:,} standby, which runs out "
-            f"{percent(misled)} of the time, not {percent(naive.stall_chance)}."
+            f"{percent(misled)} of the time, and not the {percent(naive.stall_chance)} "
+            "that it predicts."
         )
     morals = [moral]
     if plan.standby_if_local not in (None, real.standby):
