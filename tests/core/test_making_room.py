@@ -99,3 +99,53 @@ def test_cheap_racks_that_cannot_be_cleared_do_not_hide_a_dear_one_that_can(mean
     for rack in range(150):
         put(scheduler, rack, f"fixed-{rack}", 1, priority=9)
     assert start(scheduler, means, Job("train", 16, priority=1)) == {"job-150"}
+
+
+def test_racks_whose_jobs_are_too_dear_to_move_do_not_hide_one_whose_job_is_not():
+    scheduler = fleet(200)
+    held = [f"r{rack}-n00" for rack in range(199)]
+    scheduler.adopt(Job("wide", 199, slice_size=1, movable=True), held)
+    put(scheduler, 199, "narrow", 4, movable=True)
+    assert start(scheduler, "defrag", Job("train", 16)) == {"narrow"}
+
+
+@pytest.mark.parametrize("means", MEANS)
+def test_racks_in_which_a_job_avoids_nodes_do_not_hide_the_others(means):
+    scheduler = littered([1] * 150 + [5])
+    avoid = [f"r{rack}-n{node}" for rack in range(150) for node in (15, 16, 17)]
+    assert start(scheduler, means, Job("train", 16, avoid=avoid, priority=1)) == {"job-150"}
+
+
+@pytest.mark.parametrize("means", MEANS)
+@pytest.mark.parametrize("blocks", [8, 40])
+def test_slices_that_are_spread_over_blocks_clear_one_rack_in_each(means, blocks):
+    sizes = [1] * 4 + [2, 7, 7, 7] * 5 + [7] * 4 * (blocks - 6)
+    scheduler = littered(sizes, racks_per_block=4)
+    start(scheduler, means, Job("train", 96, spread="block", priority=1))
+    assert sorted(racks_of(scheduler, "train"))[1:] == [4, 8, 12, 16, 20]
+
+
+@pytest.mark.parametrize("racks", [60, 200])
+def test_many_small_jobs_find_as_many_racks_to_go_to(racks):
+    scheduler = fleet(racks)
+    for at in range(16):
+        put(scheduler, 0, f"small-{at}", 1, movable=True)
+    for rack in range(1, racks):
+        put(scheduler, rack, f"fixed-{rack}", 15)
+    assert len(start(scheduler, "defrag", Job("train", 16))) == 16
+
+
+def test_a_job_with_no_spares_has_a_rack_cleared_that_one_with_spares_could_not_use():
+    scheduler = littered([3] * 100)
+    for rack in range(100):
+        put(scheduler, rack, f"fixed-{rack}", 2 if rack == 70 else 3, spares=0)
+    assert start(scheduler, "defrag", Job("train", 16, spares=0)) == {"job-70"}
+
+
+@pytest.mark.parametrize("means", MEANS)
+@pytest.mark.parametrize("slices", [1, 5])
+def test_a_spread_jobs_short_last_slice_has_a_rack_cleared_for_itself(means, slices):
+    scheduler = littered([1] * slices + [2])
+    put(scheduler, slices, "fixed", 12, priority=9)
+    job = Job("train", 8 * slices + 4, slice_size=8, spread=True, within="block", priority=1)
+    assert start(scheduler, means, job) == {f"job-{slices}"}
