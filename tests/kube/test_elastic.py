@@ -28,6 +28,7 @@ def wait_size(cluster, size, **options):
     """Until the pods, the Job and its quota all have this size."""
     until(lambda: cluster.get("Job", "train")["spec"]["parallelism"] == size, f"parallelism {size}")
     until(lambda: cluster.quota_held() == [size], f"quota for {size}")
+    until(lambda: max(cluster.running("train"), default=0) < size, f"no index from {size} on")
     return cluster.wait_running("train", size, **options)
 
 
