@@ -7,6 +7,11 @@ def fleet(racks, racks_per_block=16, **policy):
     return Scheduler(Topology.nvl72(racks, racks_per_block=racks_per_block), Policy(**policy))
 
 
+def one_rack(size, gpus_per_node=4, **policy):
+    topology = Topology({"rack": [f"n{n}" for n in range(size)]}, gpus_per_node=gpus_per_node)
+    return Scheduler(topology, Policy(spares=0, **policy))
+
+
 def path(scheduler, rack):
     return list(scheduler.topology.racks)[rack]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rackslice import Group, Job, Policy, Scheduler, Topology
-from tests.core.stories import fleet, idle, path, put, racks_of, told
+from tests.core.stories import fleet, idle, one_rack, path, put, racks_of, told
 
 
 def beside_fixed_work(*sizes, **policy):
@@ -64,11 +64,10 @@ def test_the_search_ends_after_32_racks_in_a_row_that_cannot_be_freed(stuck, mov
     assert len(scheduler.plan_defrag().actions) == moves
 
 
-def shared_nodes(*tasks, **policy):
+def shared_nodes(*tasks):
     """A node of 8 GPUs for each tuple of movable tasks."""
-    nodes = [f"n{at}" for at in range(len(tasks))]
-    scheduler = Scheduler(Topology({"rack": nodes}, gpus_per_node=8), Policy(spares=0, **policy))
-    for node, sizes in zip(nodes, tasks, strict=True):
+    scheduler = one_rack(len(tasks), gpus_per_node=8)
+    for node, sizes in zip(scheduler.topology.nodes, tasks, strict=True):
         for at, gpus in enumerate(sizes):
             scheduler.adopt(Job(f"{node}-{at}", gpus=gpus, movable=True), [node])
     return scheduler

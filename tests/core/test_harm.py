@@ -7,12 +7,7 @@ from collections import Counter
 import pytest
 
 from rackslice import Action, InvalidValueError, Job, Policy, Scheduler, Topology
-from tests.core.stories import fleet, idle, nodes, path, put, states, told
-
-
-def one_rack(size, gpus_per_node=4, **policy):
-    topology = Topology({"rack": [f"n{n}" for n in range(size)]}, gpus_per_node=gpus_per_node)
-    return Scheduler(topology, Policy(spares=0, **policy))
+from tests.core.stories import fleet, idle, nodes, one_rack, path, put, states, told
 
 
 def evicted_sizes(running, wanted):
